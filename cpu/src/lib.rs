@@ -1,0 +1,1 @@
+//! The x86-64 registers, IR and lifter of shadowemu.

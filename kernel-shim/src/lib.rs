@@ -1,0 +1,1 @@
+//! The Linux interface that programs see under shadowemu.

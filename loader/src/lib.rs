@@ -1,0 +1,1 @@
+//! ELF loading, symbols and debug information for shadowemu.

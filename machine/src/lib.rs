@@ -1,0 +1,1 @@
+//! The run loop and the intercepted functions of shadowemu.

@@ -1,0 +1,1 @@
+//! Error reports, suppressions and output formats of shadowemu.

@@ -1,0 +1,1 @@
+//! Guest memory, definedness rules and the heap of shadowemu.
