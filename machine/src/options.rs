@@ -1,0 +1,95 @@
+//! Everything that the command line can set, as plain data.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::PathBuf;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// The options that reproduce these ones in a traced child.
+    pub tool_arguments: Vec<OsString>,
+    pub report: report::Options,
+    pub heap: HeapOptions,
+    pub leaks: LeakOptions,
+    pub children: ChildOptions,
+    pub engine: EngineChoice,
+    pub error_exitcode: Option<u8>,
+    pub exit_on_first_error: bool,
+    pub undef_value_errors: bool,
+    pub track_origins: bool,
+    pub partial_loads_ok: bool,
+    /// Invalid accesses to these addresses are not reported.
+    pub ignore_ranges: Vec<Range<u64>>,
+    pub track_fds: TrackFds,
+    pub main_stack_size: Option<u64>,
+    /// Where separate debug files are looked for.
+    pub debug_directory: PathBuf,
+    pub stats: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct HeapOptions {
+    pub redzone_size: u64,
+    pub alignment: u64,
+    /// How many freed bytes wait in quarantine.
+    pub freelist_volume: u64,
+    pub malloc_fill: Option<u8>,
+    pub free_fill: Option<u8>,
+    pub show_mismatched_frees: bool,
+    pub show_realloc_size_zero: bool,
+    /// Whether allocators outside the C and C++ libraries are replaced too.
+    pub replace_user_allocators: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct LeakOptions {
+    pub check: LeakCheck,
+    /// How many frames two allocation stacks must share to share a loss record.
+    pub resolution: usize,
+    pub heuristics: Heuristics,
+    pub run_libc_freeres: bool,
+    pub run_cxx_freeres: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LeakCheck {
+    No,
+    Summary,
+    Full,
+}
+
+/// The interior pointers that count as pointing to a block's start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heuristics {
+    pub std_string: bool,
+    pub length64: bool,
+    pub new_array: bool,
+    pub multiple_inheritance: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ChildOptions {
+    pub trace: bool,
+    /// Wildcard patterns for programs that run natively all the same.
+    pub skip: Vec<String>,
+    /// The same, matched against each argument.
+    pub skip_by_argument: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EngineChoice {
+    Auto,
+    Interpreter,
+    Jit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrackFds {
+    No,
+    /// Those that the program opened.
+    Yes,
+    /// Inherited ones too.
+    All,
+}
