@@ -1,0 +1,467 @@
+//! The intermediate representation that both tiers run.
+//!
+//! Scalars are 64 bits wide. An operation of a narrower width ignores its inputs' upper bits and
+//! extends its result with zeros.
+//!
+//! **An instruction can be restarted.** Until its last operation that can fault or that reads
+//! memory, its operations write temporaries only. So a fault is exact, and a tier that meets
+//! something it did not expect hands the whole instruction to the exact interpreter.
+
+mod special;
+mod vector;
+
+pub use special::*;
+pub use vector::*;
+
+use crate::flags::{Condition, FlagKind, FlagPatch};
+use crate::{Slot, SlotSet};
+use std::ops::Range;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+pub enum Width {
+    W8,
+    W16,
+    W32,
+    W64,
+}
+
+impl Width {
+    pub const ALL: [Width; 4] = [Width::W8, Width::W16, Width::W32, Width::W64];
+
+    /// The width of `bytes` bytes, which is 1, 2, 4 or 8.
+    pub const fn of_bytes(bytes: usize) -> Width {
+        Self::ALL[bytes.trailing_zeros() as usize & 3]
+    }
+
+    #[inline(always)]
+    pub const fn bytes(self) -> u64 {
+        1 << self as u64
+    }
+
+    #[inline(always)]
+    pub const fn bits(self) -> u64 {
+        8 << self as u64
+    }
+
+    #[inline(always)]
+    pub const fn mask(self) -> u64 {
+        [0xff, 0xffff, 0xffff_ffff, u64::MAX][self as usize]
+    }
+
+    #[inline(always)]
+    pub const fn sign_bit(self) -> u64 {
+        1 << (self.bits() - 1)
+    }
+
+    #[inline(always)]
+    pub const fn sign_extend(self, value: u64) -> i64 {
+        let spare = 64 - self.bits();
+        (value << spare) as i64 >> spare
+    }
+}
+
+/// `base + (index << shift) + offset`. Packed, so that an operation fits 16 bytes.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[repr(C, packed)]
+pub struct Address {
+    pub base: Slot,
+    pub index: Slot,
+    pub shift: u8,
+    pub offset: u64,
+}
+
+impl Address {
+    pub const fn at(base: Slot, offset: u64) -> Address {
+        Address { base, index: Slot::ZERO, shift: 0, offset }
+    }
+
+    pub fn slots(self) -> SlotSet {
+        SlotSet { scalars: self.base.bit() | self.index.bit(), vectors: 0 }
+    }
+}
+
+/// A slot or a constant: the value is the slot plus the sign-extended constant, and one of the
+/// two is zero.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[repr(C, packed)]
+pub struct Operand {
+    pub slot: Slot,
+    pub constant: i32,
+}
+
+impl From<Slot> for Operand {
+    fn from(slot: Slot) -> Operand {
+        Operand { slot, constant: 0 }
+    }
+}
+
+impl From<i32> for Operand {
+    fn from(constant: i32) -> Operand {
+        Operand { slot: Slot::ZERO, constant }
+    }
+}
+
+/// What a write does to the rest of a vector register. `Keep` goes with 16 bytes or fewer.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Upper {
+    Keep,
+    Zero,
+}
+
+impl Upper {
+    /// How many bytes a write of `bytes` changes.
+    pub fn extent(self, bytes: u8) -> u8 {
+        if self == Upper::Zero { 64 } else { bytes }
+    }
+}
+
+/// Shift and rotate counts are below 64, and may exceed the width.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum BinaryOp {
+    Add,
+    Sub,
+    And,
+    Or,
+    Xor,
+    ShiftLeft,
+    ShiftRight,
+    ShiftRightSigned,
+    Multiply,
+    MultiplyHigh,
+    MultiplyHighSigned,
+    RotateLeft,
+    RotateRight,
+    Deposit,
+    Extract,
+    /// One CRC-32C step: `a` is the 32-bit sum so far, and the width is that of the data in `b`.
+    Crc32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum UnaryOp {
+    /// 1 or 0.
+    IsZero,
+    SwapBytes,
+    CountOnes,
+    /// Both counts give the width for zero.
+    LeadingZeros,
+    TrailingZeros,
+    /// `a & (a - 1)`, `a & -a` and `a ^ (a - 1)`, whole so that their shadow rules can be exact.
+    ClearLowest,
+    IsolateLowest,
+    MaskToLowest,
+}
+
+/// The part of a register that a narrow write replaces.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Part {
+    LowByte,
+    HighByte,
+    Word,
+}
+
+impl Part {
+    /// The bits replaced, and the position of the lowest.
+    #[inline(always)]
+    pub const fn mask_and_shift(self) -> (u64, u64) {
+        [(0xff, 0), (0xff00, 8), (0xffff, 0)][self as usize]
+    }
+}
+
+/// How an instruction came by a new stack pointer, which tells a frame from a change of stack.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum StackWrite {
+    /// From the stack or frame pointer, so on the same stack.
+    Frame,
+    /// From another register, abandoning the old value, as `longjmp` and unwinders do.
+    Restore,
+    /// From memory, or after saving the old value, as coroutines do.
+    Switch,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[repr(u8)]
+pub enum Op {
+    Constant {
+        dst: Slot,
+        value: u64,
+    },
+    Move {
+        dst: Slot,
+        src: Slot,
+        width: Width,
+    },
+    SignExtend {
+        dst: Slot,
+        src: Slot,
+        from: Width,
+        to: Width,
+    },
+    Insert {
+        dst: Slot,
+        src: Slot,
+        part: Part,
+    },
+    Address {
+        dst: Slot,
+        width: Width,
+        address: Address,
+    },
+    Load {
+        dst: Slot,
+        width: Width,
+        address: Address,
+    },
+    Store {
+        src: Slot,
+        width: Width,
+        address: Address,
+    },
+    /// `Binary`, and the flags of the matching x86 instruction. Shift counts are not zero.
+    Arithmetic {
+        op: BinaryOp,
+        width: Width,
+        dst: Slot,
+        a: Slot,
+        b: Operand,
+    },
+    Binary {
+        op: BinaryOp,
+        width: Width,
+        dst: Slot,
+        a: Slot,
+        b: Operand,
+    },
+    Unary {
+        op: UnaryOp,
+        width: Width,
+        dst: Slot,
+        a: Slot,
+    },
+    /// Divides `high:low`. Faults on zero and on overflow.
+    Divide {
+        signed: bool,
+        width: Width,
+        quotient: Slot,
+        remainder: Slot,
+        high: Slot,
+        low: Slot,
+        divisor: Slot,
+    },
+    /// `dst = if selector != 0 { a } else { b }`, where the selector is 1 or 0.
+    Select {
+        dst: Slot,
+        selector: Slot,
+        a: Slot,
+        b: Slot,
+    },
+    SetFlags {
+        kind: FlagKind,
+        width: Width,
+        a: Slot,
+        b: Slot,
+        carry: Slot,
+    },
+    PatchFlags {
+        patch: FlagPatch,
+        src: Slot,
+    },
+    /// The six arithmetic flags at their places in RFLAGS.
+    ReadFlags {
+        dst: Slot,
+    },
+    /// 1 or 0.
+    Condition {
+        dst: Slot,
+        condition: Condition,
+    },
+    /// Eight bytes each.
+    Push {
+        src: Slot,
+    },
+    Pop {
+        dst: Slot,
+    },
+    /// Adds a constant to the stack pointer. Bytes that this allocates get `origin` and the
+    /// numbers after it; the lifter leaves it unknown for the engine to fill in.
+    MoveStack {
+        by: i32,
+        origin: crate::Origin,
+    },
+    SetStack {
+        src: Slot,
+        how: StackWrite,
+    },
+    /// Makes everything below the stack pointer undefined, at a call, a return or a tail call.
+    ReleaseStack,
+    /// Reports undefined bits in a jump target.
+    RequireDefined {
+        src: Slot,
+    },
+    /// Leaves the block unless the code at this offset in it still is `expected`.
+    CheckCode {
+        offset: u16,
+        width: Width,
+        expected: u64,
+    },
+    /// Loads 1 to 64 bytes, a power of two, with zeros up to 16. `aligned` demands alignment.
+    VectorLoad {
+        dst: Slot,
+        bytes: u8,
+        upper: Upper,
+        aligned: bool,
+        address: Address,
+    },
+    VectorStore {
+        src: Slot,
+        bytes: u8,
+        aligned: bool,
+        address: Address,
+    },
+    Vector(VectorOp),
+    Special(Special),
+}
+
+const _: () = assert!(size_of::<Op>() == 16);
+
+impl Op {
+    /// The slots read and the slots written. A special operation declares none.
+    #[inline]
+    pub fn effects(&self) -> (SlotSet, SlotSet) {
+        let set = |slots: &[Slot]| SlotSet {
+            scalars: slots.iter().fold(0, |all, slot| all | slot.bit()),
+            vectors: 0,
+        };
+        let (none, flags, stack) = (SlotSet::EMPTY, SlotSet::FLAGS, set(&[Slot::RSP]));
+        match *self {
+            Op::Constant { dst, .. } => (none, set(&[dst])),
+            Op::Move { dst, src, .. } | Op::SignExtend { dst, src, .. } | Op::Unary { dst, a: src, .. } => {
+                (set(&[src]), set(&[dst]))
+            }
+            Op::Insert { dst, src, .. } => (set(&[dst, src]), set(&[dst])),
+            Op::Address { dst, address, .. } | Op::Load { dst, address, .. } => {
+                (address.slots(), set(&[dst]))
+            }
+            Op::Store { src, address, .. } => (address.slots() | set(&[src]), none),
+            Op::Arithmetic { dst, a, b, .. } => (set(&[a, b.slot]), set(&[dst]) | flags),
+            Op::Binary { dst, a, b, .. } => (set(&[a, b.slot]), set(&[dst])),
+            Op::Divide { quotient, remainder, high, low, divisor, .. } => {
+                (set(&[high, low, divisor]), set(&[quotient, remainder]))
+            }
+            Op::Select { dst, selector, a, b } => (set(&[selector, a, b]), set(&[dst])),
+            Op::SetFlags { a, b, carry, .. } => (set(&[a, b, carry]), flags),
+            Op::PatchFlags { patch, src } => {
+                (set(&[src, Slot::FLAG_RECIPE]), set(&[patch.slot(), Slot::FLAG_RECIPE]))
+            }
+            Op::ReadFlags { dst } | Op::Condition { dst, .. } => (flags, set(&[dst])),
+            Op::Push { src } => (stack | set(&[src]), stack),
+            Op::Pop { dst } => (stack, stack | set(&[dst])),
+            Op::MoveStack { .. } => (stack, stack),
+            Op::SetStack { src, .. } => (stack | set(&[src]), stack),
+            Op::ReleaseStack => (stack, none),
+            Op::RequireDefined { src } => (set(&[src]), none),
+            Op::CheckCode { .. } | Op::Special(_) => (none, none),
+            Op::VectorLoad { dst, bytes, upper, address, .. } => {
+                (address.slots(), SlotSet::of(dst, upper.extent(bytes)))
+            }
+            Op::VectorStore { src, bytes, address, .. } => (address.slots() | SlotSet::of(src, bytes), none),
+            Op::Vector(op) => (op.reads(), SlotSet::of(op.dst, op.upper.extent(op.bytes))),
+        }
+    }
+}
+
+/// An exception that an instruction raises whatever its operands.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Trap {
+    /// `ud2` and its like, which the hardware refuses too.
+    InvalidOpcode,
+    /// An instruction that shadowemu does not know, or bytes that are no instruction.
+    Unsupported,
+    /// A privileged instruction.
+    Protection,
+    Breakpoint,
+    /// `int1`.
+    Debug,
+    /// The instruction runs into memory that cannot be executed, at this address.
+    Fetch(u64),
+}
+
+/// How a block ends. It is part of the block's last instruction.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Exit {
+    Jump(u64),
+    /// Falls through to the block's end if the condition does not hold.
+    Branch(Condition, u64),
+    BranchIfSet(Slot, u64),
+    IndirectJump(Slot),
+    /// Operations have pushed or popped the return address already.
+    Call(u64),
+    IndirectCall(Slot),
+    Return(Slot),
+    Syscall,
+    ClientRequest,
+    Trap(Trap),
+}
+
+impl Exit {
+    pub fn reads(&self) -> SlotSet {
+        match *self {
+            Exit::Branch(..) => SlotSet::FLAGS,
+            Exit::BranchIfSet(slot, _)
+            | Exit::IndirectJump(slot)
+            | Exit::IndirectCall(slot)
+            | Exit::Return(slot) => slot.into(),
+            Exit::Jump(_) | Exit::Call(_) | Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => {
+                SlotSet::EMPTY
+            }
+        }
+    }
+}
+
+/// Where an instruction starts, in the block's bytes and in its operations.
+#[derive(Clone, Copy, Debug)]
+pub struct InstructionStart {
+    pub offset: u16,
+    pub first_op: u16,
+}
+
+/// One or more instructions that run in order.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub start: u64,
+    pub end: u64,
+    pub ops: Box<[Op]>,
+    pub instructions: Box<[InstructionStart]>,
+    pub exit: Exit,
+    /// The registers whose values on entry the block reads.
+    pub reads: SlotSet,
+    pub writes: SlotSet,
+}
+
+impl Block {
+    /// The engine keeps a bit for each instruction.
+    pub const MAX_INSTRUCTIONS: usize = 64;
+
+    pub fn address_of(&self, instruction: usize) -> u64 {
+        self.start + u64::from(self.instructions[instruction].offset)
+    }
+
+    pub fn ops_of(&self, instruction: usize) -> Range<usize> {
+        let end = self.instructions.get(instruction + 1).map_or(self.ops.len(), |next| next.first_op.into());
+        self.instructions[instruction].first_op.into()..end
+    }
+
+    pub fn instruction_of(&self, op: usize) -> usize {
+        self.instructions.partition_point(|start| usize::from(start.first_op) <= op) - 1
+    }
+
+    pub fn last_instruction(&self) -> usize {
+        self.instructions.len() - 1
+    }
+
+    /// Whether a direct jump or call from the exit to `target` is a tick: it is if it does not go
+    /// forwards.
+    pub fn ticks_towards(&self, target: u64) -> bool {
+        target <= self.address_of(self.last_instruction())
+    }
+}

@@ -1,0 +1,60 @@
+//! Operations too irregular for the rest of the IR. Each may touch any register and any
+//! memory, and its whole instruction always runs in the exact interpreter.
+
+use super::Width;
+use crate::Slot;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Special {
+    String(StringOp),
+    Cpuid,
+    Xgetbv,
+    /// `rdtsc`, or `rdtscp`, which also gives a processor number.
+    Timestamp {
+        with_processor: bool,
+    },
+    /// Puts 64 random bits in `dst`.
+    Random {
+        dst: Slot,
+    },
+    /// `cmpxchg8b` or `cmpxchg16b`, by the width of each half.
+    CompareExchangePair {
+        half: Width,
+        address: Slot,
+    },
+    /// Raises a general protection fault unless `value` is a canonical address.
+    RequireCanonical {
+        value: Slot,
+    },
+    /// Faults as a load from `address` would, and checks nothing else.
+    RequireMapped {
+        address: Slot,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct StringOp {
+    pub kind: StringKind,
+    pub width: Width,
+    pub repeat: Repeat,
+    /// The width of the count and of the two pointers.
+    pub address_width: Width,
+    /// The base of the source's segment.
+    pub segment: Slot,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum StringKind {
+    Move,
+    Store,
+    Load,
+    Compare,
+    Scan,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Repeat {
+    Once,
+    WhileEqual,
+    WhileUnequal,
+}

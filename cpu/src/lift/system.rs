@@ -1,0 +1,102 @@
+//! String instructions, hints, traps, and questions to the processor.
+
+use super::Lifter;
+use crate::Slot;
+use crate::ir::{Exit, Op, Repeat, Special, StringKind, StringOp, Trap, Width};
+use iced_x86::{Code, Mnemonic, OpKind, Register};
+
+/// The selector that Linux leaves in a segment register of a 64-bit process.
+fn selector(segment: Register) -> u64 {
+    match segment {
+        Register::CS => 0x33,
+        Register::SS => 0x2b,
+        _ => 0,
+    }
+}
+
+impl Lifter {
+    pub(super) fn lift_system(&mut self) -> bool {
+        use Mnemonic::*;
+        let instruction = self.instruction;
+        match instruction.mnemonic() {
+            // Shadow stacks are off, so `rdssp` leaves its register alone.
+            Nop | Reservednop | Endbr32 | Endbr64 | Pause | Lfence | Mfence | Sfence | Rdsspd | Rdsspq
+            | Prefetch | Prefetchw | Prefetchwt1 | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2
+            | Prefetchit0 | Prefetchit1 | Cldemote => {}
+            // Any address in the line will do, so the flush reads no particular byte.
+            Clflush | Clflushopt | Clwb => {
+                let address = self.address_slot();
+                self.emit(Op::Special(Special::RequireMapped { address }));
+            }
+            Syscall => self.exit = Some(Exit::Syscall),
+            Ud0 | Ud1 | Ud2 => self.trap(Trap::InvalidOpcode),
+            Int3 => self.trap(Trap::Breakpoint),
+            Int1 => self.trap(Trap::Debug),
+            Int if instruction.immediate8() == 3 => self.trap(Trap::Breakpoint),
+            // The 32-bit system call interface.
+            Int if instruction.immediate8() == 0x80 => return false,
+            Int => self.trap(Trap::Protection),
+            Cpuid => self.emit(Op::Special(Special::Cpuid)),
+            Xgetbv => self.emit(Op::Special(Special::Xgetbv)),
+            Rdtsc => self.emit(Op::Special(Special::Timestamp { with_processor: false })),
+            Rdtscp => self.emit(Op::Special(Special::Timestamp { with_processor: true })),
+            Rdpid => self.write(0, Slot::ZERO),
+            Rdrand | Rdseed => {
+                let random = self.compute(|dst| Op::Special(Special::Random { dst }));
+                let success = self.constant(crate::flags::CARRY);
+                self.write(0, random);
+                self.set_explicit_flags(success);
+            }
+            Rdfsbase => self.write(0, Slot::FS_BASE),
+            Rdgsbase => self.write(0, Slot::GS_BASE),
+            Wrfsbase => self.write_segment_base(Slot::FS_BASE),
+            Wrgsbase => self.write_segment_base(Slot::GS_BASE),
+            Mov if instruction.op1_register().is_segment_register() => {
+                let value = self.constant(selector(instruction.op1_register()));
+                self.write(0, value);
+            }
+            Push if matches!(
+                instruction.code(),
+                Code::Pushq_FS | Code::Pushq_GS | Code::Pushw_FS | Code::Pushw_GS
+            ) =>
+            {
+                self.push(Slot::ZERO)
+            }
+            _ if !instruction.is_string_instruction() && !instruction.is_privileged() => return false,
+            Movsb | Movsw | Movsd | Movsq => self.string(StringKind::Move),
+            Stosb | Stosw | Stosd | Stosq => self.string(StringKind::Store),
+            Lodsb | Lodsw | Lodsd | Lodsq => self.string(StringKind::Load),
+            Cmpsb | Cmpsw | Cmpsd | Cmpsq => self.string(StringKind::Compare),
+            Scasb | Scasw | Scasd | Scasq => self.string(StringKind::Scan),
+            _ => self.trap(Trap::Protection),
+        }
+        true
+    }
+
+    fn write_segment_base(&mut self, dst: Slot) {
+        let (register, width) = (self.read(0), self.width(0));
+        let value = self.copy(width, register);
+        self.emit(Op::Special(Special::RequireCanonical { value }));
+        self.emit(Op::Move { dst, src: value, width });
+    }
+
+    fn string(&mut self, kind: StringKind) {
+        let instruction = &self.instruction;
+        let repeat = match (instruction.has_repe_prefix(), instruction.has_repne_prefix()) {
+            (true, _) => Repeat::WhileEqual,
+            (_, true) => Repeat::WhileUnequal,
+            _ => Repeat::Once,
+        };
+        let narrow =
+            instruction.op_kinds().any(|kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI));
+        let address_width = if narrow { Width::W32 } else { Width::W64 };
+        let width = Width::of_bytes(instruction.memory_size().size());
+        self.emit(Op::Special(Special::String(StringOp {
+            kind,
+            width,
+            repeat,
+            address_width,
+            segment: self.segment(),
+        })));
+    }
+}

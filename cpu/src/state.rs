@@ -1,0 +1,253 @@
+//! One thread's registers, with their shadows and origins.
+
+use crate::flags::{self, Recipe};
+use crate::ir::Upper;
+use crate::{Slot, SlotSet, Vector};
+
+/// Names the byte where undefined bits were born. `shadow` hands these out and explains them.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
+#[repr(transparent)]
+pub struct Origin(pub u32);
+
+impl Origin {
+    pub const UNKNOWN: Origin = Origin(0);
+}
+
+/// The origins of the first undefined byte in a scalar's low half and in its high half.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+#[repr(transparent)]
+pub struct OriginPair(pub u64);
+
+impl OriginPair {
+    pub fn new(low: Origin, high: Origin) -> Self {
+        OriginPair(u64::from(high.0) << 32 | u64::from(low.0))
+    }
+
+    pub fn low(self) -> Origin {
+        Origin(self.0 as u32)
+    }
+
+    pub fn high(self) -> Origin {
+        Origin((self.0 >> 32) as u32)
+    }
+}
+
+impl From<Origin> for OriginPair {
+    fn from(origin: Origin) -> Self {
+        OriginPair::new(origin, origin)
+    }
+}
+
+/// A scalar with its shadow.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Value {
+    pub bits: u64,
+    /// A set bit was never written.
+    pub undefined: u64,
+    pub origins: OriginPair,
+}
+
+impl Value {
+    pub const fn defined(bits: u64) -> Value {
+        Value { bits, undefined: 0, origins: OriginPair(0) }
+    }
+
+    /// The origin of the lowest undefined bit.
+    pub fn origin(self) -> Origin {
+        if self.undefined as u32 != 0 { self.origins.low() } else { self.origins.high() }
+    }
+}
+
+/// A vector with its shadow, and the origin of the first undefined byte in each four.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct VectorValue {
+    pub bits: Vector,
+    pub undefined: Vector,
+    pub origins: [Origin; 16],
+}
+
+impl VectorValue {
+    pub fn defined(bits: Vector) -> VectorValue {
+        VectorValue { bits, ..Default::default() }
+    }
+
+    /// The origin of the lowest undefined bit, if there is one.
+    pub fn origin(&self) -> Option<Origin> {
+        self.undefined.0.iter().position(|&byte| byte != 0).map(|byte| self.origins[byte / 4])
+    }
+
+    /// The low eight bytes.
+    pub fn low(&self) -> Value {
+        let origins = OriginPair::new(self.origins[0], self.origins[1]);
+        Value { bits: self.bits.low(), undefined: self.undefined.low(), origins }
+    }
+}
+
+impl From<Value> for VectorValue {
+    fn from(value: Value) -> VectorValue {
+        let mut origins = [value.origins.high(); 16];
+        origins[0] = value.origins.low();
+        VectorValue { bits: value.bits.into(), undefined: value.undefined.into(), origins }
+    }
+}
+
+/// What is known of the stack that a thread was started on.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+#[repr(C)]
+pub struct StackState {
+    pub start: u64,
+    pub end: u64,
+    /// Frames from here up may be live although the stack pointer is above them, because the
+    /// thread switched to a coroutine's stack that lies inside this one. Zero if it never did.
+    pub suspended_at: u64,
+    /// Whether the origin plane under the red zone was written by the running function.
+    pub red_zone_has_origins: bool,
+}
+
+/// A thread's registers. Compiled code addresses the fields, hottest first, by offset.
+#[derive(Clone)]
+#[repr(C, align(64))]
+pub struct Cpu {
+    /// The slots that hold undefined bits. Shadows and origins of the others are stale.
+    pub undefined: SlotSet,
+    /// Ticks left before the engine stops; see `docs/internals.md` for what a tick is.
+    pub ticks_left: u64,
+    pub scalars: [u64; Slot::SCALARS],
+    pub scalar_shadows: [u64; Slot::SCALARS],
+    pub scalar_origins: [OriginPair; Slot::SCALARS],
+    pub rip: u64,
+    pub stack: StackState,
+    mxcsr: u32,
+    pub vectors: [Vector; Slot::VECTORS],
+    pub vector_shadows: [Vector; Slot::VECTORS],
+    pub vector_origins: [[Origin; 16]; Slot::VECTORS],
+}
+
+impl Default for Cpu {
+    /// The state in which Linux starts a program.
+    fn default() -> Cpu {
+        Cpu {
+            undefined: SlotSet::EMPTY,
+            ticks_left: 0,
+            scalars: [0; _],
+            scalar_shadows: [0; _],
+            scalar_origins: [OriginPair(0); _],
+            rip: 0,
+            stack: StackState::default(),
+            mxcsr: Cpu::DEFAULT_MXCSR,
+            vectors: [Vector::ZERO; _],
+            vector_shadows: [Vector::ZERO; _],
+            vector_origins: [[Origin::UNKNOWN; _]; _],
+        }
+    }
+}
+
+impl Cpu {
+    pub const DEFAULT_MXCSR: u32 = 0x1f80;
+    pub const MXCSR_STICKY_FLAGS: u32 = 0x3f;
+
+    /// A scalar's bits, whatever its shadow.
+    #[inline(always)]
+    pub fn get(&self, slot: Slot) -> u64 {
+        self.scalars[slot.index()]
+    }
+
+    /// Gives a scalar a defined value.
+    #[inline(always)]
+    pub fn set(&mut self, slot: Slot, bits: u64) {
+        self.scalars[slot.index()] = bits;
+        self.undefined.scalars &= !slot.bit();
+    }
+
+    #[inline]
+    pub fn read(&self, slot: Slot) -> Value {
+        let at = slot.index();
+        if self.undefined.has_scalar(slot) {
+            Value {
+                bits: self.scalars[at],
+                undefined: self.scalar_shadows[at],
+                origins: self.scalar_origins[at],
+            }
+        } else {
+            Value::defined(self.scalars[at])
+        }
+    }
+
+    #[inline]
+    pub fn write(&mut self, slot: Slot, value: Value) {
+        self.set(slot, value.bits);
+        if value.undefined != 0 {
+            self.undefined.scalars |= slot.bit();
+            self.scalar_shadows[slot.index()] = value.undefined;
+            self.scalar_origins[slot.index()] = value.origins;
+        }
+    }
+
+    /// The low `bytes` bytes of a vector, with a defined zero shadow above them, or a scalar
+    /// extended with zeros.
+    pub fn read_vector(&self, slot: Slot, bytes: u8) -> VectorValue {
+        if !slot.is_vector() {
+            return self.read(slot).into();
+        }
+        let at = slot.index();
+        let mut undefined = self.vector_shadows[at];
+        if !slot.is_temporary() {
+            if self.undefined.vectors >> at & 1 == 0 {
+                undefined.0[..16].fill(0);
+            }
+            if self.undefined.vectors >> (32 + at) & 1 == 0 {
+                undefined.0[16..].fill(0);
+            }
+        }
+        undefined.0[usize::from(bytes)..].fill(0);
+        VectorValue { bits: self.vectors[at], undefined, origins: self.vector_origins[at] }
+    }
+
+    /// Writes the low `bytes` (16, 32 or 64) of a vector, or the low eight bytes to a scalar.
+    /// [`Upper::Keep`] goes with 16 bytes only.
+    pub fn write_vector(&mut self, slot: Slot, value: &VectorValue, bytes: u8, upper: Upper) {
+        if !slot.is_vector() {
+            return self.write(slot, value.low());
+        }
+        let at = slot.index();
+        self.vectors[at].assign(&value.bits, bytes, upper);
+        self.vector_shadows[at].assign(&value.undefined, bytes, upper);
+        let lanes = usize::from(bytes / 4);
+        self.vector_origins[at][..lanes].copy_from_slice(&value.origins[..lanes]);
+        if !slot.is_temporary() {
+            let any = |part: &[u8]| u64::from(part.iter().fold(0, |all, byte| all | byte) != 0);
+            let (low, rest) = value.undefined.0[..usize::from(bytes)].split_at(16);
+            self.undefined &= !SlotSet::of(slot, upper.extent(bytes));
+            self.undefined.vectors |= (any(low) | any(rest) << 32) << at;
+        }
+    }
+
+    /// RFLAGS as `pushf` gives it.
+    pub fn rflags(&self) -> u64 {
+        flags::Lazy::of(self).evaluate() | self.get(Slot::CONTROL_FLAGS) | flags::ALWAYS_SET
+    }
+
+    /// Sets RFLAGS as `popf` does.
+    pub fn set_rflags(&mut self, value: Value) {
+        self.undefined &= !SlotSet::FLAGS;
+        self.set(Slot::FLAG_RECIPE, Recipe::EXPLICIT.0);
+        let arithmetic = flags::ARITHMETIC;
+        self.write(
+            Slot::FLAG_A,
+            Value { bits: value.bits & arithmetic, undefined: value.undefined & arithmetic, ..value },
+        );
+        self.set(Slot::CONTROL_FLAGS, value.bits & flags::CONTROL);
+    }
+
+    pub fn mxcsr(&self) -> u32 {
+        self.mxcsr
+    }
+
+    pub fn set_mxcsr(&mut self, mxcsr: u32) {
+        self.mxcsr = mxcsr;
+        self.undefined.scalars &= !Slot::FLOAT_MODE.bit();
+        if mxcsr & !Self::MXCSR_STICKY_FLAGS != Self::DEFAULT_MXCSR {
+            self.undefined.scalars |= Slot::FLOAT_MODE.bit();
+        }
+    }
+}
