@@ -1,1 +1,2 @@
 //! Guest memory, definedness rules and the heap of shadowemu.
+pub mod mappings;
