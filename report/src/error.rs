@@ -22,7 +22,7 @@ pub struct Details {
     /// The variable whose undefined value was used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub variable: Option<Variable>,
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "crate::json::optional_hex")]
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "crate::format::json::optional_hex")]
     pub undefined_bits: Option<u64>,
     /// The undefined parts of a buffer.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -146,7 +146,7 @@ pub struct UndefinedRange {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Address {
-    #[serde(serialize_with = "crate::json::hex")]
+    #[serde(serialize_with = "crate::format::json::hex")]
     pub address: u64,
     #[serde(flatten)]
     pub place: Place,
@@ -244,7 +244,7 @@ pub struct Fault {
     pub code: i32,
     /// `Access not within mapped region`
     pub event: &'static str,
-    #[serde(serialize_with = "crate::json::hex")]
+    #[serde(serialize_with = "crate::format::json::hex")]
     pub address: u64,
     /// The size of the main thread's stack, if the fault is an overflow of it.
     #[serde(skip_serializing_if = "Option::is_none")]

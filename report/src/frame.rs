@@ -11,7 +11,7 @@ pub type Stack = Vec<Frame>;
 /// One call. An inlined call is a frame of its own, with the address of the frame that holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Frame {
-    #[serde(serialize_with = "crate::json::hex")]
+    #[serde(serialize_with = "crate::format::json::hex")]
     pub address: u64,
     /// Full path of the executable or library.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -49,6 +49,10 @@ impl SourceLine {
 }
 
 impl Frame {
+    /// Stands in for an empty stack, where a reader needs at least one frame.
+    pub(crate) const NO_STACK: &[Self] =
+        &[Self { address: 0, object: None, symbol: None, demangled: None, source: None, intercepted: false }];
+
     pub(crate) fn is_below_main(&self) -> bool {
         matches!(
             self.symbol.as_deref().and_then(|symbol| symbol.split('@').next()),

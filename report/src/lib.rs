@@ -4,17 +4,36 @@
 //! stacks to show. Text that comes from the guest is escaped here, for whichever form it enters.
 
 mod error;
+mod format;
 mod frame;
-mod json;
 mod leak;
 mod options;
+mod reporter;
+mod sink;
+mod suppression;
+mod wording;
 
 pub use error::{
     Address, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent, OriginKind,
     ParameterProblem, Place, StackPosition, UndefinedRange, Variable, VariableState,
 };
+pub use format::{Invocation, printable};
 pub use frame::{Frame, SourceLine, Stack};
 pub use leak::{
     Amount, HeapSummary, LeakKind, LeakKinds, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord,
 };
 pub use options::{Colour, Destination, Options, Verbosity};
+pub use reporter::{CONTEXT_DEPTH, NewContext, Reporter};
+
+/// Why the reports could not be set up.
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot write to {what}: {source}")]
+    Output { what: String, source: std::io::Error },
+    #[error("bad file name {pattern}: {problem}")]
+    FileName { pattern: String, problem: String },
+    #[error("cannot read suppressions file \"{file}\": {source}")]
+    UnreadableSuppressions { file: String, source: std::io::Error },
+    #[error("FATAL: in suppressions file \"{file}\" near line {line}: {problem}")]
+    MalformedSuppressions { file: String, line: usize, problem: String },
+}

@@ -40,6 +40,8 @@ pub struct Options {
     pub directory: PathBuf,
     /// This process is the traced `exec` of one that has already started the log.
     pub continues_log: bool,
+    /// With `continues_log`: the XML document so far is this process's own, not its parent's.
+    pub closes_xml: bool,
     pub verbosity: Verbosity,
     pub colour: Colour,
     pub time_stamp: bool,
@@ -69,6 +71,7 @@ impl Default for Options {
             sarif_file: None,
             directory: PathBuf::new(),
             continues_log: false,
+            closes_xml: false,
             verbosity: Verbosity::Normal,
             colour: Colour::Auto,
             time_stamp: false,

@@ -1,0 +1,75 @@
+//! `--json-file`: one object a line, as docs/formats.md describes.
+
+use serde::Serializer;
+use serde_json::{Value, json};
+
+use super::{Event, Format};
+use crate::OpenError;
+use crate::error::{Error, ErrorKind};
+use crate::sink::{Sink, Site};
+
+pub(crate) struct Json(pub Sink);
+
+impl Format for Json {
+    fn write(&mut self, event: &Event<'_>) {
+        let (name, mut object) = match *event {
+            Event::Started(invocation) => {
+                ("start", json!({ "version": env!("CARGO_PKG_VERSION"), "command": invocation.command }))
+            }
+            Event::Error { id, error, .. } => ("error", error_object(id, error)),
+            Event::Message { text, stack } => ("message", json!({ "text": text, "stack": stack })),
+            Event::ClientMessage { thread, text, stack } => {
+                ("client_message", json!({ "thread": thread, "text": text, "stack": stack }))
+            }
+            Event::FatalSignal(signal) => ("fatal_signal", json!(signal)),
+            Event::HeapSummary(summary) => ("heap_summary", json!(summary)),
+            Event::LeakSummary(summary) => ("leak_summary", json!(summary.totals)),
+            Event::Finished(closing) => {
+                let mut summary = json!(closing.tally);
+                let counts = closing.counts.iter().map(|(id, count)| json!({ "id": id, "count": count }));
+                summary["counts"] = counts.collect();
+                ("error_summary", summary)
+            }
+            Event::GuestEnded | Event::Replacing => return,
+        };
+        object["event"] = name.into();
+        object["pid"] = std::process::id().into();
+        self.0.write(&format!("{object}\n"));
+    }
+
+    fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
+        self.0.reopen(site)
+    }
+}
+
+fn error_object(id: usize, error: &Error) -> Value {
+    let mut object = json!(error.details);
+    object["id"] = id.into();
+    object["kind"] = error.kind.name().into();
+    object["headline"] = error.kind.headline().into();
+    object["thread"] = error.thread.into();
+    object["stack"] = json!(error.stack);
+    match &error.kind {
+        ErrorKind::InvalidRead { size }
+        | ErrorKind::InvalidWrite { size }
+        | ErrorKind::UninitValue { size } => {
+            object["size"] = (*size).into();
+        }
+        ErrorKind::SyscallParam { parameter, .. } => object["parameter"] = parameter.as_str().into(),
+        ErrorKind::Leak(loss) => {
+            object["leak"] = json!(loss.record.direct);
+            object["leak"]["indirect_bytes"] = loss.record.indirect_bytes.into();
+        }
+        _ => {}
+    }
+    object
+}
+
+/// Addresses and masks are strings, because many JSON readers round numbers beyond 53 bits.
+pub(crate) fn hex<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{value:#x}"))
+}
+
+pub(crate) fn optional_hex<S: Serializer>(value: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {
+    hex(&value.unwrap_or_default(), serializer)
+}

@@ -1,0 +1,323 @@
+//! Counts errors, applies suppressions and limits, and hands what remains to the formats.
+
+use std::cell::OnceCell;
+use std::hash::BuildHasher;
+use std::mem::{Discriminant, discriminant};
+use std::os::fd::RawFd;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::OpenError;
+use crate::error::{Details, Error, ErrorKind, FatalSignal};
+use crate::format::json::Json;
+use crate::format::sarif::Sarif;
+use crate::format::text::Text;
+use crate::format::xml::Xml;
+use crate::format::{Closing, Event, Format, Invocation, LeakSummary, Tally};
+use crate::frame::{Frame, Stack};
+use crate::leak::{Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord};
+use crate::options::{Destination, Options, Verbosity};
+use crate::sink::{Sink, Site};
+use crate::suppression::{Generated, Suppressions};
+
+/// Errors of one kind whose stacks agree in this many innermost frames are repeats of one context.
+pub const CONTEXT_DEPTH: usize = 4;
+
+/// Valgrind's limits, so that a CI job stops collecting where it used to.
+const MOST_CONTEXTS: u64 = 1000;
+const MOST_ERRORS: u64 = 10_000_000;
+
+#[derive(PartialEq, Eq, Hash)]
+struct ContextKey {
+    kind: Discriminant<ErrorKind>,
+    /// A hash of the parts of the kind that tell contexts apart.
+    variant: u64,
+    frames: [u64; CONTEXT_DEPTH],
+}
+
+/// Proof that an error is the first of its context, which [`Reporter::report`] asks for.
+pub struct NewContext(ContextKey);
+
+enum Verdict {
+    /// An index into `shown`.
+    Shown(usize),
+    /// An index into the suppressions.
+    Suppressed(usize),
+}
+
+struct Shown {
+    id: usize,
+    count: u64,
+    /// Kept only for `--show-error-list`.
+    error: Option<Error>,
+}
+
+pub struct Reporter {
+    options: Options,
+    invocation: Invocation,
+    site: Site,
+    formats: Vec<Box<dyn Format>>,
+    suppressions: Suppressions,
+    contexts: FxHashMap<ContextKey, Verdict>,
+    shown: Vec<Shown>,
+    tally: Tally,
+    next_id: usize,
+    limit_reached: bool,
+    last_leak_totals: LeakTotals,
+    last_loss_records: FxHashMap<(LeakKind, u32), LossRecord>,
+}
+
+impl Reporter {
+    /// Reads the suppressions and opens every output, on descriptors from `first_private_fd` up.
+    pub fn open(
+        options: Options,
+        invocation: Invocation,
+        first_private_fd: RawFd,
+    ) -> Result<Self, OpenError> {
+        let suppressions = Suppressions::load(&options)?;
+        let site = Site { directory: options.directory.clone(), first_private_fd, sequence: 1 };
+        let keep = options.continues_log;
+        let mut formats: Vec<Box<dyn Format>> =
+            vec![Box::new(Text::new(Sink::open(&options.log, &site, keep)?, &options))];
+        if let Some(destination) = &options.xml {
+            formats.push(Box::new(Xml::open(destination, &site, &options)?));
+        }
+        if let Some(pattern) = &options.json_file {
+            formats.push(Box::new(Json(Sink::open(&Destination::File(pattern.clone()), &site, keep)?)));
+        }
+        if let Some(pattern) = &options.sarif_file {
+            formats.push(Box::new(Sarif::open(pattern, &site, keep)?));
+        }
+        Ok(Self {
+            options,
+            invocation,
+            site,
+            formats,
+            suppressions,
+            contexts: FxHashMap::default(),
+            shown: Vec::new(),
+            tally: Tally::default(),
+            next_id: 0,
+            limit_reached: false,
+            last_leak_totals: LeakTotals::default(),
+            last_loss_records: FxHashMap::default(),
+        })
+    }
+
+    /// Writes the banner.
+    pub fn start(&mut self) {
+        emit(&mut self.formats, &Event::Started(&self.invocation));
+    }
+
+    /// Counts the error if it repeats an earlier one, which needs no symbols and no memory.
+    /// `addresses` is its stack, of which [`CONTEXT_DEPTH`] frames are enough.
+    pub fn admit(&mut self, kind: &ErrorKind, addresses: &[u64]) -> Option<NewContext> {
+        if self.options.error_limit
+            && (self.tally.contexts >= MOST_CONTEXTS || self.tally.errors >= MOST_ERRORS)
+        {
+            if !std::mem::replace(&mut self.limit_reached, true) {
+                let text = "Too many errors: the rest are not counted. Add --error-limit=no to see them all.";
+                self.warn(text, &[]);
+            }
+            return None;
+        }
+        let variant = match kind {
+            ErrorKind::InvalidRead { size }
+            | ErrorKind::InvalidWrite { size }
+            | ErrorKind::UninitValue { size } => *size,
+            ErrorKind::SyscallParam { parameter, problem } => FxBuildHasher.hash_one((parameter, problem)),
+            ErrorKind::ClientCheck { unaddressable } => u64::from(*unaddressable),
+            ErrorKind::FishyValue { argument, .. } => FxBuildHasher.hash_one(argument),
+            ErrorKind::FdNotClosed { fd, .. } => FxBuildHasher.hash_one(fd),
+            _ => 0,
+        };
+        let frames = std::array::from_fn(|depth| addresses.get(depth).copied().unwrap_or(0));
+        let key = ContextKey { kind: discriminant(kind), variant, frames };
+        match self.contexts.get(&key) {
+            None => return Some(NewContext(key)),
+            Some(&Verdict::Shown(index)) => {
+                self.shown[index].count += 1;
+                self.tally.errors += 1;
+            }
+            Some(&Verdict::Suppressed(index)) => {
+                self.suppressions.count_use(index);
+                self.tally.suppressed_errors += 1;
+            }
+        }
+        None
+    }
+
+    /// Shows the first error of a context unless it is suppressed, and says whether it did.
+    /// `details` is called only for an error that is shown.
+    pub fn report(
+        &mut self,
+        NewContext(key): NewContext,
+        kind: ErrorKind,
+        thread: u32,
+        stack: Stack,
+        details: impl FnOnce() -> Details,
+    ) -> bool {
+        if let Some(index) = self.suppressions.find(&kind, || &stack) {
+            self.count_suppressed(index, true);
+            self.contexts.insert(key, Verdict::Suppressed(index));
+            return false;
+        }
+        let error = Error { kind, thread, stack, details: details() };
+        let id = self.show(&error);
+        self.contexts.insert(key, Verdict::Shown(self.shown.len()));
+        self.shown.push(Shown { id, count: 1, error: self.options.show_error_list.then_some(error) });
+        self.count_context();
+        true
+    }
+
+    /// Sorts, numbers, suppresses, shows and sums the records of a leak search. `symbolise` turns
+    /// a record's stack number into its frames.
+    pub fn report_leaks(
+        &mut self,
+        LeakSearch { mut records, by_heuristic }: LeakSearch,
+        listing: LeakListing,
+        thread: u32,
+        symbolise: impl Fn(u32) -> Stack,
+    ) -> LeakTotals {
+        records.sort_unstable_by_key(|record| {
+            (record.total_bytes(), record.kind, record.direct.blocks, record.stack)
+        });
+        let mut totals = LeakTotals::default();
+        for (index, &record) in records.iter().enumerate() {
+            let before = self.last_loss_records.get(&(record.kind, record.stack)).copied();
+            let none_before = LossRecord { direct: Amount::default(), indirect_bytes: 0, ..record };
+            let previous = listing.compares().then(|| before.unwrap_or(none_before));
+            let kind = ErrorKind::Leak(Loss { record, number: index + 1, of: records.len(), previous });
+            let is_listed = listing.includes(&record, before.as_ref());
+            let is_error = is_listed && self.options.errors_for_leak_kinds.contains(record.kind);
+            let stack = OnceCell::new();
+            let frames = || stack.get_or_init(|| symbolise(record.stack)).as_slice();
+            if let Some(index) = self.suppressions.find(&kind, frames) {
+                self.count_suppressed(index, is_error);
+                totals.suppressed += record.direct;
+                continue;
+            }
+            *totals.of(record.kind) += record.direct;
+            if is_listed && self.options.show_leak_kinds.contains(record.kind) {
+                self.show(&Error { kind, thread, stack: frames().to_vec(), details: Details::default() });
+            }
+            if is_error {
+                self.count_context();
+            }
+        }
+        self.last_loss_records =
+            records.into_iter().map(|record| ((record.kind, record.stack), record)).collect();
+        let previous =
+            Some(std::mem::replace(&mut self.last_leak_totals, totals)).filter(|_| listing.compares());
+        let records_listed = listing != LeakListing::SummaryOnly;
+        self.emit(&Event::LeakSummary(&LeakSummary {
+            totals,
+            previous,
+            by_heuristic: &by_heuristic,
+            records_listed,
+        }));
+        totals
+    }
+
+    pub fn last_leak_totals(&self) -> LeakTotals {
+        self.last_leak_totals
+    }
+
+    /// Unsuppressed errors so far, repeats included.
+    pub fn error_count(&self) -> u64 {
+        self.tally.errors
+    }
+
+    /// Says something that the user must see, even under `-q`. `stack` may be empty.
+    pub fn warn(&mut self, text: &str, stack: &[Frame]) {
+        self.emit(&Event::Message { text, stack });
+    }
+
+    /// Says something unless `-q` is given.
+    pub fn inform(&mut self, text: &str) {
+        if self.options.verbosity > Verbosity::Quiet {
+            self.warn(text, &[]);
+        }
+    }
+
+    /// Text that the guest asked to have in the log.
+    pub fn client_message(&mut self, thread: u32, text: &str, stack: &[Frame]) {
+        self.emit(&Event::ClientMessage { thread, text, stack });
+    }
+
+    pub fn fatal_signal(&mut self, signal: &FatalSignal) {
+        self.emit(&Event::FatalSignal(signal));
+    }
+
+    /// Call when the guest has stopped for good, before the heap summary and the last leak search.
+    pub fn guest_ended(&mut self) {
+        self.emit(&Event::GuestEnded);
+    }
+
+    pub fn heap_summary(&mut self, summary: &HeapSummary) {
+        self.emit(&Event::HeapSummary(summary));
+    }
+
+    /// Call before an `exec`, after which nothing more may be written. Returns the value of
+    /// [`Options::closes_xml`] for a traced successor.
+    pub fn before_exec(&mut self) -> bool {
+        self.emit(&Event::Replacing);
+        self.formats.iter().any(|format| format.closes_xml())
+    }
+
+    /// Call on both sides of a fork.
+    pub fn forked(&mut self, is_child: bool) -> Result<(), OpenError> {
+        self.site.sequence += 1;
+        if is_child && self.options.child_silent_after_fork {
+            self.formats.clear();
+        }
+        for format in self.formats.iter_mut().filter(|_| is_child) {
+            if format.forked(&self.site)? {
+                format.write(&Event::Started(&self.invocation));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the error summary and closes the documents.
+    pub fn finish(&mut self) {
+        let listed = self.shown.iter().filter_map(|shown| Some((shown.count, shown.error.as_ref()?)));
+        let mut error_list: Vec<_> = listed.collect();
+        error_list.sort_by_key(|&(count, _)| count);
+        let closing = Closing {
+            tally: self.tally,
+            counts: self.shown.iter().map(|shown| (shown.id, shown.count)).collect(),
+            error_list,
+            suppressions_used: self.suppressions.used(),
+        };
+        emit(&mut self.formats, &Event::Finished(&closing));
+    }
+
+    fn show(&mut self, error: &Error) -> usize {
+        let id = self.next_id;
+        self.next_id += 1;
+        let suppression =
+            self.options.generate_suppressions.then(|| Generated::new(&error.kind, &error.stack));
+        self.emit(&Event::Error { id, error, suppression: suppression.as_ref() });
+        id
+    }
+
+    fn count_context(&mut self) {
+        self.tally.errors += 1;
+        self.tally.contexts += 1;
+    }
+
+    fn count_suppressed(&mut self, suppression: usize, is_error: bool) {
+        self.suppressions.count_use(suppression);
+        self.tally.suppressed_errors += u64::from(is_error);
+        self.tally.suppressed_contexts += u64::from(is_error);
+    }
+
+    fn emit(&mut self, event: &Event<'_>) {
+        emit(&mut self.formats, event);
+    }
+}
+
+fn emit(formats: &mut [Box<dyn Format>], event: &Event<'_>) {
+    formats.iter_mut().for_each(|format| format.write(event));
+}

@@ -1,0 +1,129 @@
+//! Matches stacks against frame patterns, including those written for Valgrind's replacement functions.
+
+use wildmatch::WildMatch;
+
+use super::FramePattern;
+use crate::frame::{BELOW_MAIN, Frame};
+
+/// Where Valgrind's replacement functions live, which existing suppressions may name.
+const PRELOAD_LIBRARY: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
+const PRELOAD_SOURCES: [&str; 2] = ["vg_replace_malloc.c", "vg_replace_strmem.c"];
+
+/// Functions that Valgrind may show under one another's names.
+const SYNONYMS: [&[&str]; 10] = [
+    &["memcpy", "memmove"],
+    &["memcmp", "bcmp", "memcmp_sse4_1", "memcmpeq"],
+    &["strchr", "index"],
+    &["strrchr", "rindex"],
+    &["strcasecmp", "strcasecmp_l"],
+    &["strncasecmp", "strncasecmp_l"],
+    &["memalign", "aligned_alloc"],
+    &["free", "cfree"],
+    &["_Znwm", "__builtin_new"],
+    &["_Znam", "__builtin_vec_new"],
+];
+
+/// Whether `patterns` match the innermost frames of `stack`.
+pub(super) fn stack_matches(patterns: &[FramePattern], stack: &[Frame]) -> bool {
+    let stack = if stack.is_empty() { Frame::NO_STACK } else { stack };
+    prefix_matches(patterns, stack)
+        || as_replaced_operator(stack).is_some_and(|stack| prefix_matches(patterns, &stack))
+}
+
+/// Valgrind replaces `new` and `delete` whole, so its stacks have no `malloc` or `free` beneath them.
+fn as_replaced_operator(stack: &[Frame]) -> Option<Vec<Frame>> {
+    let is_operator = |frame: &&Frame| {
+        let symbol = frame.symbol.as_deref().unwrap_or_default();
+        ["_Znw", "_Zna", "_Zdl", "_Zda"].iter().any(|operator| symbol.starts_with(operator))
+    };
+    let operators = stack[1..].iter().take_while(is_operator).count();
+    (stack[0].intercepted && operators > 0).then(|| {
+        let mut stack = stack[operators..].to_vec();
+        stack[0].intercepted = true;
+        stack
+    })
+}
+
+/// Only the latest `...` is ever retried, which is enough, and keeps the time quadratic at worst.
+fn prefix_matches(patterns: &[FramePattern], stack: &[Frame]) -> bool {
+    let (mut pattern, mut depth) = (0, 0);
+    let mut retry = None;
+    while let Some(next) = patterns.get(pattern) {
+        if *next == FramePattern::AnyFrames {
+            pattern += 1;
+            retry = Some((pattern, depth));
+        } else if stack.get(depth).is_some_and(|frame| frame_matches(next, frame)) {
+            (pattern, depth) = (pattern + 1, depth + 1);
+        } else if let Some((after_gap, gap_end)) = retry.filter(|&(_, gap_end)| gap_end < stack.len()) {
+            (pattern, depth) = (after_gap, gap_end + 1);
+            retry = Some((pattern, depth));
+        } else {
+            return false;
+        }
+    }
+    true
+}
+
+fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
+    match pattern {
+        FramePattern::AnyFrames => true,
+        FramePattern::Function(pattern) => {
+            let symbol = frame.symbol.as_deref().unwrap_or("???");
+            wildcard_matches(pattern, symbol)
+                || frame.is_below_main() && wildcard_matches(pattern, BELOW_MAIN)
+                || frame.intercepted && replacement_matches(pattern, symbol)
+                || frame.demangled.as_deref().is_some_and(|name| inlined_name_matches(pattern, name))
+        }
+        FramePattern::Object(pattern) => {
+            wildcard_matches(pattern, frame.object.as_deref().unwrap_or("???"))
+                || frame.intercepted
+                    && (pattern.contains("vgpreload") || wildcard_matches(pattern, PRELOAD_LIBRARY))
+        }
+        FramePattern::Source { file, .. } if frame.intercepted => {
+            PRELOAD_SOURCES.iter().any(|source| wildcard_matches(file, source))
+        }
+        FramePattern::Source { file, line } => frame
+            .source
+            .as_ref()
+            .is_some_and(|at| wildcard_matches(file, at.file()) && line.is_none_or(|line| line == at.line)),
+    }
+}
+
+/// Valgrind names an inlined frame by its plain name in the debug info: `alloc`, with no path or parameters.
+fn inlined_name_matches(pattern: &str, demangled: &str) -> bool {
+    let mut depth = 0;
+    let (mut start, mut end) = (0, demangled.len());
+    for (index, c) in demangled.char_indices() {
+        match c {
+            '<' | '{' => depth += 1,
+            '>' | '}' if depth > 0 => depth -= 1,
+            ':' if depth == 0 => start = index + 1,
+            '(' if depth == 0 && index > start => {
+                end = index;
+                break;
+            }
+            _ => {}
+        }
+    }
+    let name = &demangled[start..end];
+    // The debug info's name has generic arguments, which a demangled Rust symbol lacks.
+    !name.starts_with("operator")
+        && (pattern == name || pattern.split_once('<').is_some_and(|(plain, _)| plain == name))
+}
+
+fn replacement_matches(pattern: &str, symbol: &str) -> bool {
+    // `__GI_memcpy`, `memcpy@@GLIBC_2.14` and `__strlen_sse2` are among the names of replacements.
+    fn plain(name: &str) -> &str {
+        let name = name.split('@').next().unwrap_or(name);
+        let name = name.strip_prefix("__GI_").unwrap_or(name);
+        let name = name.split("_sse2").next().unwrap_or(name);
+        name.strip_prefix("__").filter(|name| !name.starts_with("builtin")).unwrap_or(name)
+    }
+    let (pattern, symbol) = (plain(pattern), plain(symbol));
+    let synonyms = SYNONYMS.into_iter().find(|names| names.contains(&symbol)).unwrap_or_default();
+    synonyms.iter().chain([&symbol]).any(|name| wildcard_matches(pattern, name))
+}
+
+fn wildcard_matches(pattern: &str, text: &str) -> bool {
+    if pattern.contains(['*', '?']) { WildMatch::new(pattern).matches(text) } else { pattern == text }
+}

@@ -1,0 +1,148 @@
+//! Valgrind's suppression files: reading them, matching errors against them, and writing new entries.
+
+mod matching;
+mod parse;
+
+use std::fmt;
+
+use crate::OpenError;
+use crate::error::ErrorKind;
+use crate::format::printable;
+use crate::frame::{BELOW_MAIN, Frame, through_main};
+use crate::leak::LeakKinds;
+use crate::options::Options;
+
+pub(crate) const GENERATED_NAME: &str = "insert_a_suppression_name_here";
+
+pub(crate) struct Suppression {
+    pub name: String,
+    pub file: String,
+    pub line: usize,
+    pub uses: u64,
+    /// As written after the tool's name: `Addr4`.
+    kind: String,
+    /// What `Param` and `FishyValue` entries name.
+    argument: Option<String>,
+    leak_kinds: LeakKinds,
+    frames: Vec<FramePattern>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum FramePattern {
+    AnyFrames,
+    Function(String),
+    Object(String),
+    Source { file: String, line: Option<u32> },
+}
+
+pub(crate) struct Suppressions(Vec<Suppression>);
+
+impl Suppressions {
+    pub fn load(options: &Options) -> Result<Self, OpenError> {
+        let mut entries = Vec::new();
+        for path in &options.suppression_files {
+            let file = path.display().to_string();
+            match std::fs::read(options.directory.join(path)) {
+                Ok(text) => entries.extend(parse::entries(
+                    &file,
+                    &String::from_utf8_lossy(&text),
+                    options.num_callers,
+                )?),
+                Err(source) => return Err(OpenError::UnreadableSuppressions { file, source }),
+            }
+        }
+        if options.default_suppressions {
+            entries.extend(parse::entries("(built in)", include_str!("default.supp"), usize::MAX)?);
+        }
+        Ok(Self(entries))
+    }
+
+    /// The index of the first entry that covers the error. `stack` is called only if one may.
+    pub fn find<'a>(&self, kind: &ErrorKind, stack: impl Fn() -> &'a [Frame]) -> Option<usize> {
+        let (name, argument) = suppression_kind(kind);
+        self.0.iter().position(|entry| {
+            entry.kind == name
+                && match kind {
+                    ErrorKind::Leak(loss) => entry.leak_kinds.contains(loss.record.kind),
+                    _ => entry.argument == argument,
+                }
+                && matching::stack_matches(&entry.frames, stack())
+        })
+    }
+
+    pub fn count_use(&mut self, index: usize) {
+        self.0[index].uses += 1;
+    }
+
+    pub fn used(&self) -> Vec<&Suppression> {
+        self.0.iter().filter(|entry| entry.uses > 0).collect()
+    }
+}
+
+/// The kind that a suppression for this error has, and the line that follows it.
+fn suppression_kind(kind: &ErrorKind) -> (String, Option<String>) {
+    let name = match kind {
+        ErrorKind::InvalidRead { size } | ErrorKind::InvalidWrite { size } => {
+            return (format!("Addr{size}"), None);
+        }
+        ErrorKind::UninitValue { size } => return (format!("Value{size}"), None),
+        ErrorKind::SyscallParam { parameter, .. } => return ("Param".into(), Some(parameter.clone())),
+        ErrorKind::FishyValue { function, argument, .. } => {
+            return ("FishyValue".into(), Some(format!("{function}({argument})")));
+        }
+        ErrorKind::Leak(loss) => {
+            return ("Leak".into(), Some(format!("match-leak-kinds: {}", loss.record.kind.keyword())));
+        }
+        ErrorKind::InvalidJump => "Jump",
+        ErrorKind::UninitCondition => "Cond",
+        ErrorKind::ClientCheck { .. } => "User",
+        ErrorKind::InvalidFree | ErrorKind::MismatchedFree => "Free",
+        ErrorKind::SizeMismatch { .. } => "SizeMismatch",
+        ErrorKind::AlignmentMismatch { .. } => "AlignMismatch",
+        ErrorKind::Overlap { .. } => "Overlap",
+        ErrorKind::ReallocSizeZero => "ReallocZero",
+        ErrorKind::InvalidAlignment { .. } | ErrorKind::UnalignedSize { .. } => "BadAlign",
+        ErrorKind::UnsafeZeroSize => "UnsafeZeroSize",
+        ErrorKind::InvalidMemPool => "Mempool",
+        ErrorKind::FdNotClosed { .. } => "FdNotClosed",
+        ErrorKind::FdBadUse { .. } => "FdBadUse",
+    };
+    (name.into(), None)
+}
+
+/// An entry that would suppress one error.
+pub(crate) struct Generated {
+    /// With the tool: `Memcheck:Addr4`.
+    pub kind: String,
+    pub extra: Option<String>,
+    /// `fun` or `obj`, and the name.
+    pub frames: Vec<(&'static str, String)>,
+}
+
+impl Generated {
+    pub fn new(kind: &ErrorKind, stack: &[Frame]) -> Self {
+        let is_core = matches!(kind, ErrorKind::FdNotClosed { .. } | ErrorKind::FdBadUse { .. });
+        let (name, extra) = suppression_kind(kind);
+        // A character that cannot be written on a line of its own still matches `?`.
+        let pattern = |name: &str| name.replace(|c: char| printable(&c.to_string()).chars().count() > 1, "?");
+        let frames = through_main(stack).iter().map(|frame| match (&frame.symbol, &frame.object) {
+            _ if frame.is_below_main() => ("fun", BELOW_MAIN.into()),
+            (Some(symbol), _) => ("fun", pattern(symbol)),
+            (None, object) => ("obj", pattern(object.as_deref().unwrap_or("*"))),
+        });
+        let mut frames: Vec<_> = frames.collect();
+        if frames.is_empty() {
+            frames.push(("obj", "*".into()));
+        }
+        Self { kind: format!("{}:{name}", if is_core { "CoreError" } else { "Memcheck" }), extra, frames }
+    }
+}
+
+impl fmt::Display for Generated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{{\n   <{GENERATED_NAME}>\n   {}", self.kind)?;
+        self.extra.iter().try_for_each(|extra| writeln!(f, "   {extra}"))?;
+        self.frames.iter().try_for_each(|(tag, name)| writeln!(f, "   {tag}:{name}"))?;
+        writeln!(f, "}}")
+    }
+}
