@@ -100,6 +100,10 @@ pub struct StackState {
     /// Frames from here up may be live although the stack pointer is above them, because the
     /// thread switched to a coroutine's stack that lies inside this one. Zero if it never did.
     pub suspended_at: u64,
+    /// The stack pointer when the thread last switched away from these frames, or zero.
+    pub left_at: u64,
+    /// The stack pointer when the engine last stopped, to tell whether the kernel has moved it.
+    pub stopped_at: u64,
     /// Whether the origin plane under the red zone was written by the running function.
     pub red_zone_has_origins: bool,
 }

@@ -1,2 +1,20 @@
-//! Guest memory, definedness rules and the heap of shadowemu.
+//! Guest memory with its shadow planes, the definedness rule of each IR operation, origins, and
+//! the replaced heap.
+//!
+//! This crate finds bugs but never words them, and knows nothing of how code is run.
+
+mod finding;
+mod guest;
+mod host;
+pub mod layout;
 pub mod mappings;
+mod memory;
+mod origins;
+pub mod rules;
+mod stack;
+
+pub use finding::{Fault, Finding, is_canonical};
+pub use guest::{Access, Guest};
+pub use host::faults;
+pub use memory::Memory;
+pub use origins::{Birth, Load, Origins};

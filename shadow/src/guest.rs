@@ -1,0 +1,219 @@
+//! The running thread and its memory, with the loads and stores that instructions make.
+
+use crate::host::{Plane, Planes};
+use crate::layout::{RED_ZONE, in_window};
+use crate::memory::first_nonzero;
+use crate::{Fault, Memory};
+use cpu::ir::Width;
+use cpu::{Cpu, Origin, OriginPair, Value};
+use std::io;
+
+pub struct Guest {
+    /// The running thread. Compiled code finds it at a fixed address, so change it in place.
+    pub cpu: &'static mut Cpu,
+    pub memory: Memory,
+}
+
+/// Whether an access kept to addressable memory. One that did not is still carried out: it reads
+/// defined bytes, and leaves unaddressable ones as they are in the planes.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[must_use]
+pub enum Access {
+    Valid,
+    Invalid,
+}
+
+/// A mask of the low `count` bits, for 1 to 64.
+#[inline(always)]
+fn low_bits(count: u64) -> u64 {
+    u64::MAX >> (64 - count)
+}
+
+impl Guest {
+    /// Maps the shadow planes and installs the fault handler. A process can do this once.
+    pub fn new() -> io::Result<Guest> {
+        let (planes, cpu) = Planes::map()?;
+        Ok(Guest { cpu, memory: Memory::new(planes) })
+    }
+
+    #[inline(always)]
+    fn shadow_word(&self, address: u64) -> u64 {
+        u64::from_le_bytes(self.memory.planes.read(Plane::V, address))
+    }
+
+    /// The value at `address`, if it is all defined and reading it does not fault.
+    #[inline(always)]
+    pub fn load_defined(&self, address: u64, width: Width) -> Option<u64> {
+        if !in_window(address, 8) || self.shadow_word(address) & width.mask() != 0 {
+            return None;
+        }
+        self.memory.read(address, width).ok()
+    }
+
+    /// Stores a defined value over defined bytes. Otherwise it does nothing, and returns false.
+    #[inline(always)]
+    pub fn overwrite_defined(&mut self, address: u64, width: Width, bits: u64) -> bool {
+        in_window(address, 8)
+            && self.shadow_word(address) & width.mask() == 0
+            && self.memory.planes.store(address, width, bits).is_ok()
+    }
+
+    /// Stores a defined word that the stack pointer is about to cover. False if that faults.
+    #[inline(always)]
+    pub fn push_defined(&mut self, address: u64, bits: u64) -> bool {
+        let stored = self.memory.planes.store(address, Width::W64, bits).is_ok();
+        if stored {
+            self.memory.planes.write(Plane::V, address, [0; 8]);
+        }
+        stored
+    }
+
+    /// Stores a word that the stack pointer is about to cover.
+    pub fn push(&mut self, address: u64, value: Value) -> Result<(), Fault> {
+        self.memory.planes.store(address, Width::W64, value.bits)?;
+        self.store_shadow(
+            address,
+            &value.undefined.to_le_bytes(),
+            &[value.origins.low(), value.origins.high()],
+        );
+        Ok(())
+    }
+
+    /// A bit for each of up to 64 bytes, set if the running thread may not touch it.
+    #[inline]
+    pub fn unaddressable_bytes(&self, address: u64, size: u64) -> u64 {
+        if !in_window(address, size) {
+            return 0;
+        }
+        if let Some(floor) = self.stack_floor(address) {
+            return if address < floor { low_bits((floor - address).min(size)) } else { 0 };
+        }
+        let high = if size > 32 { self.memory.a_bits(address + 32) << 32 } else { 0 };
+        (self.memory.a_bits(address) & low_bits(32) | high) & low_bits(size)
+    }
+
+    /// The bytes that a load may not read. An aligned load that is partly addressable is valid,
+    /// because optimised string code reads whole words.
+    #[inline]
+    fn forbidden_reads(&self, address: u64, size: u64) -> u64 {
+        let bad = self.unaddressable_bytes(address, size);
+        let whole_word = size >= 4 && size.is_power_of_two() && address & (size - 1) == 0;
+        if whole_word && bad != low_bits(size) && self.memory.partial_loads_ok { 0 } else { bad }
+    }
+
+    #[inline]
+    pub fn load(&mut self, address: u64, width: Width) -> Result<(Value, Access), Fault> {
+        let (bits, size) = (self.memory.read(address, width)?, width.bytes());
+        let undefined = self.shadow_word(address) & width.mask();
+        if undefined == 0 {
+            return Ok((Value::defined(bits), Access::Valid));
+        }
+        if self.forbidden_reads(address, size) != 0 {
+            return Ok((Value::defined(bits), Access::Invalid));
+        }
+        let mut origin_of =
+            |undefined: u64| self.loaded_origin(address, size, undefined.trailing_zeros() as usize / 8);
+        let (first, high) = (origin_of(undefined), undefined >> 32 << 32);
+        let origins =
+            OriginPair::new(first, if high == 0 || high == undefined { first } else { origin_of(high) });
+        Ok((Value { bits, undefined, origins }, Access::Valid))
+    }
+
+    #[inline]
+    fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
+        let origin = self.origin_at(address + byte as u64);
+        self.memory.origins.note_load(origin, address, size);
+        origin
+    }
+
+    /// Loads up to 64 bytes, with their shadow and an origin for each four.
+    #[inline]
+    pub fn load_bytes(
+        &mut self,
+        address: u64,
+        bits: &mut [u8],
+        undefined: &mut [u8],
+        origins: &mut [Origin],
+    ) -> Result<Access, Fault> {
+        let size = bits.len() as u64;
+        bits.copy_from_slice(self.memory.bytes(address, size)?);
+        undefined.copy_from_slice(self.memory.shadow(address, size));
+        if first_nonzero(undefined).is_none() {
+            return Ok(Access::Valid);
+        }
+        if self.forbidden_reads(address, size) != 0 {
+            undefined.fill(0);
+            return Ok(Access::Invalid);
+        }
+        for (lane, shadow) in undefined.chunks(4).enumerate() {
+            if let Some(byte) = shadow.iter().position(|&byte| byte != 0) {
+                origins[lane] = self.loaded_origin(address, size, 4 * lane + byte);
+            }
+        }
+        Ok(Access::Valid)
+    }
+
+    #[inline]
+    pub fn store(&mut self, address: u64, width: Width, value: Value) -> Result<Access, Fault> {
+        self.memory.planes.store(address, width, value.bits)?;
+        let (undefined, origins) =
+            (value.undefined.to_le_bytes(), [value.origins.low(), value.origins.high()]);
+        Ok(match width {
+            Width::W8 => self.finish_store(address, &undefined[..1], &origins),
+            Width::W16 => self.finish_store(address, &undefined[..2], &origins),
+            Width::W32 => self.finish_store(address, &undefined[..4], &origins),
+            Width::W64 => self.finish_store(address, &undefined, &origins),
+        })
+    }
+
+    /// Stores up to 64 bytes, with their shadow and an origin for each four.
+    #[inline]
+    pub fn store_bytes(
+        &mut self,
+        address: u64,
+        bits: &[u8],
+        undefined: &[u8],
+        origins: &[Origin],
+    ) -> Result<Access, Fault> {
+        self.memory.bytes_mut(address, bits.len() as u64)?.copy_from_slice(bits);
+        Ok(self.finish_store(address, undefined, origins))
+    }
+
+    #[inline(always)]
+    fn finish_store(&mut self, address: u64, undefined: &[u8], origins: &[Origin]) -> Access {
+        let size = undefined.len() as u64;
+        let any = |bytes: &[u8]| bytes.iter().fold(0, |any, byte| any | byte) != 0;
+        let (was_undefined, is_undefined) =
+            (any(self.memory.planes.slice(Plane::V, address, size)), any(undefined));
+        if !was_undefined && !is_undefined {
+            return Access::Valid;
+        }
+        let bad = if was_undefined { self.unaddressable_bytes(address, size) } else { 0 };
+        if self.depth_below_stack_pointer(address) <= RED_ZONE {
+            self.note_red_zone_store(address, is_undefined);
+        }
+        self.store_shadow(address, undefined, origins);
+        if bad == 0 {
+            return Access::Valid;
+        }
+        for byte in (0..size).filter(|byte| bad >> byte & 1 != 0) {
+            self.memory.planes.write(Plane::V, address + byte, [0xff]);
+        }
+        Access::Invalid
+    }
+
+    #[inline(always)]
+    fn store_shadow(&mut self, address: u64, undefined: &[u8], origins: &[Origin]) {
+        self.memory.planes.slice_mut(Plane::V, address, undefined.len() as u64).copy_from_slice(undefined);
+        for (lane, shadow) in undefined.chunks(4).enumerate() {
+            let Some(first) = shadow.iter().position(|&byte| byte != 0) else { continue };
+            let (start, origin) = (address + (4 * lane + first) as u64, origins[lane]);
+            self.memory.store_origin(start, origin);
+            // A lane that is not aligned spills into the next word of the plane.
+            let spill = 4 - start as usize % 4;
+            if shadow.iter().skip(first + spill).any(|&byte| byte != 0) {
+                self.memory.store_origin(start + spill as u64, Origin(origin.0.wrapping_add(spill as u32)));
+            }
+        }
+    }
+}

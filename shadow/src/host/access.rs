@@ -1,0 +1,169 @@
+//! Loads and stores of guest memory that return a fault instead of dying of it.
+//!
+//! Each access lists its instruction in a section. The fault handler resumes a listed instruction
+//! after itself, with R11 set.
+
+use super::{Planes, faults};
+use crate::Fault;
+use crate::layout::{PAGE, in_window};
+use cpu::ir::Width;
+use std::arch::asm;
+
+/// Two addresses, each relative to its own field.
+#[repr(C)]
+struct Fixup {
+    instruction: i32,
+    resume: i32,
+}
+
+/// Where to resume, if `pc` is one of this module's accesses.
+pub(super) fn resume_address(pc: u64) -> Option<u64> {
+    unsafe extern "C" {
+        static __start_shadowemu_fixups: Fixup;
+        static __stop_shadowemu_fixups: Fixup;
+    }
+    let (start, stop) = (&raw const __start_shadowemu_fixups, &raw const __stop_shadowemu_fixups);
+    // SAFETY: the linker puts these symbols at the ends of the section, which holds only fixups.
+    let fixups =
+        unsafe { std::slice::from_raw_parts(start, (stop.addr() - start.addr()) / size_of::<Fixup>()) };
+    let absolute = |field: &i32| (std::ptr::from_ref(field) as u64).wrapping_add_signed((*field).into());
+    fixups.iter().find(|fixup| absolute(&fixup.instruction) == pc).map(|fixup| absolute(&fixup.resume))
+}
+
+/// Runs one instruction, and says whether it completed.
+macro_rules! guarded {
+    ($instruction:literal, $($operands:tt)*) => {{
+        let faulted: u64;
+        // SAFETY: callers pass an address in the guest's window, where nothing of ours lives, and
+        // the fault handler resumes after the instruction.
+        unsafe {
+            asm!(
+                concat!("2: ", $instruction),
+                "3:",
+                ".pushsection shadowemu_fixups, \"aR\"",
+                ".balign 4",
+                ".long 2b - .",
+                ".long 3b - .",
+                ".popsection",
+                $($operands)*,
+                inout("r11") 0u64 => faulted,
+                options(nostack),
+            );
+        }
+        faulted == 0
+    }};
+}
+
+#[inline(always)]
+fn check_window(address: u64, length: u64, write: bool) -> Result<(), Fault> {
+    if in_window(address, length) { Ok(()) } else { Err(Fault::outside_window(address, write)) }
+}
+
+#[inline(always)]
+fn outcome<T>(completed: bool, value: T) -> Result<T, Fault> {
+    if completed { Ok(value) } else { Err(faults::last()) }
+}
+
+impl Planes {
+    #[inline(always)]
+    pub fn load(&self, address: u64, width: Width) -> Result<u64, Fault> {
+        check_window(address, width.bytes(), false)?;
+        let value: u64;
+        // Reading too much is harmless within a page, and saves a badly predicted branch.
+        let completed = match if address % PAGE <= PAGE - 8 { Width::W64 } else { width } {
+            Width::W8 => guarded!("movzx {v:e}, byte ptr [{a}]", v = lateout(reg) value, a = in(reg) address),
+            Width::W16 => {
+                guarded!("movzx {v:e}, word ptr [{a}]", v = lateout(reg) value, a = in(reg) address)
+            }
+            Width::W32 => guarded!("mov {v:e}, [{a}]", v = lateout(reg) value, a = in(reg) address),
+            Width::W64 => guarded!("mov {v}, [{a}]", v = lateout(reg) value, a = in(reg) address),
+        };
+        outcome(completed, value & width.mask())
+    }
+
+    #[inline(always)]
+    pub fn store(&mut self, address: u64, width: Width, value: u64) -> Result<(), Fault> {
+        check_window(address, width.bytes(), true)?;
+        let completed = match width {
+            Width::W8 => guarded!("mov [{a}], {v:l}", v = in(reg) value, a = in(reg) address),
+            Width::W16 => guarded!("mov [{a}], {v:x}", v = in(reg) value, a = in(reg) address),
+            Width::W32 => guarded!("mov [{a}], {v:e}", v = in(reg) value, a = in(reg) address),
+            Width::W64 => guarded!("mov [{a}], {v}", v = in(reg) value, a = in(reg) address),
+        };
+        outcome(completed, ())
+    }
+
+    /// Stores `new` if memory holds `expected`, atomically for other processes too.
+    pub fn compare_exchange(
+        &mut self,
+        address: u64,
+        width: Width,
+        expected: u64,
+        new: u64,
+    ) -> Result<u64, Fault> {
+        check_window(address, width.bytes(), true)?;
+        let mut found = expected;
+        let completed = match width {
+            Width::W8 => {
+                guarded!("lock cmpxchg [{a}], {v:l}", v = in(reg) new, a = in(reg) address, inout("rax") found)
+            }
+            Width::W16 => {
+                guarded!("lock cmpxchg [{a}], {v:x}", v = in(reg) new, a = in(reg) address, inout("rax") found)
+            }
+            Width::W32 => {
+                guarded!("lock cmpxchg [{a}], {v:e}", v = in(reg) new, a = in(reg) address, inout("rax") found)
+            }
+            Width::W64 => {
+                guarded!("lock cmpxchg [{a}], {v}", v = in(reg) new, a = in(reg) address, inout("rax") found)
+            }
+        };
+        outcome(completed, found & width.mask())
+    }
+
+    /// Touches the first byte of the range in each of its pages.
+    #[inline(always)]
+    fn probe(&self, address: u64, length: u64, write: bool) -> Result<(), Fault> {
+        check_window(address, length, write)?;
+        let mut at = address;
+        while at < address + length {
+            let completed = if write {
+                guarded!("or byte ptr [{a}], 0", a = in(reg) at)
+            } else {
+                guarded!("cmp byte ptr [{a}], 0", a = in(reg) at)
+            };
+            outcome(completed, ())?;
+            at = (at | (PAGE - 1)) + 1;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub fn bytes(&self, address: u64, length: u64) -> Result<&[u8], Fault> {
+        if length == 0 {
+            return Ok(&[]);
+        }
+        self.probe(address, length, false)?;
+        // SAFETY: every page is readable, and mappings change only between borrows of `self`.
+        Ok(unsafe { std::slice::from_raw_parts(address as *const u8, length as usize) })
+    }
+
+    #[inline(always)]
+    pub fn bytes_mut(&mut self, address: u64, length: u64) -> Result<&mut [u8], Fault> {
+        if length == 0 {
+            return Ok(&mut []);
+        }
+        self.probe(address, length, true)?;
+        // SAFETY: every page is writable, and `self` is borrowed exclusively.
+        Ok(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, length as usize) })
+    }
+
+    /// Copies guest bytes as `memmove` does.
+    #[inline]
+    pub fn copy_bytes(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        self.bytes(from, length)?;
+        self.bytes_mut(to, length)?;
+        // SAFETY: both ranges were just probed.
+        unsafe { std::ptr::copy(from as *const u8, to as *mut u8, length as usize) };
+        Ok(())
+    }
+}

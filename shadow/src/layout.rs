@@ -1,0 +1,54 @@
+//! Where the guest and its shadow planes lie. Guest addresses are host addresses.
+//!
+//! Compiled code does not range-check pointers. It reads an address's V plane before it writes to
+//! the address, so everything that the emulator owns must have nothing mapped at `V_PLANE` above it.
+
+use std::ops::Range;
+
+const TIB: u64 = 1 << 40;
+
+pub const PAGE: u64 = 4096;
+/// Nothing is mapped below this, so the V plane of these addresses can hold the registers.
+pub const GUEST_START: u64 = 0x1_0000;
+/// The gap up to 16 TiB is wider than any displacement from a valid stack pointer.
+pub const GUEST_END: u64 = 16 * TIB - (8 << 30);
+/// The part of the guest's window that the replaced allocator hands out.
+pub const HEAP: Range<u64> = TIB..2 * TIB;
+
+/// A bit for each bit of guest memory, set if it is undefined.
+pub const V_PLANE: u64 = 16 * TIB;
+/// For each four bytes, the origin of an undefined byte minus its address, or zero if the bytes
+/// are still where they were born.
+pub const ORIGIN_PLANE: u64 = 48 * TIB;
+/// A bit for each byte, set if it is unaddressable. Such bytes are all ones in the V plane too.
+pub const A_PLANE: u64 = 80 * TIB;
+
+/// The running thread's [`cpu::Cpu`], placed so that its hot fields are a byte's reach from `V_PLANE`.
+pub const CPU: u64 = V_PLANE - 128;
+/// Zeroed memory for the engine's tables, within a displacement's reach of `V_PLANE`.
+pub const ENGINE_TABLES: Range<u64> = V_PLANE - (256 << 20)..V_PLANE - PAGE;
+
+/// Bytes under the stack pointer that a function may use without moving it.
+pub const RED_ZONE: u64 = 128;
+/// Accesses further below the stack pointer than this are not taken for stack accesses.
+pub const STACK_REACH: u64 = 64 << 20;
+
+/// The areas that the emulator maps at fixed places, and whether each is readable and writable.
+/// The others are the would-be shadows of the rest and of the emulator's executable.
+pub(crate) const RESERVED: [(Range<u64>, bool); 7] = [
+    (ENGINE_TABLES.start..V_PLANE + GUEST_END + PAGE, true),
+    (V_PLANE + GUEST_END + PAGE..ORIGIN_PLANE, false),
+    (ORIGIN_PLANE..ORIGIN_PLANE + GUEST_END, true),
+    (ORIGIN_PLANE + GUEST_END..A_PLANE, false),
+    (A_PLANE..A_PLANE + 2 * TIB, true),
+    (LAZY_MAP..LAZY_MAP + (1 << 30), true),
+    (A_PLANE + V_PLANE..104 * TIB, false),
+];
+/// A bit for each chunk of the planes that is all ones but not yet backed by memory.
+pub(crate) const LAZY_MAP: u64 = A_PLANE + 2 * TIB;
+
+/// Whether `length` bytes from `address` lie in the guest's window.
+#[inline(always)]
+pub fn in_window(address: u64, length: u64) -> bool {
+    (GUEST_START..GUEST_END).contains(&address) && length <= GUEST_END - address
+}

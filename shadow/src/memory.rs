@@ -1,0 +1,306 @@
+//! Guest memory and its three planes, by ranges of any size. Nothing here reports anything.
+//!
+//! Functions that change or search only the planes ignore what lies outside the guest's window.
+
+use crate::host::{Plane, Planes};
+use crate::layout::{GUEST_END, GUEST_START};
+use crate::mappings::Mappings;
+use crate::{Fault, Origins};
+use cpu::Origin;
+use cpu::ir::Width;
+use std::ops::Range;
+
+pub struct Memory {
+    pub mappings: Mappings,
+    pub origins: Origins,
+    /// Whether an aligned load may lie partly outside its block.
+    pub partial_loads_ok: bool,
+    pub(crate) planes: Planes,
+}
+
+/// The start and length of the part of a range that is in the window.
+#[inline(always)]
+fn clamp(address: u64, length: u64) -> (u64, u64) {
+    let start = address.clamp(GUEST_START, GUEST_END);
+    (start, address.saturating_add(length).clamp(start, GUEST_END) - start)
+}
+
+/// The position of the first byte that is not zero.
+#[inline]
+pub(crate) fn first_nonzero(bytes: &[u8]) -> Option<usize> {
+    let (blocks, _) = bytes.as_chunks::<16>();
+    let skipped = 16 * blocks.iter().take_while(|block| **block == [0; 16]).count();
+    bytes[skipped..].iter().position(|&byte| byte != 0).map(|at| skipped + at)
+}
+
+impl Memory {
+    pub(crate) fn new(planes: Planes) -> Memory {
+        Memory { mappings: Mappings::default(), origins: Origins::default(), partial_loads_ok: true, planes }
+    }
+
+    /// Guest bytes, whatever their shadow.
+    #[inline(always)]
+    pub fn bytes(&self, address: u64, length: u64) -> Result<&[u8], Fault> {
+        self.planes.bytes(address, length)
+    }
+
+    /// Guest bytes to change. Their shadow stays as it is.
+    #[inline(always)]
+    pub fn bytes_mut(&mut self, address: u64, length: u64) -> Result<&mut [u8], Fault> {
+        self.planes.bytes_mut(address, length)
+    }
+
+    /// A guest integer, whatever its shadow.
+    #[inline(always)]
+    pub fn read(&self, address: u64, width: Width) -> Result<u64, Fault> {
+        self.planes.load(address, width)
+    }
+
+    /// Writes bytes and defines those that are addressable.
+    pub fn write(&mut self, address: u64, bytes: &[u8]) -> Result<(), Fault> {
+        self.bytes_mut(address, bytes.len() as u64)?.copy_from_slice(bytes);
+        self.define(address, bytes.len() as u64);
+        Ok(())
+    }
+
+    /// Stores `new` if memory holds `expected`, atomically, and returns what it held.
+    pub fn compare_exchange(
+        &mut self,
+        address: u64,
+        width: Width,
+        expected: u64,
+        new: u64,
+    ) -> Result<u64, Fault> {
+        self.planes.compare_exchange(address, width, expected, new)
+    }
+
+    /// The V plane of a range, cut to the window.
+    #[inline(always)]
+    pub fn shadow(&self, address: u64, length: u64) -> &[u8] {
+        let (address, length) = clamp(address, length);
+        self.planes.slice(Plane::V, address, length)
+    }
+
+    /// The V plane to change. Unaddressable bytes must stay all ones.
+    #[inline(always)]
+    pub fn shadow_mut(&mut self, address: u64, length: u64) -> &mut [u8] {
+        let (address, length) = clamp(address, length);
+        self.planes.slice_mut(Plane::V, address, length)
+    }
+
+    /// Defines the addressable bytes of a range.
+    #[inline]
+    pub fn define(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.planes.fill_zeros(Plane::V, address, length);
+        self.undefine_unaddressable(address, length);
+    }
+
+    #[inline]
+    fn undefine_unaddressable(&mut self, address: u64, length: u64) {
+        if let Some(first) = self.first_unaddressable(address, length) {
+            for byte in first..address + length {
+                if !self.is_addressable(byte) {
+                    self.planes.write(Plane::V, byte, [0xff]);
+                }
+            }
+        }
+    }
+
+    /// Makes bytes undefined and born where they are. Their addressability stays.
+    #[inline]
+    pub fn undefine(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.planes.fill_ones(Plane::V, address, length);
+        self.clear_origins(address, length);
+    }
+
+    /// Forgets the origins stored for a range, so that its undefined bytes count as born there.
+    #[inline]
+    pub fn clear_origins(&mut self, address: u64, length: u64) {
+        if self.origins.enabled {
+            let (address, length) = clamp(address, length);
+            self.planes.fill_zeros(Plane::Origin, address & !3, ((address & 3) + length).next_multiple_of(4));
+        }
+    }
+
+    /// Gives every undefined byte of a range the one `origin`.
+    pub fn set_origin(&mut self, address: u64, length: u64, origin: Origin) {
+        let (address, length) = clamp(address, length);
+        for word in (address & !3..address + length).step_by(4) {
+            self.store_origin(word, origin);
+        }
+    }
+
+    /// Gives a range, from its first byte up, `origin` and the numbers after it.
+    #[inline]
+    pub fn set_rising_origins(&mut self, address: u64, length: u64, origin: Origin) {
+        if origin == Origin::UNKNOWN {
+            return self.clear_origins(address, length);
+        }
+        let stored = origin.0.wrapping_sub(address as u32).to_le_bytes();
+        let (address, length) = clamp(address, length);
+        self.planes.slice_mut(Plane::Origin, address & !3, length).as_chunks_mut().0.fill(stored);
+    }
+
+    /// Records that the undefined byte at `address` has `origin`, and its word's others likewise.
+    #[inline(always)]
+    pub(crate) fn store_origin(&mut self, address: u64, origin: Origin) {
+        if self.origins.enabled {
+            self.planes.write(
+                Plane::Origin,
+                address & !3,
+                origin.0.wrapping_sub(address as u32).to_le_bytes(),
+            );
+        }
+    }
+
+    /// The origin of an undefined byte. On the running stack, prefer [`crate::Guest::origin_at`].
+    #[inline]
+    pub fn origin_at(&mut self, address: u64) -> Origin {
+        if !self.origins.enabled || !(GUEST_START..GUEST_END).contains(&address) {
+            return Origin::UNKNOWN;
+        }
+        match u32::from_le_bytes(self.planes.read(Plane::Origin, address & !3)) {
+            0 => self.birth_origin(address),
+            stored => Origin(stored.wrapping_add(address as u32)),
+        }
+    }
+
+    /// The origin of a byte that is still where it was born.
+    fn birth_origin(&mut self, _address: u64) -> Origin {
+        Origin::UNKNOWN
+    }
+
+    /// Makes bytes unaddressable.
+    #[inline]
+    pub fn forbid(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.planes.fill_ones(Plane::V, address, length);
+        self.set_a_bits(address..address + length, true, Planes::fill_ones);
+    }
+
+    /// Makes bytes addressable. Those that were not are now undefined.
+    #[inline]
+    pub fn allow(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.set_a_bits(address..address + length, false, Planes::fill_zeros);
+    }
+
+    #[inline(always)]
+    fn set_a_bits(&mut self, range: Range<u64>, set: bool, fill: fn(&mut Planes, Plane, u64, u64)) {
+        let mut set_few = |start: u64, end: u64| {
+            let bits = !(u64::MAX << (end - start)) << (start % 8);
+            let old = u64::from_le_bytes(self.planes.read(Plane::A, start / 8));
+            let new = if set { old | bits } else { old & !bits };
+            if new != old {
+                self.planes.write(Plane::A, start / 8, new.to_le_bytes());
+            }
+        };
+        if range.end - range.start <= 56 {
+            return set_few(range.start, range.end);
+        }
+        let (first, last) = (range.start.div_ceil(8), range.end / 8);
+        set_few(range.start, first * 8);
+        set_few(last * 8, range.end);
+        fill(&mut self.planes, Plane::A, first, last - first);
+    }
+
+    /// Returns a range to its first state, addressable and defined, and frees its shadow. For
+    /// memory that is unmapped, mapped over or discarded.
+    pub fn reset(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        if length > 0 {
+            self.planes.release(Plane::V, address, length);
+            self.planes.release(Plane::Origin, address & !3, length & !3);
+            self.set_a_bits(address..address + length, false, Planes::release);
+        }
+    }
+
+    /// Asks the host for huge pages behind the V plane of a range.
+    pub fn prefer_huge_shadow(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.planes.prefer_huge_pages(Plane::V, address, length);
+    }
+
+    /// A bit for each of the 56 bytes from `address`, set if it is unaddressable.
+    #[inline(always)]
+    pub(crate) fn a_bits(&self, address: u64) -> u64 {
+        u64::from_le_bytes(self.planes.read(Plane::A, address / 8)) >> (address % 8)
+    }
+
+    /// Only the A plane is asked: unmapped memory and the stack count as addressable here.
+    #[inline]
+    pub fn is_addressable(&self, address: u64) -> bool {
+        address >= GUEST_END || self.a_bits(address) & 1 == 0
+    }
+
+    /// Only the A plane is asked, as in `is_addressable`.
+    #[inline]
+    pub fn first_unaddressable(&self, address: u64, length: u64) -> Option<u64> {
+        let (address, length) = clamp(address, length);
+        let mut at = address;
+        if length > 56 && self.a_bits(at) & 0xff == 0 {
+            let (first, count) = (address.div_ceil(8), length / 8);
+            at = 8 * (first + first_nonzero(self.planes.slice(Plane::A, first, count))? as u64);
+        }
+        Some(at + u64::from(self.a_bits(at).trailing_zeros())).filter(|&found| found < address + length)
+    }
+
+    /// The first byte with an undefined bit. Unaddressable bytes have them too.
+    #[inline]
+    pub fn first_undefined(&self, address: u64, length: u64) -> Option<u64> {
+        first_nonzero(self.shadow(address, length)).map(|at| address.max(GUEST_START) + at as u64)
+    }
+
+    /// Splits a range into parts, and says of each whether it is wholly undefined and untouched.
+    /// Reading the shadow of such a part would make it take up memory.
+    pub fn parts(&self, address: u64, length: u64) -> impl Iterator<Item = (Range<u64>, bool)> {
+        let (mut at, length) = clamp(address, length);
+        let end = at + length;
+        std::iter::from_fn(move || {
+            let (chunk_end, untouched) = (at < end).then(|| self.planes.chunk(Plane::V, at))?;
+            let part = at..chunk_end.min(end);
+            at = part.end;
+            Some((part, untouched))
+        })
+    }
+
+    /// Copies bytes with their shadows and origins, as `memmove` does.
+    #[inline]
+    pub fn copy(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        self.planes.copy_bytes(to, from, length)?;
+        self.copy_shadow(to, from, length);
+        Ok(())
+    }
+
+    /// Copies shadows and origins. Unaddressable bytes of the target stay so.
+    #[inline]
+    pub fn copy_shadow(&mut self, to: u64, from: u64, length: u64) {
+        let length = length.min(clamp(to, length).1).min(clamp(from, length).1);
+        if to < GUEST_START || from < GUEST_START || length == 0 {
+            return;
+        }
+        let Some(first) = self.first_undefined(from, length) else { return self.define(to, length) };
+        if self.origins.enabled {
+            self.copy_origins(to + (first - from), first, length - (first - from));
+        }
+        self.planes.copy(Plane::V, to, from, length);
+        self.undefine_unaddressable(to, length);
+    }
+
+    fn copy_origins(&mut self, to: u64, from: u64, length: u64) {
+        let words = ((to & 3) + length).div_ceil(4);
+        // Overlapping ranges are copied from the end that does not overwrite what is still needed.
+        let backwards = to > from && to - from < length + 4;
+        for step in 0..words {
+            let word = (to & !3) + 4 * if backwards { words - 1 - step } else { step };
+            let (start, end) = (word.max(to) - to, (word + 4).min(to + length) - to);
+            let shadow = self.planes.slice(Plane::V, from + start, end - start);
+            if let Some(at) = shadow.iter().position(|&byte| byte != 0) {
+                let origin = self.origin_at(from + start + at as u64);
+                self.store_origin(to + start + at as u64, origin);
+            }
+        }
+    }
+}

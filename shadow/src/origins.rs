@@ -1,0 +1,119 @@
+//! Numbers for the places where undefined bytes are born.
+//!
+//! A birth gets a run of consecutive numbers, one a byte, so an origin carries its offset along.
+
+use cpu::Origin;
+use rustc_hash::FxHashMap;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+pub enum Birth {
+    /// A heap block, by its allocation stack.
+    Heap { stack: u32, size: u64 },
+    /// The bytes that the instruction at `pc` allocated. Offsets count from the new stack pointer.
+    Frame { pc: u64, size: u64 },
+    /// The red zone of the function that read it at `pc`. Offsets count from its lowest byte, and
+    /// `above_frame_pointer` is the stack pointer minus RBP there, if they were close.
+    RedZone { pc: u64, above_frame_pointer: Option<i16> },
+    /// A stack allocation at `pc` whose size varies, such as `alloca`. It has no offsets.
+    DynamicFrame { pc: u64 },
+    /// A client request, by its stack. It has no offsets.
+    Request { stack: u32 },
+}
+
+impl Birth {
+    fn size(self) -> u64 {
+        match self {
+            Birth::Heap { size, .. } | Birth::Frame { size, .. } => size,
+            Birth::RedZone { .. } => crate::layout::RED_ZONE,
+            Birth::DynamicFrame { .. } | Birth::Request { .. } => 0,
+        }
+    }
+
+    /// How many bytes share a run. Heap blocks are numbered only where they are read.
+    fn run_length(self) -> u64 {
+        if matches!(self, Birth::Heap { .. }) { 4096 } else { MAX_RUN }
+    }
+}
+
+const MAX_RUN: u64 = 16 << 20;
+/// With more runs than this, new origins are unknown. That keeps the table under 100 MB.
+const MAX_RUNS: usize = 1 << 20;
+/// Arithmetic can spread undefined bits to a few neighbouring bytes, whose numbers must not
+/// belong to another run.
+const SLACK: u32 = 8;
+const RECENT_LOADS: usize = 1021;
+
+struct Run {
+    first: u32,
+    birth: Birth,
+    offset: u64,
+}
+
+/// A load of undefined bits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct Load {
+    pub address: u64,
+    pub size: u32,
+    origin: Origin,
+}
+
+pub struct Origins {
+    /// Whether origins are tracked at all.
+    pub enabled: bool,
+    runs: Vec<Run>,
+    numbered: FxHashMap<(Birth, u64), u32>,
+    next: u32,
+    recent_loads: Box<[Load; RECENT_LOADS]>,
+}
+
+impl Default for Origins {
+    fn default() -> Self {
+        let recent_loads = Box::new([Load::default(); _]);
+        Origins {
+            enabled: true,
+            runs: Vec::new(),
+            numbered: FxHashMap::default(),
+            next: 4 * SLACK,
+            recent_loads,
+        }
+    }
+}
+
+impl Origins {
+    /// The origin of the byte at `offset` in what was born. Within a frame, later bytes have the
+    /// following numbers.
+    pub fn number(&mut self, birth: Birth, offset: u64) -> Origin {
+        let within = offset % birth.run_length();
+        let key = (birth, offset - within);
+        let first = self.numbered.get(&key).copied().or_else(|| {
+            let length = birth.size().saturating_sub(key.1).min(birth.run_length()) as u32;
+            let too_large = matches!(birth, Birth::Frame { size, .. } if size > MAX_RUN);
+            let fits = self.enabled && !too_large && self.runs.len() < MAX_RUNS;
+            let first = self.next;
+            self.next = first.checked_add(length + 2 * SLACK).filter(|_| fits)?;
+            self.runs.push(Run { first, birth, offset: key.1 });
+            self.numbered.insert(key, first);
+            Some(first)
+        });
+        first.map_or(Origin::UNKNOWN, |first| Origin(first + within as u32))
+    }
+
+    /// Where an origin was born, and its offset there if that is known.
+    pub fn explain(&self, origin: Origin) -> Option<(Birth, Option<u64>)> {
+        let after = self.runs.partition_point(|run| run.first - SLACK <= origin.0);
+        let run = self.runs[..after].last().filter(|_| origin.0 < self.next - SLACK)?;
+        let offset = run.offset.checked_add_signed(i64::from(origin.0) - i64::from(run.first));
+        Some((run.birth, offset.filter(|&offset| offset < run.birth.size())))
+    }
+
+    #[inline]
+    pub(crate) fn note_load(&mut self, origin: Origin, address: u64, size: u64) {
+        self.recent_loads[origin.0 as usize % RECENT_LOADS] = Load { address, size: size as u32, origin };
+    }
+
+    /// The latest load that gave a register bits of this origin, if it is still remembered.
+    pub fn last_load(&self, origin: Origin) -> Option<Load> {
+        Some(self.recent_loads[origin.0 as usize % RECENT_LOADS])
+            .filter(|load| load.origin == origin && origin != Origin::UNKNOWN)
+    }
+}

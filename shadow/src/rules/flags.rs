@@ -1,0 +1,201 @@
+//! The rules for flags and conditions. They work from the operands that the lazy flags keep, so a
+//! comparison can be decided although single flags are not.
+
+use super::scalar::{self, bounds, either_origin, truncate};
+use super::{Bits, Integers, Shadowed};
+use cpu::flags::*;
+use cpu::ir::{BinaryOp, UnaryOp, Width};
+use cpu::{Cpu, Slot, Value};
+
+/// Whether `test` after `cmp a, b` is undefined, as 1 or 0, and the origins. `test` and the logic
+/// instructions act as a comparison of their result with zero. Exact. Gives `None` for overflow
+/// and parity, which are not comparisons.
+pub fn comparison<B: Bits>(
+    x: &mut B,
+    test: Test,
+    width: Width,
+    a: Shadowed<B::Word>,
+    b: Shadowed<B::Word>,
+) -> Option<(B::Word, B::Word)> {
+    let (a, b) = (truncate(x, width, a), truncate(x, width, b));
+    let undefined = match test {
+        // One defined bit that differs decides. Compilers merge tests of neighbouring fields.
+        Test::Equal => {
+            let difference = scalar::binary(x, BinaryOp::Xor, width, a, b);
+            scalar::unary(x, UnaryOp::IsZero, width, difference).undefined
+        }
+        // Decided when the extreme values agree. Compilers test a tag byte above an empty payload so.
+        Test::Below | Test::BelowOrEqual | Test::Less | Test::LessOrEqual => {
+            let bias = if matches!(test, Test::Less | Test::LessOrEqual) { width.sign_bit() } else { 0 };
+            let ordered = if matches!(test, Test::Below | Test::Less) { [a, b] } else { [b, a] };
+            let [(left_least, left_greatest), (right_least, right_greatest)] = ordered.map(|operand| {
+                let bits = x.with(BinaryOp::Xor, operand.bits, bias);
+                bounds(x, Shadowed { bits, ..operand })
+            });
+            let (possibly, certainly) =
+                (x.below(left_least, right_greatest), x.below(left_greatest, right_least));
+            x.xor(possibly, certainly)
+        }
+        Test::Sign => {
+            let difference = scalar::binary(x, BinaryOp::Sub, width, a, b);
+            x.with(BinaryOp::ShiftRight, difference.undefined, width.bits() - 1)
+        }
+        Test::Overflow | Test::Parity => return None,
+    };
+    Some((undefined, either_origin(x, a, b)))
+}
+
+/// The undefined flags after an operation with no patches.
+fn undefined_flags(
+    kind: FlagKind,
+    width: Width,
+    a: Shadowed<u64>,
+    b: Shadowed<u64>,
+    carry: Shadowed<u64>,
+) -> u64 {
+    let x = &mut Integers;
+    let flag = |set: bool, flag: u64| if set { flag } else { 0 };
+    let top = |word: u64| word & width.sign_bit() != 0;
+    let (result, others) = match kind {
+        FlagKind::Explicit => return a.undefined & ARITHMETIC,
+        FlagKind::Logic => (truncate(x, width, a), 0),
+        FlagKind::Add | FlagKind::AddWithCarry | FlagKind::Sub | FlagKind::SubWithBorrow => {
+            let op = if matches!(kind, FlagKind::Add | FlagKind::AddWithCarry) {
+                BinaryOp::Add
+            } else {
+                BinaryOp::Sub
+            };
+            let partial = scalar::binary(x, op, width, a, b);
+            (scalar::binary(x, op, width, partial, carry), undefined_carries(kind, op, width, a, b, carry))
+        }
+        FlagKind::ShiftLeft | FlagKind::ShiftRight | FlagKind::ShiftRightSigned if b.undefined == 0 => {
+            let op = match kind {
+                FlagKind::ShiftLeft => BinaryOp::ShiftLeft,
+                FlagKind::ShiftRight => BinaryOp::ShiftRight,
+                _ => BinaryOp::ShiftRightSigned,
+            };
+            let (result, moved) =
+                (scalar::binary(x, op, width, a, b), flags_of(kind, width, a.undefined, b.bits, 0));
+            let overflow = if op == BinaryOp::ShiftLeft {
+                flag(moved & CARRY != 0 || top(result.undefined), OVERFLOW)
+            } else {
+                moved
+            };
+            (result, moved & CARRY | overflow & OVERFLOW)
+        }
+        FlagKind::ShiftLeft | FlagKind::ShiftRight | FlagKind::ShiftRightSigned => return ARITHMETIC,
+        FlagKind::MultiplySigned | FlagKind::MultiplyUnsigned => {
+            let any = (a.undefined | b.undefined) & width.mask() != 0;
+            (scalar::binary(x, BinaryOp::Multiply, width, a, b), flag(any, CARRY | OVERFLOW))
+        }
+    };
+    let zero = match kind {
+        FlagKind::Sub => comparison(x, Test::Equal, width, a, b).map_or(1, |(undefined, _)| undefined),
+        _ => scalar::unary(x, UnaryOp::IsZero, width, result).undefined,
+    };
+    others
+        | flag(zero != 0, ZERO)
+        | flag(top(result.undefined), SIGN)
+        | flag(result.undefined & 0xff != 0, PARITY)
+}
+
+/// CF, AF and OF of an addition or subtraction, each decided where the extreme results agree.
+fn undefined_carries(
+    kind: FlagKind,
+    op: BinaryOp,
+    width: Width,
+    a: Shadowed<u64>,
+    b: Shadowed<u64>,
+    carry: Shadowed<u64>,
+) -> u64 {
+    let extremes = |bias: u64| {
+        let of = |operand: Shadowed<u64>, bias: u64| {
+            let (least, greatest) = bounds(&mut Integers, Shadowed { bits: operand.bits ^ bias, ..operand });
+            [least ^ bias, greatest ^ bias]
+        };
+        let (a, b, carry, reversed) =
+            (of(a, bias), of(b, bias), of(carry, 0), usize::from(op == BinaryOp::Sub));
+        [0, 1].map(|end| flags_of(kind, width, a[end], b[end ^ reversed], carry[end ^ reversed]))
+    };
+    let ([least, greatest], [lowest, highest]) = (extremes(0), extremes(width.sign_bit()));
+    // Overflow at both ends, in opposite directions, leaves room for none in between.
+    let opposite = if (lowest ^ highest) & SIGN != 0 { lowest } else { 0 };
+    (least ^ greatest) & (CARRY | ADJUST) | ((lowest ^ highest) | opposite) & OVERFLOW
+}
+
+/// The operands that a recipe's kind uses. The slots of the others are stale.
+fn operands(cpu: &Cpu, kind: FlagKind) -> [Shadowed<u64>; 3] {
+    let used = match kind {
+        FlagKind::Explicit | FlagKind::Logic => 1,
+        FlagKind::AddWithCarry | FlagKind::SubWithBorrow => 3,
+        _ => 2,
+    };
+    let slots = [Slot::FLAG_A, Slot::FLAG_B, Slot::FLAG_CARRY_IN];
+    std::array::from_fn(|at| cpu.read(if at < used { slots[at] } else { Slot::ZERO }).into())
+}
+
+/// The undefined flags among `wanted`, and the operand that makes the first of them so.
+fn undefined_among(cpu: &Cpu, wanted: u64) -> (u64, Value) {
+    let recipe = cpu.read(Slot::FLAG_RECIPE);
+    if recipe.undefined != 0 {
+        return (wanted, recipe);
+    }
+    let recipe = Recipe(recipe.bits);
+    let (x, kind, patch, stepped) =
+        (&mut Integers, recipe.kind(), cpu.read(Slot::FLAG_PATCH), cpu.read(Slot::FLAG_STEPPED));
+    let [a, b, carry] = operands(cpu, kind);
+    let width = if kind == FlagKind::Explicit { Width::W64 } else { recipe.width() };
+    let culprit = [a, b, carry]
+        .map(|operand| truncate(x, width, operand))
+        .into_iter()
+        .find(|operand| operand.undefined != 0);
+    let from_base =
+        undefined_flags(kind, width, a, b, carry) & !recipe.stepped_flags() & !recipe.patched_flags();
+    let from_step = recipe.step().map_or(0, |(kind, width)| {
+        // OF and AF each say whether the result, or its low four bits, have one particular value.
+        let (overflowed, adjusted) =
+            if kind == FlagKind::Add { (width.sign_bit(), 0) } else { (width.sign_bit() - 1, 15) };
+        let could_be = |value: u64, mask: u64, flag: u64| {
+            let undecided =
+                stepped.undefined & mask != 0 && (stepped.bits ^ value) & mask & !stepped.undefined == 0;
+            if undecided { flag } else { 0 }
+        };
+        undefined_flags(FlagKind::Logic, width, stepped.into(), b, carry)
+            | could_be(overflowed, width.mask(), OVERFLOW)
+            | could_be(adjusted, 15, ADJUST)
+    });
+    let sources = [
+        (from_base, culprit.map_or(Value::default(), Value::from)),
+        (from_step & recipe.stepped_flags(), stepped),
+        (spread_patch(patch.undefined) & recipe.patched_flags(), patch),
+    ];
+    let culprit = sources
+        .iter()
+        .find(|(undefined, _)| undefined & wanted != 0)
+        .map_or(Value::default(), |source| source.1);
+    (sources.iter().fold(0, |all, (undefined, _)| all | undefined) & wanted, culprit)
+}
+
+/// The six arithmetic flags, each with its own shadow.
+pub fn read(cpu: &Cpu) -> Value {
+    let (undefined, culprit) = undefined_among(cpu, ARITHMETIC);
+    Value { bits: Lazy::of(cpu).evaluate(), undefined, origins: culprit.origin().into() }
+}
+
+/// If undefined bits decide `test`, the operand that holds them.
+pub fn undecided_by(cpu: &Cpu, test: Test) -> Option<Value> {
+    let recipe = cpu.read(Slot::FLAG_RECIPE);
+    let (exact, recipe) = (recipe.undefined == 0, Recipe(recipe.bits));
+    let unpatched = (recipe.stepped_flags() | recipe.patched_flags()) & test.flags() == 0;
+    if exact && unpatched && matches!(recipe.kind(), FlagKind::Sub | FlagKind::Logic) {
+        let [a, b, _] =
+            operands(cpu, recipe.kind()).map(|operand| truncate(&mut Integers, recipe.width(), operand));
+        if let Some((undefined, _)) = comparison(&mut Integers, test, recipe.width(), a, b) {
+            return (undefined != 0).then(|| if a.undefined != 0 { a } else { b }.into());
+        }
+    }
+    let ((undefined, culprit), flags) = (undefined_among(cpu, test.flags()), Lazy::of(cpu).evaluate());
+    let mut variations =
+        std::iter::successors(Some(undefined), |&flipped| (flipped != 0).then(|| (flipped - 1) & undefined));
+    variations.any(|flipped| test.holds(flags ^ flipped) != test.holds(flags)).then_some(culprit)
+}

@@ -1,0 +1,168 @@
+//! The stack's shadow.
+//!
+//! At every call and return, everything below the stack pointer is undefined, so a new frame needs
+//! only its origins. In between, popped bytes keep their state, because code may still read them
+//! in the red zone; [`Slot::STACK_LOW`] remembers how far down they reach.
+
+use crate::host::Plane;
+use crate::layout::{RED_ZONE, STACK_REACH, in_window};
+use crate::{Birth, Guest};
+use cpu::ir::StackWrite;
+use cpu::{Origin, Slot};
+
+/// On a stack of unknown extent, a longer move of the stack pointer frees nothing.
+const LARGEST_FOREIGN_FRAME: u64 = 256 << 10;
+
+impl Guest {
+    /// How far `address` is below the stack pointer, from 1. Huge if it is not below it.
+    #[inline(always)]
+    pub(crate) fn depth_below_stack_pointer(&self, address: u64) -> u64 {
+        self.cpu.get(Slot::RSP).wrapping_sub(address).wrapping_sub(1).saturating_add(1)
+    }
+
+    fn on_own_stack(&self, address: u64) -> bool {
+        (self.cpu.stack.start..=self.cpu.stack.end).contains(&address)
+    }
+
+    /// If `address` is on the thread's own stack while that is in use, the lowest valid address.
+    #[inline]
+    pub fn stack_floor(&self, address: u64) -> Option<u64> {
+        let (stack, pointer) = (&self.cpu.stack, self.cpu.get(Slot::RSP));
+        if !self.on_own_stack(address) || address == stack.end || !self.on_own_stack(pointer) {
+            return None;
+        }
+        let live = if stack.suspended_at == 0 { pointer } else { pointer.min(stack.suspended_at) };
+        Some(if pointer.saturating_sub(address) > STACK_REACH { 0 } else { live.saturating_sub(RED_ZONE) })
+    }
+
+    /// The origin of an undefined byte.
+    #[inline]
+    pub fn origin_at(&mut self, address: u64) -> Origin {
+        let depth = self.depth_below_stack_pointer(address);
+        if depth > RED_ZONE {
+            return self.memory.origin_at(address);
+        }
+        let stored = if self.cpu.stack.red_zone_has_origins {
+            self.memory.origin_at(address)
+        } else {
+            Origin::UNKNOWN
+        };
+        if stored != Origin::UNKNOWN {
+            return stored;
+        }
+        let above_frame_pointer = self.cpu.get(Slot::RSP).wrapping_sub(self.cpu.get(Slot::RBP)) as i64;
+        let birth =
+            Birth::RedZone { pc: self.cpu.rip, above_frame_pointer: above_frame_pointer.try_into().ok() };
+        self.memory.origins.number(birth, RED_ZONE - depth)
+    }
+
+    pub(crate) fn note_red_zone_store(&mut self, address: u64, undefined: bool) {
+        self.note_stack_used(address);
+        if undefined && !std::mem::replace(&mut self.cpu.stack.red_zone_has_origins, true) {
+            // What the plane holds there belongs to frames that are gone.
+            self.memory.clear_origins(self.cpu.get(Slot::RSP).wrapping_sub(RED_ZONE), RED_ZONE);
+        }
+    }
+
+    /// Remembers that bytes from `address` up to the stack pointer may be defined.
+    #[inline(always)]
+    pub fn note_stack_used(&mut self, address: u64) {
+        let cpu = &mut *self.cpu;
+        let low = if cpu.undefined.has_scalar(Slot::STACK_LOW) { cpu.get(Slot::STACK_LOW) } else { u64::MAX };
+        cpu.scalars[Slot::STACK_LOW.index()] = low.min(address);
+        cpu.undefined.scalars |= Slot::STACK_LOW.bit();
+    }
+
+    /// Makes what was used below the stack pointer undefined.
+    #[inline(always)]
+    pub fn release_stack(&mut self) {
+        if !self.cpu.undefined.has_scalar(Slot::STACK_LOW) {
+            return;
+        }
+        let low = self.cpu.get(Slot::STACK_LOW);
+        let length = self.cpu.get(Slot::RSP).wrapping_sub(low);
+        self.forget_stack_use();
+        if length == 8 && in_window(low, 8) {
+            self.memory.planes.write(Plane::V, low, [0xff; 8]);
+        } else if length <= STACK_REACH && in_window(low, length) {
+            self.memory.planes.fill_ones(Plane::V, low, length);
+        }
+    }
+
+    /// Drops what is known of the bytes below the stack pointer, which is about to change stacks.
+    #[inline(always)]
+    pub fn forget_stack_use(&mut self) {
+        self.cpu.undefined.scalars &= !Slot::STACK_LOW.bit();
+        self.cpu.stack.red_zone_has_origins = false;
+    }
+
+    /// Does the shadow's part of adding a constant to the stack pointer, and returns the sum.
+    #[inline(always)]
+    pub fn move_stack(&mut self, by: i32, origin: Origin) -> u64 {
+        let old = self.cpu.get(Slot::RSP);
+        let new = old.wrapping_add_signed(by.into());
+        if by > 0 {
+            self.note_stack_used(old);
+        } else if origin != Origin::UNKNOWN {
+            self.memory.set_rising_origins(new, by.unsigned_abs().into(), origin);
+        }
+        new
+    }
+
+    /// Does the shadow's part of giving the stack pointer a new value at `Cpu::rip`.
+    #[inline]
+    pub fn prepare_stack_write(&mut self, new: u64, how: StackWrite) {
+        let old = self.cpu.get(Slot::RSP);
+        let (distance, own) = (old.abs_diff(new), self.on_own_stack(old));
+        let same_stack =
+            if own { self.on_own_stack(new) } else { self.on_one_foreign_stack(old.min(new), distance) };
+        let frees = match how {
+            StackWrite::Frame => true,
+            StackWrite::Restore => own && self.cpu.stack.suspended_at == 0,
+            StackWrite::Switch => false,
+        };
+        if same_stack && new <= old {
+            self.number_dynamic_frame(new, old);
+        } else if same_stack && frees {
+            self.note_stack_used(old);
+        } else {
+            self.forget_stack_use();
+            if own && (same_stack || how == StackWrite::Switch) {
+                // The frames left behind stay live, and a coroutine may run above them.
+                self.cpu.stack.left_at = old;
+            }
+            let stack = self.cpu.stack;
+            if self.on_own_stack(new)
+                && stack.left_at != 0
+                && new > stack.left_at + RED_ZONE
+                && how == StackWrite::Switch
+            {
+                self.cpu.stack.suspended_at = if stack.suspended_at == 0 {
+                    stack.left_at
+                } else {
+                    stack.suspended_at.min(stack.left_at)
+                };
+            }
+        }
+    }
+
+    fn on_one_foreign_stack(&self, low: u64, length: u64) -> bool {
+        length <= LARGEST_FOREIGN_FRAME
+            && self.memory.mappings.at(low).is_some_and(|mapping| low + length <= mapping.end)
+            && self.memory.first_unaddressable(low, length).is_none()
+            && !self.on_own_stack(low + length)
+    }
+
+    /// Gives an origin to the undefined bytes just under `old`. If the move was really a switch
+    /// to a lower stack, defined bytes end the run before it reaches anything live.
+    fn number_dynamic_frame(&mut self, new: u64, old: u64) {
+        if self.memory.origins.enabled && new < old {
+            let reach = (old - new).min(LARGEST_FOREIGN_FRAME);
+            let length =
+                self.memory.shadow(old - reach, reach).iter().rev().take_while(|&&byte| byte == 0xff).count()
+                    as u64;
+            let origin = self.memory.origins.number(Birth::DynamicFrame { pc: self.cpu.rip }, 0);
+            self.memory.set_origin(old - length, length, origin);
+        }
+    }
+}
