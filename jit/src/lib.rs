@@ -1,1 +1,13 @@
-//! The interpreter and the Cranelift compiler of shadowemu.
+//! Runs guest code, in two tiers that the guest cannot tell apart: an interpreter, and regions of
+//! hot code compiled by Cranelift.
+//!
+//! This is the only crate that names Cranelift. It knows nothing of Linux or of reports: system
+//! calls stop the engine, and findings and intercepted functions go to [`Hooks`].
+
+mod blocks;
+mod dispatch;
+mod engine;
+mod host;
+mod interpret;
+
+pub use engine::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};

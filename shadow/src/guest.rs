@@ -1,7 +1,7 @@
 //! The running thread and its memory, with the loads and stores that instructions make.
 
 use crate::host::{Plane, Planes};
-use crate::layout::{RED_ZONE, in_window};
+use crate::layout::{RED_ZONE, STACK_REACH, in_window};
 use crate::memory::first_nonzero;
 use crate::{Fault, Memory};
 use cpu::ir::Width;
@@ -56,6 +56,21 @@ impl Guest {
         in_window(address, 8)
             && self.shadow_word(address) & width.mask() == 0
             && self.memory.planes.store(address, width, bits).is_ok()
+    }
+
+    /// Stores a defined value over addressable bytes that are not below the stack pointer.
+    /// Otherwise it does nothing, and returns false.
+    #[inline]
+    pub fn initialise(&mut self, address: u64, width: Width, bits: u64) -> bool {
+        let stored = in_window(address, 8)
+            && self.memory.a_bits(address) & low_bits(width.bytes()) == 0
+            && self.depth_below_stack_pointer(address) > STACK_REACH
+            && self.memory.planes.store(address, width, bits).is_ok();
+        if stored {
+            let shadow = self.shadow_word(address) & !width.mask();
+            self.memory.planes.write(Plane::V, address, shadow.to_le_bytes());
+        }
+        stored
     }
 
     /// Stores a defined word that the stack pointer is about to cover. False if that faults.
@@ -156,14 +171,20 @@ impl Guest {
     #[inline]
     pub fn store(&mut self, address: u64, width: Width, value: Value) -> Result<Access, Fault> {
         self.memory.planes.store(address, width, value.bits)?;
+        Ok(self.mark_stored(address, width, value))
+    }
+
+    /// The shadow's part of a store whose bits are in memory already.
+    #[inline]
+    pub fn mark_stored(&mut self, address: u64, width: Width, value: Value) -> Access {
         let (undefined, origins) =
             (value.undefined.to_le_bytes(), [value.origins.low(), value.origins.high()]);
-        Ok(match width {
+        match width {
             Width::W8 => self.finish_store(address, &undefined[..1], &origins),
             Width::W16 => self.finish_store(address, &undefined[..2], &origins),
             Width::W32 => self.finish_store(address, &undefined[..4], &origins),
             Width::W64 => self.finish_store(address, &undefined, &origins),
-        })
+        }
     }
 
     /// Stores up to 64 bytes, with their shadow and an origin for each four.

@@ -16,7 +16,7 @@ const LARGEST_FOREIGN_FRAME: u64 = 256 << 10;
 impl Guest {
     /// How far `address` is below the stack pointer, from 1. Huge if it is not below it.
     #[inline(always)]
-    pub(crate) fn depth_below_stack_pointer(&self, address: u64) -> u64 {
+    pub fn depth_below_stack_pointer(&self, address: u64) -> u64 {
         self.cpu.get(Slot::RSP).wrapping_sub(address).wrapping_sub(1).saturating_add(1)
     }
 

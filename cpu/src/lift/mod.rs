@@ -8,7 +8,7 @@ mod system;
 
 use crate::ir::{Block, Exit, InstructionStart, Op, Trap, Width};
 use crate::{Slot, SlotSet};
-use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter};
+use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic};
 
 /// The most bytes that one block spans, and so the most that [`Lifter::lift`] looks at.
 pub const MAX_BLOCK_BYTES: usize = 15 * Block::MAX_INSTRUCTIONS + control::CLIENT_REQUEST.len();
@@ -67,6 +67,9 @@ impl Lifter {
                 self.ops.truncate(first_op);
                 break Exit::Trap(Trap::Unsupported);
             }
+            if self.instruction.has_lock_prefix() || self.instruction.mnemonic() == Mnemonic::Xchg {
+                make_atomic(&mut self.ops[first_op..]);
+            }
             if let Some(exit) = self.exit {
                 break exit;
             }
@@ -93,7 +96,7 @@ impl Lifter {
         let ops_of = |instruction: usize| &lifted[first_ops[instruction]..first_ops[instruction + 1]];
         let stores = |instruction| {
             ops_of(instruction).iter().any(|op| {
-                matches!(op, Op::Store { .. } | Op::VectorStore { .. } | Op::Push { .. } | Op::Special(_))
+                matches!(op, Op::Store { .. } | Op::StoreIfUnchanged { .. } | Op::VectorStore { .. } | Op::Push { .. } | Op::Special(_))
             })
         };
         let count = self.starts.len();
@@ -141,6 +144,18 @@ impl Lifter {
         assert!(self.next_scalar < Slot::SCALARS, "{:?} needs too many temporaries", self.instruction.code());
         self.next_scalar += 1;
         Slot::scalar(self.next_scalar - 1)
+    }
+}
+
+/// Threads take turns, but other processes can write shared memory between a load and a store.
+fn make_atomic(ops: &mut [Op]) {
+    let mut loaded = Slot::ZERO;
+    for op in ops {
+        match *op {
+            Op::Load { dst, .. } => loaded = dst,
+            Op::Store { src, width, address } => *op = Op::StoreIfUnchanged { src, loaded, width, address },
+            _ => {}
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Bits, Shadowed};
 use cpu::ir::BinaryOp::{self, *};
 use cpu::ir::Width::{self, W32, W64};
-use cpu::ir::{Part, UnaryOp};
+use cpu::ir::{Address, Part, UnaryOp};
 
 type Value<B> = Shadowed<<B as Bits>::Word>;
 
@@ -117,6 +117,16 @@ pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Va
         _ => either_origin(x, a, b),
     };
     Shadowed { bits, undefined, origins }
+}
+
+/// Exact, unless the base and the index are one register.
+pub fn address<B: Bits>(x: &mut B, address: Address, base: Value<B>, index: Value<B>) -> Value<B> {
+    let zero = x.constant(0);
+    let [shift, offset] =
+        [address.shift.into(), address.offset].map(|value| Shadowed { bits: x.constant(value), undefined: zero, origins: zero });
+    let scaled = binary(x, ShiftLeft, W64, index, shift);
+    let sum = binary(x, Add, W64, base, scaled);
+    binary(x, Add, W64, sum, offset)
 }
 
 pub fn unary<B: Bits>(x: &mut B, op: UnaryOp, width: Width, a: Value<B>) -> Value<B> {

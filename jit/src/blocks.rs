@@ -1,0 +1,184 @@
+//! The blocks lifted so far, and what the interpreter has learnt about each.
+
+use cpu::ir::{Block, Op};
+use cpu::lift::{LiftOptions, Lifter, MAX_BLOCK_BYTES};
+use cpu::{Slot, SlotSet};
+use rustc_hash::FxHashMap;
+use shadow::layout::PAGE;
+use shadow::{Birth, Memory};
+use std::collections::BTreeMap;
+use std::ops::{Index, IndexMut, Range};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
+pub struct BlockId(u32);
+
+/// What compiled code should not speculate against. The masks have a bit for each instruction.
+#[derive(Clone, Copy, Default, Debug)]
+pub struct Notes {
+    /// The slots that have held undefined bits on entry.
+    pub undefined_on_entry: SlotSet,
+    /// The instruction has read a register with undefined bits.
+    pub undefined_inputs: u64,
+    /// It has loaded from, or stored over, memory with undefined bits.
+    pub undefined_memory: u64,
+    /// It has needed more than its inline code can do.
+    pub irregular: u64,
+    /// RBP minus RSP on entry, unless it has varied.
+    pub frame_size: FrameSize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub struct FrameSize(u32);
+
+impl FrameSize {
+    pub const VARIES: FrameSize = FrameSize(u32::MAX);
+
+    #[inline(always)]
+    pub fn observe(&mut self, cpu: &cpu::Cpu) {
+        let size = cpu.get(Slot::RBP).wrapping_sub(cpu.get(Slot::RSP));
+        let seen = if size < 1 << 20 { FrameSize(size as u32 + 1) } else { Self::VARIES };
+        *self = if self.0 == 0 || *self == seen { seen } else { Self::VARIES };
+    }
+}
+
+pub struct Entry {
+    pub block: Block,
+    pub notes: Notes,
+    /// How often the interpreter has fallen through the exit, and how often taken it.
+    pub exits: [u32; 2],
+    /// The blocks that those two last led to. They are hints, checked by address.
+    pub successors: [BlockId; 2],
+    pub hook: Option<u32>,
+}
+
+/// No block starts here, since the address is not canonical and faults before it is fetched.
+const REMOVED: u64 = 1 << 63;
+const RECENT: usize = 1 << 14;
+/// Blocks are listed by the span of this size that they start in.
+const SPAN: u64 = PAGE;
+
+pub struct Blocks {
+    entries: Vec<Entry>,
+    free: Vec<BlockId>,
+    by_address: FxHashMap<u64, BlockId>,
+    recent: Box<[BlockId; RECENT]>,
+    by_span: BTreeMap<u64, Vec<BlockId>>,
+    lifter: Lifter,
+    max_instructions: usize,
+    pub hooks: FxHashMap<u64, u32>,
+    pub lifted: u64,
+}
+
+impl Blocks {
+    pub fn new(max_instructions: usize) -> Blocks {
+        let mut lifter = Lifter::default();
+        // The default id must name an entry, so that hints can be checked without a second test.
+        let placeholder = Entry::new(lifter.lift(REMOVED, &[], LiftOptions::default()), None);
+        Blocks {
+            entries: vec![placeholder],
+            free: Vec::new(),
+            by_address: FxHashMap::default(),
+            recent: Box::new([BlockId::default(); RECENT]),
+            by_span: BTreeMap::new(),
+            lifter,
+            max_instructions,
+            hooks: FxHashMap::default(),
+            lifted: 0,
+        }
+    }
+
+    /// The block at `address`, which is canonical, lifting it if need be.
+    #[inline(always)]
+    pub fn find(&mut self, address: u64, memory: &mut Memory) -> BlockId {
+        let at = (address ^ address >> 14) as usize % RECENT;
+        if self[self.recent[at]].block.start != address {
+            self.recent[at] = self.existing(address).unwrap_or_else(|| self.lift(address, memory));
+        }
+        self.recent[at]
+    }
+
+    #[inline(never)]
+    pub fn existing(&self, address: u64) -> Option<BlockId> {
+        self.by_address.get(&address).copied()
+    }
+
+    #[inline(never)]
+    fn lift(&mut self, address: u64, memory: &mut Memory) -> BlockId {
+        let (code, volatile) = executable_bytes(memory, address);
+        let mut block = self.lifter.lift(address, code, LiftOptions { max_instructions: self.max_instructions, volatile });
+        number_frames(&mut block, memory);
+        let entry = Entry::new(block, self.hooks.get(&address).copied());
+        let id = if let Some(id) = self.free.pop() {
+            self[id] = entry;
+            id
+        } else {
+            self.entries.push(entry);
+            BlockId(self.entries.len() as u32 - 1)
+        };
+        self.by_address.insert(address, id);
+        self.by_span.entry(address / SPAN).or_default().push(id);
+        self.lifted += 1;
+        id
+    }
+
+    pub fn overlapping(&self, range: Range<u64>) -> Vec<BlockId> {
+        let spans = range.start.saturating_sub(MAX_BLOCK_BYTES as u64) / SPAN..=range.end / SPAN;
+        let touches = |block: &Block| block.start < range.end && range.start < block.end.max(block.start + 1);
+        self.by_span.range(spans).flat_map(|(_, ids)| ids).copied().filter(|&id| touches(&self[id].block)).collect()
+    }
+
+    pub fn remove(&mut self, id: BlockId) {
+        let block = &mut self[id].block;
+        let start = std::mem::replace(&mut block.start, REMOVED);
+        (block.ops, block.instructions) = Default::default();
+        self.by_address.remove(&start);
+        self.by_span.entry(start / SPAN).or_default().retain(|&other| other != id);
+        self.free.push(id);
+    }
+}
+
+impl Entry {
+    fn new(block: Block, hook: Option<u32>) -> Entry {
+        Entry { block, notes: Notes::default(), exits: [0; 2], successors: Default::default(), hook }
+    }
+}
+
+impl Index<BlockId> for Blocks {
+    type Output = Entry;
+
+    #[inline(always)]
+    fn index(&self, id: BlockId) -> &Entry {
+        &self.entries[id.0 as usize]
+    }
+}
+
+impl IndexMut<BlockId> for Blocks {
+    #[inline(always)]
+    fn index_mut(&mut self, id: BlockId) -> &mut Entry {
+        &mut self.entries[id.0 as usize]
+    }
+}
+
+/// As many executable bytes from `address` as a block can span, and whether any can change while
+/// they stay mapped.
+fn executable_bytes(memory: &Memory, address: u64) -> (&[u8], bool) {
+    let (mut end, mut volatile) = (address, false);
+    while end - address < MAX_BLOCK_BYTES as u64
+        && let Some(mapping) = memory.mappings.at(end).filter(|mapping| mapping.is_executable())
+        && memory.bytes(end, 1).is_ok()
+    {
+        volatile |= mapping.is_writable() || mapping.shared;
+        end = (end | (PAGE - 1)) + 1;
+    }
+    (memory.bytes(address, (end - address).min(MAX_BLOCK_BYTES as u64)).unwrap_or_default(), volatile)
+}
+
+/// Gives each instruction that allocates a frame the origins of its bytes.
+fn number_frames(block: &mut Block, memory: &mut Memory) {
+    for at in 0..block.ops.len() {
+        if let Op::MoveStack { by: by @ ..0, .. } = block.ops[at] {
+            let birth = Birth::Frame { pc: block.address_of(block.instruction_of(at)), size: by.unsigned_abs().into() };
+            block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! The interpreter's fast path, for blocks whose inputs are all defined.
+
+use crate::blocks::Notes;
+use cpu::flags::{FlagKind, Lazy, Recipe};
+use cpu::ir::{Address, BinaryOp, Block, Op, Operand, Upper, VectorOp, Width};
+use cpu::{Cpu, Slot, SlotSet, Vector, scalar};
+use shadow::Guest;
+use shadow::layout::in_window;
+
+#[inline(always)]
+pub(super) fn address_bits(cpu: &Cpu, address: Address) -> u64 {
+    cpu.get(address.base).wrapping_add(cpu.get(address.index) << (address.shift & 3)).wrapping_add(address.offset)
+}
+
+#[inline(always)]
+fn operand_bits(cpu: &Cpu, operand: Operand) -> u64 {
+    cpu.get(operand.slot).wrapping_add_signed(operand.constant.into())
+}
+
+/// `scalar::binary`, without a branch on which of the commonest operations it is.
+#[inline(always)]
+fn binary(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
+    match [a.wrapping_add(b), a.wrapping_sub(b), a & b, a | b, a ^ b].get(op as usize) {
+        Some(result) => result & width.mask(),
+        None => scalar::binary(op, width, a, b),
+    }
+}
+
+/// Runs a block whose registers are defined, up to its exit or to an instruction that needs the
+/// exact interpreter, whose number is then returned.
+#[inline(always)]
+pub fn run_while_defined(guest: &mut Guest, block: &Block, notes: &mut Notes) -> Option<usize> {
+    for (at, op) in block.ops.iter().enumerate() {
+        if !step(guest, op, block, at, notes) {
+            return Some(hand_over(guest.cpu, block, at));
+        }
+    }
+    guest.cpu.undefined &= !block.writes;
+    None
+}
+
+#[cold]
+fn hand_over(cpu: &mut Cpu, block: &Block, op: usize) -> usize {
+    let instruction = block.instruction_of(op);
+    let done = &block.ops[..block.ops_of(instruction).start];
+    cpu.undefined &= !done.iter().fold(SlotSet::EMPTY, |written, op| written | op.effects().1);
+    instruction
+}
+
+/// Leaves the bits of `Cpu::undefined` alone: the block clears them all at once.
+#[inline(always)]
+fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes) -> bool {
+    let cpu = &mut *guest.cpu;
+    let (dst, value) = match *op {
+        Op::Constant { dst, value } => (dst, value),
+        Op::Move { dst, src, width } => (dst, cpu.get(src) & width.mask()),
+        Op::SignExtend { dst, src, from, to } => (dst, from.sign_extend(cpu.get(src)) as u64 & to.mask()),
+        Op::Insert { dst, src, part } => {
+            let (mask, shift) = part.mask_and_shift();
+            (dst, cpu.get(dst) & !mask | cpu.get(src) << shift & mask)
+        }
+        Op::Address { dst, width, address } => (dst, address_bits(cpu, address) & width.mask()),
+        Op::Load { dst, width, address } => {
+            let address = address_bits(cpu, address);
+            let Some(value) = guest.load_defined(address, width) else { return false };
+            (dst, value)
+        }
+        Op::Store { src, width, address } => {
+            let (address, bits) = (address_bits(cpu, address), cpu.get(src));
+            return guest.overwrite_defined(address, width, bits)
+                || guest.initialise(address, width, bits) && note_first_store(block, at, notes);
+        }
+        Op::Arithmetic { op, width, dst, a, b } => {
+            let (a, b, kind) = (cpu.get(a), operand_bits(cpu, b), FlagKind::of(op));
+            let result = binary(op, width, a, b);
+            cpu.scalars[Slot::FLAG_RECIPE.index()] = Recipe::new(kind, width).0;
+            cpu.scalars[Slot::FLAG_A.index()] = if kind == FlagKind::Logic { result } else { a };
+            cpu.scalars[Slot::FLAG_B.index()] = b;
+            (dst, result)
+        }
+        Op::Binary { op, width, dst, a, b } => (dst, binary(op, width, cpu.get(a), operand_bits(cpu, b))),
+        Op::Unary { op, width, dst, a } => (dst, scalar::unary(op, width, cpu.get(a))),
+        Op::Divide { signed, width, quotient, remainder, high, low, divisor } => {
+            let Some(results) = scalar::divide(signed, width, cpu.get(high), cpu.get(low), cpu.get(divisor)) else {
+                return false;
+            };
+            cpu.scalars[remainder.index()] = results.1;
+            (quotient, results.0)
+        }
+        Op::Select { dst, selector, a, b } => (dst, cpu.get(if cpu.get(selector) != 0 { a } else { b })),
+        Op::SetFlags { kind, width, a, b, carry } => {
+            let operands = [a, b, carry].map(|slot| cpu.get(slot));
+            cpu.scalars[Slot::FLAG_A.index()..=Slot::FLAG_CARRY_IN.index()].copy_from_slice(&operands);
+            (Slot::FLAG_RECIPE, Recipe::new(kind, width).0)
+        }
+        Op::PatchFlags { patch, src } => {
+            cpu.scalars[patch.slot().index()] = cpu.get(src);
+            (Slot::FLAG_RECIPE, Recipe(cpu.get(Slot::FLAG_RECIPE)).patched(patch).0)
+        }
+        Op::ReadFlags { dst } => (dst, Lazy::of(cpu).evaluate()),
+        Op::Condition { dst, condition } => (dst, condition.holds(cpu).into()),
+        Op::Push { src } => {
+            let (top, bits) = (cpu.get(Slot::RSP).wrapping_sub(8), cpu.get(src));
+            if !guest.push_defined(top, bits) {
+                return false;
+            }
+            (Slot::RSP, top)
+        }
+        Op::Pop { dst } => {
+            let top = cpu.get(Slot::RSP);
+            let Some(value) = guest.load_defined(top, Width::W64) else { return false };
+            guest.note_stack_used(top);
+            guest.cpu.scalars[Slot::RSP.index()] = top + 8;
+            (dst, value)
+        }
+        Op::MoveStack { by, origin } => (Slot::RSP, guest.move_stack(by, origin)),
+        Op::SetStack { src, how } => {
+            let new = cpu.get(src);
+            cpu.rip = block.address_of(block.instruction_of(at));
+            guest.prepare_stack_write(new, how);
+            (Slot::RSP, new)
+        }
+        Op::ReleaseStack => {
+            guest.release_stack();
+            return true;
+        }
+        Op::RequireDefined { .. } => return true,
+        Op::CheckCode { offset, width, expected } => {
+            return guest.memory.read(block.start + u64::from(offset), width) == Ok(expected);
+        }
+        Op::VectorLoad { dst, bytes, upper, aligned, address } => {
+            let address = address_bits(cpu, address);
+            return load_vector(guest, dst, bytes, upper, address, aligned);
+        }
+        Op::VectorStore { src, bytes, aligned, address } => {
+            let address = address_bits(cpu, address);
+            return store_vector(guest, src, bytes, address, aligned);
+        }
+        Op::Vector(ref op) => return compute_vector(cpu, op),
+        Op::StoreIfUnchanged { .. } | Op::Special(_) => return false,
+    };
+    guest.cpu.scalars[dst.index()] = value;
+    true
+}
+
+#[inline]
+fn note_first_store(block: &Block, op: usize, notes: &mut Notes) -> bool {
+    notes.undefined_memory |= 1 << block.instruction_of(op);
+    true
+}
+
+/// Whether a vector access is aligned as it must be, and meets only defined bytes.
+#[inline(always)]
+fn is_plain(guest: &Guest, address: u64, bytes: u8, aligned: bool) -> bool {
+    let size = u64::from(bytes);
+    in_window(address, size) && !(aligned && address & (size - 1) != 0) && guest.memory.first_undefined(address, size).is_none()
+}
+
+#[inline(never)]
+fn load_vector(guest: &mut Guest, dst: Slot, bytes: u8, upper: Upper, address: u64, aligned: bool) -> bool {
+    let mut value = Vector::ZERO;
+    match guest.memory.bytes(address, bytes.into()) {
+        Ok(loaded) if is_plain(guest, address, bytes, aligned) => value.0[..loaded.len()].copy_from_slice(loaded),
+        _ => return false,
+    }
+    guest.cpu.vectors[dst.index()].assign(&value, bytes.max(16), upper);
+    true
+}
+
+#[inline(never)]
+fn store_vector(guest: &mut Guest, src: Slot, bytes: u8, address: u64, aligned: bool) -> bool {
+    is_plain(guest, address, bytes, aligned)
+        && guest.memory.bytes_mut(address, bytes.into()).map(|to| to.copy_from_slice(&guest.cpu.vectors[src.index()].0[..to.len()])).is_ok()
+}
+
+/// Float operations come here only under the default MXCSR controls, so they cannot trap.
+#[inline(never)]
+fn compute_vector(cpu: &mut Cpu, op: &VectorOp) -> bool {
+    let widened = op.inputs.map(|slot| Vector::from(cpu.get(slot)));
+    let inputs = [0, 1, 2].map(|at| if op.inputs[at].is_vector() { &cpu.vectors[op.inputs[at].index()] } else { &widened[at] });
+    let mut mxcsr = cpu.mxcsr();
+    let Ok(result) = cpu::vector::evaluate(op, inputs, &mut mxcsr) else { return false };
+    cpu.set_mxcsr(mxcsr);
+    if op.dst.is_vector() {
+        cpu.vectors[op.dst.index()].assign(&result, op.bytes, op.upper);
+    } else {
+        cpu.scalars[op.dst.index()] = result.low();
+    }
+    true
+}

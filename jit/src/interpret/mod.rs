@@ -1,0 +1,10 @@
+//! The interpreter. It runs a block with no shadow work at all for as long as everything is
+//! defined, and hands the rest of the block to the exact interpreter when something is not.
+
+mod defined;
+mod exact;
+mod special;
+mod string;
+
+pub use defined::run_while_defined;
+pub use exact::{Executor, Interruption};

@@ -1,0 +1,77 @@
+//! Runs the irregular operations, or hands them to their family's module.
+
+use super::Executor;
+use cpu::flags::{self, FlagKind};
+use cpu::ir::{BinaryOp, Special, UnaryOp, Width};
+use cpu::{Slot, Value};
+use shadow::Fault;
+use shadow::rules::{self, Integers, Shadowed, scalar};
+
+impl Executor<'_> {
+    pub(super) fn run_special(&mut self, special: Special) -> Result<(), Fault> {
+        let cpu = &mut *self.guest.cpu;
+        match special {
+            Special::String(op) => self.run_string(op)?,
+            Special::Cpuid => {
+                let answer = self.model.cpuid(cpu.get(Slot::RAX) as u32, cpu.get(Slot::RCX) as u32);
+                for (slot, word) in [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer) {
+                    cpu.set(slot, word.into());
+                }
+            }
+            Special::Xgetbv if cpu.get(Slot::RCX) as u32 != 0 => return Err(Fault::Protection),
+            Special::Xgetbv => self.set_split(self.model.xcr0()),
+            Special::Timestamp { with_processor } => {
+                if with_processor {
+                    cpu.set(Slot::RCX, 0);
+                }
+                let timestamp = self.hooks.timestamp();
+                self.set_split(timestamp);
+            }
+            Special::Random { dst } => cpu.set(dst, self.hooks.random()),
+            Special::CompareExchangePair { half, address } => self.compare_and_exchange_pair(half, address)?,
+            Special::RequireCanonical { value } if !shadow::is_canonical(cpu.get(value)) => return Err(Fault::Protection),
+            Special::RequireCanonical { .. } => {}
+            Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
+        }
+        Ok(())
+    }
+
+    /// The address in a slot, reported if it has undefined bits.
+    pub(super) fn address_in(&mut self, slot: Slot) -> u64 {
+        let address = self.guest.cpu.read(slot);
+        self.require_defined(address);
+        address.bits
+    }
+
+    /// Puts a value in EDX:EAX.
+    fn set_split(&mut self, value: u64) {
+        self.guest.cpu.set(Slot::RAX, value & Width::W32.mask());
+        self.guest.cpu.set(Slot::RDX, value >> 32);
+    }
+
+    fn compare_and_exchange_pair(&mut self, half: Width, address: Slot) -> Result<(), Fault> {
+        let (x, address) = (&mut Integers, self.address_in(address));
+        if half == Width::W64 && !address.is_multiple_of(16) {
+            return Err(Fault::Protection);
+        }
+        // The instruction writes whether or not the values are equal.
+        self.guest.memory.bytes_mut(address, 2 * half.bytes())?;
+        let places = [(address, Slot::RAX, Slot::RBX), (address + half.bytes(), Slot::RDX, Slot::RCX)];
+        let found = [self.load(places[0].0, half)?, self.load(places[1].0, half)?].map(Shadowed::from);
+        let [low, high] = [0, 1].map(|at| scalar::binary(x, BinaryOp::Xor, half, found[at], self.guest.cpu.read(places[at].1).into()));
+        let difference = scalar::binary(x, BinaryOp::Or, half, low, high);
+        let equal = scalar::unary(x, UnaryOp::IsZero, half, difference);
+        for ((address, expected, new), found) in places.into_iter().zip(found) {
+            let [kept, new] = [expected, new].map(|slot| Shadowed::from(self.guest.cpu.read(slot)));
+            self.store(address, half, scalar::select(x, equal, new, found).into())?;
+            self.guest.cpu.write(expected, scalar::select(x, equal, kept, found).into());
+        }
+        let old = rules::flags::read(self.guest.cpu);
+        let with_zero = |old: u64, zero: u64| (old & !flags::ZERO) | (zero * flags::ZERO);
+        let origins = if equal.undefined != 0 { equal.origins } else { old.origins.0 };
+        let new = Shadowed { bits: with_zero(old.bits, equal.bits), undefined: with_zero(old.undefined, equal.undefined), origins };
+        let zero = Value::defined(0).into();
+        self.set_flags(FlagKind::Explicit, Width::W64, [new, zero, zero]);
+        Ok(())
+    }
+}
