@@ -5,8 +5,10 @@
 
 mod finding;
 mod guest;
+pub mod heap;
 mod host;
 pub mod layout;
+pub mod leaks;
 pub mod mappings;
 mod memory;
 mod origins;

@@ -2,6 +2,7 @@
 //!
 //! Functions that change or search only the planes ignore what lies outside the guest's window.
 
+use crate::heap::Heap;
 use crate::host::{Plane, Planes};
 use crate::layout::{GUEST_END, GUEST_START};
 use crate::mappings::Mappings;
@@ -12,6 +13,7 @@ use std::ops::Range;
 
 pub struct Memory {
     pub mappings: Mappings,
+    pub heap: Heap,
     pub origins: Origins,
     /// Whether an aligned load may lie partly outside its block.
     pub partial_loads_ok: bool,
@@ -35,7 +37,13 @@ pub(crate) fn first_nonzero(bytes: &[u8]) -> Option<usize> {
 
 impl Memory {
     pub(crate) fn new(planes: Planes) -> Memory {
-        Memory { mappings: Mappings::default(), origins: Origins::default(), partial_loads_ok: true, planes }
+        Memory {
+            mappings: Mappings::default(),
+            heap: Heap::default(),
+            origins: Origins::default(),
+            partial_loads_ok: true,
+            planes,
+        }
     }
 
     /// Guest bytes, whatever their shadow.
@@ -167,11 +175,6 @@ impl Memory {
         }
     }
 
-    /// The origin of a byte that is still where it was born.
-    fn birth_origin(&mut self, _address: u64) -> Origin {
-        Origin::UNKNOWN
-    }
-
     /// Makes bytes unaddressable.
     #[inline]
     pub fn forbid(&mut self, address: u64, length: u64) {
@@ -272,6 +275,12 @@ impl Memory {
         self.planes.copy_bytes(to, from, length)?;
         self.copy_shadow(to, from, length);
         Ok(())
+    }
+
+    /// Copies bytes alone, as `memmove` does. On a fault nothing is written.
+    #[inline(always)]
+    pub fn copy_data(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        self.planes.copy_bytes(to, from, length)
     }
 
     /// Copies shadows and origins. Unaddressable bytes of the target stay so.

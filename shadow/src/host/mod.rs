@@ -6,6 +6,7 @@
 
 pub(crate) mod access;
 pub mod faults;
+mod heap;
 mod planes;
 
 pub(crate) use planes::{Plane, Planes};

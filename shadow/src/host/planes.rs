@@ -195,7 +195,7 @@ fn inner(range: Range<u64>, unit: u64) -> Range<u64> {
     start..(range.end / unit * unit).max(start)
 }
 
-fn advise(range: Range<u64>, advice: i32) {
+pub(super) fn advise(range: Range<u64>, advice: i32) {
     if !range.is_empty() {
         // SAFETY: callers pass pages of the planes, whose contents they mean to drop or to keep.
         unsafe { libc::madvise(range.start as _, (range.end - range.start) as usize, advice) };

@@ -122,8 +122,11 @@ pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Va
 /// Exact, unless the base and the index are one register.
 pub fn address<B: Bits>(x: &mut B, address: Address, base: Value<B>, index: Value<B>) -> Value<B> {
     let zero = x.constant(0);
-    let [shift, offset] =
-        [address.shift.into(), address.offset].map(|value| Shadowed { bits: x.constant(value), undefined: zero, origins: zero });
+    let [shift, offset] = [address.shift.into(), address.offset].map(|value| Shadowed {
+        bits: x.constant(value),
+        undefined: zero,
+        origins: zero,
+    });
     let scaled = binary(x, ShiftLeft, W64, index, shift);
     let sum = binary(x, Add, W64, base, scaled);
     binary(x, Add, W64, sum, offset)

@@ -1,0 +1,382 @@
+//! Where blocks lie. This is bookkeeping only: it never touches guest memory.
+//!
+//! A span is a run of pages cut into equal slots. A block starts at its slot's start, and the rest
+//! of the slot is the redzone both after it and before the next. A block too big for any size class
+//! has a span to itself. Placement depends only on the sequence of requests.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::runs::Runs;
+use super::{AREA, Family, Request, StackId, classes};
+use crate::layout::PAGE;
+
+/// Spans lie densely here, so that huge pages can back them. Their memory is kept for reuse.
+pub(super) const DENSE: Range<u64> = AREA.start..AREA.start + (120 << 30);
+/// Large blocks lie here, each in memory of its own that goes back to the host.
+pub(super) const SPARSE: Range<u64> = DENSE.end..AREA.end;
+const LARGE_BLOCK: u64 = 1 << 20;
+const SPARSE_UNIT: u64 = 2 << 20;
+
+const SMALLEST_SPAN: u64 = 16 << 10;
+const SMALLEST_STRIDE: u64 = 32;
+const MOST_SLOTS: usize = (SMALLEST_SPAN / SMALLEST_STRIDE) as usize;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum State {
+    #[default]
+    Vacant,
+    Live,
+    Quarantined,
+}
+
+/// All that is kept for a block, in eight bytes.
+#[derive(Clone, Copy, Default)]
+#[repr(align(8))]
+pub(super) struct Record {
+    pub(super) allocated: StackId,
+    /// Added to the span's `size_base`.
+    size: u16,
+    pub(super) state: State,
+    /// The family in the low two bits, and above them one more than the log of the alignment.
+    kind: u8,
+}
+
+impl Record {
+    #[inline(always)]
+    fn new(request: &Request, size: u16) -> Record {
+        let alignment = request.alignment.map_or(0, |alignment| alignment.trailing_zeros() as u8 + 1);
+        let kind = request.family as u8 | alignment << 2;
+        Record { allocated: request.stack, size, state: State::Live, kind }
+    }
+
+    pub(super) fn family(self) -> Family {
+        [Family::Malloc, Family::New, Family::NewArray, Family::Custom][usize::from(self.kind & 3)]
+    }
+
+    pub(super) fn alignment(self) -> Option<u64> {
+        (self.kind >> 2).checked_sub(1).map(|log| 1 << log)
+    }
+}
+
+/// Names a slot by its span and its place there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct SlotId(u32);
+
+impl SlotId {
+    fn new(span: u32, slot: usize) -> SlotId {
+        SlotId(span * MOST_SLOTS as u32 + slot as u32)
+    }
+
+    pub(super) fn span(self) -> usize {
+        self.0 as usize / MOST_SLOTS
+    }
+
+    pub(super) fn slot(self) -> usize {
+        self.0 as usize % MOST_SLOTS
+    }
+}
+
+/// A slot that holds a block, live or quarantined.
+#[derive(Clone, Copy)]
+pub(super) struct Occupant {
+    pub(super) id: SlotId,
+    pub(super) start: u64,
+    pub(super) size: u64,
+    pub(super) record: Record,
+}
+
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Span {
+    /// The address of the first slot.
+    start: u64,
+    records: Box<[Record]>,
+    size_base: u64,
+    /// Zero, like `reciprocal`, in a span of one block.
+    stride: u32,
+    /// 2³² / `stride`, rounded up, which divides offsets within a span exactly.
+    reciprocal: u32,
+    run: Range<u64>,
+    vacancies: u32,
+    vacant: [u64; MOST_SLOTS / 64],
+}
+
+impl Span {
+    /// A span is reused only with this many vacancies, so that blocks allocated one after the other
+    /// share cache lines and pages.
+    fn reuse_threshold(&self) -> u32 {
+        self.records.len().div_ceil(4) as u32
+    }
+}
+
+#[derive(Default)]
+struct Class {
+    /// Vacant slots taken out of `span`'s bitmap, counted from `first_slot`.
+    at_hand: u64,
+    span: u32,
+    first_slot: u32,
+    /// Other spans worth reusing, by address.
+    reusable: BTreeSet<(u64, u32)>,
+}
+
+pub(super) struct Arena {
+    /// The first is empty, and owns whatever nobody else does.
+    spans: Vec<Span>,
+    unused_spans: Vec<u32>,
+    classes: [Class; classes::COUNT],
+    dense: Runs,
+    sparse: Runs,
+    /// The least distance between two blocks.
+    gap: u64,
+    least_alignment: u64,
+}
+
+impl Arena {
+    pub(super) fn new(gap: u64, least_alignment: u64) -> Arena {
+        Arena {
+            spans: vec![Span::default()],
+            unused_spans: Vec::new(),
+            classes: std::array::from_fn(|_| Class::default()),
+            dense: Runs::new(DENSE.start..DENSE.end - SPARSE_UNIT, PAGE.ilog2()),
+            sparse: Runs::new(SPARSE, SPARSE_UNIT.ilog2()),
+            gap,
+            least_alignment,
+        }
+    }
+
+    pub(super) fn dense_frontier(&self) -> u64 {
+        self.dense.frontier()
+    }
+
+    /// Finds room for a block and records it as live.
+    #[inline(always)]
+    pub(super) fn place(&mut self, request: &Request) -> Option<u64> {
+        let alignment = request.alignment.unwrap_or(0).max(self.least_alignment);
+        if request.size > classes::LARGEST_STRIDE || alignment > PAGE {
+            return self.place_alone(request, alignment);
+        }
+        let room = ((request.size + self.gap).max(SMALLEST_STRIDE) + alignment - 1) & !(alignment - 1);
+        if room > classes::LARGEST_STRIDE {
+            return self.place_alone(request, alignment);
+        }
+        let index = classes::of(room);
+        if self.classes[index].at_hand == 0 {
+            self.restock(index)?;
+        }
+        let class = &mut self.classes[index];
+        let slot = class.first_slot + class.at_hand.trailing_zeros();
+        class.at_hand &= class.at_hand - 1;
+        let span = &mut self.spans[class.span as usize];
+        span.records[slot as usize] = Record::new(request, request.size as u16);
+        Some(span.start + u64::from(slot * span.stride))
+    }
+
+    #[inline(never)]
+    fn restock(&mut self, index: usize) -> Option<()> {
+        let mut id = self.classes[index].span;
+        let current = &self.spans[id as usize];
+        let ahead = current.vacant.iter().skip(self.classes[index].first_slot as usize / 64 + 1);
+        let mut word = self.classes[index].first_slot as usize / 64 + 1;
+        if ahead.fold(0, |any, bits| any | bits) == 0 {
+            word = 0;
+            if current.vacancies < current.reuse_threshold().max(1) {
+                id = match self.classes[index].reusable.pop_first() {
+                    Some((_, id)) => id,
+                    None => self.new_span(classes::stride(index))?,
+                };
+            }
+        }
+        let span = &mut self.spans[id as usize];
+        word += span.vacant[word..].iter().position(|&bits| bits != 0)?;
+        let class = &mut self.classes[index];
+        (class.span, class.first_slot) = (id, word as u32 * 64);
+        class.at_hand = std::mem::take(&mut span.vacant[word]);
+        span.vacancies -= class.at_hand.count_ones();
+        Some(())
+    }
+
+    fn new_span(&mut self, stride: u64) -> Option<u32> {
+        let (id, run) = self.claim((stride * 4).max(SMALLEST_SPAN), false)?;
+        let slots = ((run.end - run.start) / stride) as usize;
+        let ones = |count: usize| u64::MAX.unbounded_shr(64 - count.min(64) as u32);
+        self.spans[id as usize] = Span {
+            start: run.start,
+            records: vec![Record::default(); slots].into(),
+            size_base: 0,
+            stride: stride as u32,
+            reciprocal: (1u64 << 32).div_ceil(stride) as u32,
+            run,
+            vacancies: slots as u32,
+            vacant: std::array::from_fn(|word| ones(slots.saturating_sub(word * 64))),
+        };
+        Some(id)
+    }
+
+    #[inline(never)]
+    fn place_alone(&mut self, request: &Request, alignment: u64) -> Option<u64> {
+        let large = request.size >= LARGE_BLOCK || alignment >= LARGE_BLOCK;
+        // A large block has no neighbour to lend it a redzone. Its lead varies so that several
+        // arrays walked in step do not fall into the same cache sets.
+        let lead = if large { (self.gap + request.size % 61 * 64).next_multiple_of(64) } else { 0 };
+        let slack = if large || alignment > PAGE { alignment } else { 0 };
+        let (id, run) = self.claim(request.size.checked_add(slack)?.checked_add(lead + self.gap)?, large)?;
+        let start = (run.start + lead).next_multiple_of(alignment);
+        let records = Box::new([Record::new(request, 0)]);
+        self.spans[id as usize] = Span { start, records, size_base: request.size, run, ..Span::default() };
+        Some(start)
+    }
+
+    fn claim(&mut self, bytes: u64, large: bool) -> Option<(u32, Range<u64>)> {
+        let id = self.unused_spans.last().copied().unwrap_or(self.spans.len() as u32);
+        let run = if large { &mut self.sparse } else { &mut self.dense }.claim(bytes, id)?;
+        if self.unused_spans.pop().is_none() {
+            self.spans.push(Span::default());
+        }
+        Some((id, run))
+    }
+
+    /// The block whose slot holds `address`, which may lie past the block's end.
+    #[inline(always)]
+    pub(super) fn find(&self, address: u64) -> Option<Occupant> {
+        let id = self.dense.owner(address).or_else(|| self.sparse.owner(address))?;
+        let span = &self.spans[id as usize];
+        let slot = ((address.checked_sub(span.start)? * u64::from(span.reciprocal)) >> 32) as usize;
+        self.occupant(id, slot)
+    }
+
+    #[inline(always)]
+    fn occupant(&self, id: u32, slot: usize) -> Option<Occupant> {
+        let span = &self.spans[id as usize];
+        let record = *span.records.get(slot).filter(|record| record.state != State::Vacant)?;
+        let start = span.start + slot as u64 * u64::from(span.stride);
+        let size = span.size_base + u64::from(record.size);
+        Some(Occupant { id: SlotId::new(id, slot), start, size, record })
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&self, id: SlotId) -> Option<Occupant> {
+        self.occupant(id.span() as u32, id.slot())
+    }
+
+    /// The pages set aside for a block's span.
+    pub(super) fn run(&self, id: SlotId) -> Range<u64> {
+        self.spans[id.span()].run.clone()
+    }
+
+    #[inline(always)]
+    pub(super) fn quarantine(&mut self, id: SlotId) {
+        self.spans[id.span()].records[id.slot()].state = State::Quarantined;
+    }
+
+    /// Makes a slot free for reuse.
+    #[inline(always)]
+    pub(super) fn vacate(&mut self, id: SlotId) {
+        let span = &mut self.spans[id.span()];
+        span.records[id.slot()].state = State::Vacant;
+        span.vacant[id.slot() / 64] |= 1 << (id.slot() % 64);
+        span.vacancies += 1;
+        if span.vacancies == span.reuse_threshold() || span.vacancies as usize == span.records.len() {
+            self.offer(id.span() as u32);
+        }
+    }
+
+    /// Lets its class reuse a span or, if it is empty, any class reuse its pages.
+    #[inline(never)]
+    fn offer(&mut self, id: u32) {
+        let span = &self.spans[id as usize];
+        if span.stride != 0 {
+            let class = &mut self.classes[classes::of(span.stride.into())];
+            if class.span == id {
+                return;
+            }
+            if (span.vacancies as usize) < span.records.len() {
+                class.reusable.insert((span.start, id));
+                return;
+            }
+            class.reusable.remove(&(span.start, id));
+        }
+        let run = std::mem::take(&mut self.spans[id as usize]).run;
+        if DENSE.contains(&run.start) { &mut self.dense } else { &mut self.sparse }.give_back(run);
+        self.unused_spans.push(id);
+    }
+
+    /// How many slots each span has.
+    pub(super) fn slot_counts(&self) -> impl Iterator<Item = usize> {
+        self.spans.iter().map(|span| span.records.len())
+    }
+
+    /// Every live block, by address.
+    pub(super) fn live(&self) -> impl Iterator<Item = Occupant> {
+        let mut ids: Vec<u32> = (0..self.spans.len() as u32).collect();
+        ids.sort_unstable_by_key(|&id| self.spans[id as usize].start);
+        ids.into_iter()
+            .flat_map(move |id| {
+                (0..self.spans[id as usize].records.len()).filter_map(move |slot| self.occupant(id, slot))
+            })
+            .filter(|block| block.record.state == State::Live)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+
+    const GAP: u64 = 24;
+
+    fn request(size: u64, alignment: Option<u64>) -> Request {
+        Request { size, alignment, family: Family::NewArray, stack: StackId(size as u32) }
+    }
+
+    #[test]
+    fn random_blocks_are_aligned_apart_and_found() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let (mut arena, mut ends, mut starts) = (Arena::new(GAP, 16), BTreeMap::new(), Vec::new());
+        for step in 0..60_000 {
+            // The heap grows and shrinks in turn, so that spans are made, emptied and reused.
+            if !starts.is_empty() && random.u32(..4) < 1 + step / 10_000 % 2 * 2 {
+                let start = starts.swap_remove(random.usize(..starts.len()));
+                ends.remove(&start);
+                arena.vacate(arena.find(start).unwrap().id);
+                assert!(arena.find(start).is_none());
+                continue;
+            }
+            let bits = if random.bool() { 6 } else { random.u32(..23) };
+            let size = random.u64(..1 << bits);
+            let alignment = (random.u8(..8) == 0).then(|| 1 << random.u32(..23));
+            let start = arena.place(&request(size, alignment)).unwrap();
+            assert_eq!(start % alignment.unwrap_or(1).max(16), 0);
+            assert!(ends.range(..=start).next_back().is_none_or(|(_, end)| end + GAP <= start));
+            assert!(ends.range(start..).next().is_none_or(|(next, _)| start + size + GAP <= *next));
+            let found = arena.find(start + random.u64(..=size)).unwrap();
+            assert_eq!((found.start, found.size, found.record.alignment()), (start, size, alignment));
+            assert_eq!((found.record.family(), found.record.allocated.0), (Family::NewArray, size as u32));
+            ends.insert(start, start + size);
+            starts.push(start);
+        }
+        assert!(arena.live().map(|block| block.start).eq(ends.into_keys()));
+    }
+
+    #[test]
+    fn one_size_class_reuses_the_pages_of_another() {
+        let mut arena = Arena::new(GAP, 16);
+        for size in (16..1000).step_by(40) {
+            let starts: Vec<_> =
+                (0..(1 << 20) / (size + GAP)).map(|_| arena.place(&request(size, None))).collect();
+            starts.into_iter().for_each(|start| arena.vacate(arena.find(start.unwrap()).unwrap().id));
+        }
+        assert!(arena.dense_frontier() - DENSE.start < 2 << 20);
+    }
+
+    #[test]
+    fn impossible_requests_fail() {
+        let mut arena = Arena::new(GAP, 16);
+        for (size, alignment) in
+            [(u64::MAX, None), (1 << 40, None), (1, Some(1 << 62)), (1 << 63, Some(1 << 63))]
+        {
+            assert_eq!(arena.place(&request(size, alignment)), None);
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Freed blocks that wait before their memory is reused, so that stale pointers are caught.
+
+use std::collections::VecDeque;
+
+use super::StackId;
+use super::arena::{Arena, Occupant, SlotId};
+
+/// Blocks of this size leave first: one of them would push out thousands of small ones.
+const BIG_BLOCK: u64 = 1_000_000;
+/// What a tiny block counts as, which bounds the number of blocks.
+const LEAST_CHARGE: u64 = 16;
+
+pub(super) struct Quarantine {
+    small: VecDeque<(SlotId, StackId)>,
+    big: VecDeque<(SlotId, StackId)>,
+    volume: u64,
+    limit: u64,
+}
+
+impl Quarantine {
+    pub(super) fn new(limit: u64) -> Quarantine {
+        Quarantine { small: VecDeque::new(), big: VecDeque::new(), volume: 0, limit }
+    }
+
+    #[inline(always)]
+    pub(super) fn admit(&mut self, block: &Occupant, freed: StackId) {
+        self.volume += block.size.max(LEAST_CHARGE);
+        if block.size >= BIG_BLOCK { &mut self.big } else { &mut self.small }.push_back((block.id, freed));
+    }
+
+    #[inline(always)]
+    pub(super) fn is_overfull(&self) -> bool {
+        self.volume > self.limit
+    }
+
+    /// The next block to leave.
+    #[inline(always)]
+    pub(super) fn discharge(&mut self, arena: &Arena) -> Option<Occupant> {
+        let (id, _) = self.big.pop_front().or_else(|| self.small.pop_front())?;
+        let block = arena.get(id)?;
+        self.volume -= block.size.max(LEAST_CHARGE);
+        Some(block)
+    }
+
+    /// Only reports ask this, so it searches, and blocks need no room for the answer.
+    pub(super) fn freed_at(&self, id: SlotId) -> Option<StackId> {
+        self.big.iter().chain(self.small.iter().rev()).find(|entry| entry.0 == id).map(|entry| entry.1)
+    }
+}
