@@ -105,7 +105,11 @@ impl Blocks {
     #[inline(never)]
     fn lift(&mut self, address: u64, memory: &mut Memory) -> BlockId {
         let (code, volatile) = executable_bytes(memory, address);
-        let mut block = self.lifter.lift(address, code, LiftOptions { max_instructions: self.max_instructions, volatile });
+        let mut block = self.lifter.lift(
+            address,
+            code,
+            LiftOptions { max_instructions: self.max_instructions, volatile },
+        );
         number_frames(&mut block, memory);
         let entry = Entry::new(block, self.hooks.get(&address).copied());
         let id = if let Some(id) = self.free.pop() {
@@ -124,7 +128,12 @@ impl Blocks {
     pub fn overlapping(&self, range: Range<u64>) -> Vec<BlockId> {
         let spans = range.start.saturating_sub(MAX_BLOCK_BYTES as u64) / SPAN..=range.end / SPAN;
         let touches = |block: &Block| block.start < range.end && range.start < block.end.max(block.start + 1);
-        self.by_span.range(spans).flat_map(|(_, ids)| ids).copied().filter(|&id| touches(&self[id].block)).collect()
+        self.by_span
+            .range(spans)
+            .flat_map(|(_, ids)| ids)
+            .copied()
+            .filter(|&id| touches(&self[id].block))
+            .collect()
     }
 
     pub fn remove(&mut self, id: BlockId) {
@@ -177,7 +186,10 @@ fn executable_bytes(memory: &Memory, address: u64) -> (&[u8], bool) {
 fn number_frames(block: &mut Block, memory: &mut Memory) {
     for at in 0..block.ops.len() {
         if let Op::MoveStack { by: by @ ..0, .. } = block.ops[at] {
-            let birth = Birth::Frame { pc: block.address_of(block.instruction_of(at)), size: by.unsigned_abs().into() };
+            let birth = Birth::Frame {
+                pc: block.address_of(block.instruction_of(at)),
+                size: by.unsigned_abs().into(),
+            };
             block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
         }
     }

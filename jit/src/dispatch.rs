@@ -22,7 +22,8 @@ enum Next {
 
 impl<'a> Run<'a> {
     pub fn new(engine: &'a mut Engine, guest: &'a mut Guest, hooks: &'a mut dyn Hooks) -> Run<'a> {
-        let executor = Executor { guest, hooks, model: engine.options.model, met_undefined_memory: false, found: false };
+        let executor =
+            Executor { guest, hooks, model: engine.options.model, met_undefined_memory: false, found: false };
         Run { engine, executor, stop: None }
     }
 
@@ -105,10 +106,14 @@ impl<'a> Run<'a> {
     fn finish_exactly(&mut self, id: BlockId, first: usize) -> Next {
         let (entry, executor) = (&mut self.engine.blocks[id], &mut self.executor);
         let (block, notes) = (&entry.block, &mut entry.notes);
-        let is_undefined = |executor: &Executor, slots: SlotSet| !(executor.guest.cpu.undefined & slots & SlotSet::REGISTERS).is_empty();
+        let is_undefined = |executor: &Executor, slots: SlotSet| {
+            !(executor.guest.cpu.undefined & slots & SlotSet::REGISTERS).is_empty()
+        };
         for instruction in first..block.instructions.len() {
             let (pc, ops) = (block.address_of(instruction), &block.ops[block.ops_of(instruction)]);
-            if is_undefined(executor, block.reads | block.writes) && ops.iter().any(|op| is_undefined(executor, op.effects().0)) {
+            if is_undefined(executor, block.reads | block.writes)
+                && ops.iter().any(|op| is_undefined(executor, op.effects().0))
+            {
                 notes.undefined_inputs |= 1 << instruction;
             }
             executor.guest.cpu.rip = pc;
@@ -135,7 +140,9 @@ impl<'a> Run<'a> {
         }
         let requested = std::mem::take(&mut executor.found) && executor.hooks.stop_requested();
         match self.leave(id) {
-            Next::Block(next) if requested => self.stop(self.engine.blocks[next].block.start, Stop::Requested),
+            Next::Block(next) if requested => {
+                self.stop(self.engine.blocks[next].block.start, Stop::Requested)
+            }
             next => next,
         }
     }

@@ -123,7 +123,8 @@ impl Engine {
     }
 
     pub fn remove_intercepts(&mut self, range: std::ops::Range<u64>) {
-        let removed: Vec<u64> = self.blocks.hooks.extract_if(|address, _| range.contains(address)).map(|hook| hook.0).collect();
+        let removed: Vec<u64> =
+            self.blocks.hooks.extract_if(|address, _| range.contains(address)).map(|hook| hook.0).collect();
         for address in removed {
             self.discard_code(address..address + 1);
         }

@@ -219,7 +219,12 @@ pub enum Op {
     },
     /// The store of a locked instruction, which starts again if another process has changed the
     /// memory since it was loaded into `loaded`.
-    StoreIfUnchanged { src: Slot, loaded: Slot, width: Width, address: Address },
+    StoreIfUnchanged {
+        src: Slot,
+        loaded: Slot,
+        width: Width,
+        address: Address,
+    },
     /// `Binary`, and the flags of the matching x86 instruction. Shift counts are not zero.
     Arithmetic {
         op: BinaryOp,
@@ -346,7 +351,9 @@ impl Op {
                 (address.slots(), set(&[dst]))
             }
             Op::Store { src, address, .. } => (address.slots() | set(&[src]), none),
-            Op::StoreIfUnchanged { src, loaded, address, .. } => (address.slots() | set(&[src, loaded]), none),
+            Op::StoreIfUnchanged { src, loaded, address, .. } => {
+                (address.slots() | set(&[src, loaded]), none)
+            }
             Op::Arithmetic { dst, a, b, .. } => (set(&[a, b.slot]), set(&[dst]) | flags),
             Op::Binary { dst, a, b, .. } => (set(&[a, b.slot]), set(&[dst])),
             Op::Divide { quotient, remainder, high, low, divisor, .. } => {

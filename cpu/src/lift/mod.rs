@@ -96,7 +96,14 @@ impl Lifter {
         let ops_of = |instruction: usize| &lifted[first_ops[instruction]..first_ops[instruction + 1]];
         let stores = |instruction| {
             ops_of(instruction).iter().any(|op| {
-                matches!(op, Op::Store { .. } | Op::StoreIfUnchanged { .. } | Op::VectorStore { .. } | Op::Push { .. } | Op::Special(_))
+                matches!(
+                    op,
+                    Op::Store { .. }
+                        | Op::StoreIfUnchanged { .. }
+                        | Op::VectorStore { .. }
+                        | Op::Push { .. }
+                        | Op::Special(_)
+                )
             })
         };
         let count = self.starts.len();

@@ -9,7 +9,9 @@ use shadow::layout::in_window;
 
 #[inline(always)]
 pub(super) fn address_bits(cpu: &Cpu, address: Address) -> u64 {
-    cpu.get(address.base).wrapping_add(cpu.get(address.index) << (address.shift & 3)).wrapping_add(address.offset)
+    cpu.get(address.base)
+        .wrapping_add(cpu.get(address.index) << (address.shift & 3))
+        .wrapping_add(address.offset)
 }
 
 #[inline(always)]
@@ -81,7 +83,8 @@ fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes)
         Op::Binary { op, width, dst, a, b } => (dst, binary(op, width, cpu.get(a), operand_bits(cpu, b))),
         Op::Unary { op, width, dst, a } => (dst, scalar::unary(op, width, cpu.get(a))),
         Op::Divide { signed, width, quotient, remainder, high, low, divisor } => {
-            let Some(results) = scalar::divide(signed, width, cpu.get(high), cpu.get(low), cpu.get(divisor)) else {
+            let Some(results) = scalar::divide(signed, width, cpu.get(high), cpu.get(low), cpu.get(divisor))
+            else {
                 return false;
             };
             cpu.scalars[remainder.index()] = results.1;
@@ -153,14 +156,18 @@ fn note_first_store(block: &Block, op: usize, notes: &mut Notes) -> bool {
 #[inline(always)]
 fn is_plain(guest: &Guest, address: u64, bytes: u8, aligned: bool) -> bool {
     let size = u64::from(bytes);
-    in_window(address, size) && !(aligned && address & (size - 1) != 0) && guest.memory.first_undefined(address, size).is_none()
+    in_window(address, size)
+        && !(aligned && address & (size - 1) != 0)
+        && guest.memory.first_undefined(address, size).is_none()
 }
 
 #[inline(never)]
 fn load_vector(guest: &mut Guest, dst: Slot, bytes: u8, upper: Upper, address: u64, aligned: bool) -> bool {
     let mut value = Vector::ZERO;
     match guest.memory.bytes(address, bytes.into()) {
-        Ok(loaded) if is_plain(guest, address, bytes, aligned) => value.0[..loaded.len()].copy_from_slice(loaded),
+        Ok(loaded) if is_plain(guest, address, bytes, aligned) => {
+            value.0[..loaded.len()].copy_from_slice(loaded)
+        }
         _ => return false,
     }
     guest.cpu.vectors[dst.index()].assign(&value, bytes.max(16), upper);
@@ -170,14 +177,19 @@ fn load_vector(guest: &mut Guest, dst: Slot, bytes: u8, upper: Upper, address: u
 #[inline(never)]
 fn store_vector(guest: &mut Guest, src: Slot, bytes: u8, address: u64, aligned: bool) -> bool {
     is_plain(guest, address, bytes, aligned)
-        && guest.memory.bytes_mut(address, bytes.into()).map(|to| to.copy_from_slice(&guest.cpu.vectors[src.index()].0[..to.len()])).is_ok()
+        && guest
+            .memory
+            .bytes_mut(address, bytes.into())
+            .map(|to| to.copy_from_slice(&guest.cpu.vectors[src.index()].0[..to.len()]))
+            .is_ok()
 }
 
 /// Float operations come here only under the default MXCSR controls, so they cannot trap.
 #[inline(never)]
 fn compute_vector(cpu: &mut Cpu, op: &VectorOp) -> bool {
     let widened = op.inputs.map(|slot| Vector::from(cpu.get(slot)));
-    let inputs = [0, 1, 2].map(|at| if op.inputs[at].is_vector() { &cpu.vectors[op.inputs[at].index()] } else { &widened[at] });
+    let inputs = [0, 1, 2]
+        .map(|at| if op.inputs[at].is_vector() { &cpu.vectors[op.inputs[at].index()] } else { &widened[at] });
     let mut mxcsr = cpu.mxcsr();
     let Ok(result) = cpu::vector::evaluate(op, inputs, &mut mxcsr) else { return false };
     cpu.set_mxcsr(mxcsr);

@@ -62,7 +62,11 @@ impl Executor<'_> {
     #[inline]
     pub fn require_defined(&mut self, value: Value) {
         if value.undefined != 0 {
-            self.report(Finding::UndefinedValue { size: 8, undefined: value.undefined, origin: value.origin() });
+            self.report(Finding::UndefinedValue {
+                size: 8,
+                undefined: value.undefined,
+                origin: value.origin(),
+            });
         }
     }
 
@@ -78,7 +82,10 @@ impl Executor<'_> {
     /// next branch on them is not reported too.
     pub fn check_branch(&mut self, condition: Condition) {
         if let Some(culprit) = rules::flags::undecided_by(self.guest.cpu, condition.test) {
-            self.report(Finding::UndefinedCondition { undefined: culprit.undefined, origin: culprit.origin() });
+            self.report(Finding::UndefinedCondition {
+                undefined: culprit.undefined,
+                origin: culprit.origin(),
+            });
             self.guest.cpu.undefined &= !SlotSet::FLAGS;
         }
     }
@@ -98,7 +105,10 @@ impl Executor<'_> {
     /// A load by the instruction, checked and reported.
     #[inline]
     pub(super) fn load(&mut self, address: u64, width: Width) -> Result<Value, Fault> {
-        let (value, access) = self.guest.load(address, width).map_err(|fault| self.faulted(fault, address, width.bytes(), false))?;
+        let (value, access) = self
+            .guest
+            .load(address, width)
+            .map_err(|fault| self.faulted(fault, address, width.bytes(), false))?;
         self.met_undefined_memory |= value.undefined != 0 || access == Access::Invalid;
         self.check_access(access, address, width.bytes(), false);
         Ok(value)
@@ -107,7 +117,10 @@ impl Executor<'_> {
     #[inline]
     pub(super) fn store(&mut self, address: u64, width: Width, value: Value) -> Result<(), Fault> {
         self.note_memory(address, width.bytes());
-        let access = self.guest.store(address, width, value).map_err(|fault| self.faulted(fault, address, width.bytes(), true))?;
+        let access = self
+            .guest
+            .store(address, width, value)
+            .map_err(|fault| self.faulted(fault, address, width.bytes(), true))?;
         self.check_access(access, address, width.bytes(), true);
         Ok(())
     }
@@ -116,17 +129,32 @@ impl Executor<'_> {
     pub(super) fn load_bytes(&mut self, address: u64, bytes: usize) -> Result<VectorValue, Fault> {
         let (mut value, size) = (VectorValue::default(), bytes as u64);
         self.note_memory(address, size);
-        let loaded = self.guest.load_bytes(address, &mut value.bits.0[..bytes], &mut value.undefined.0[..bytes], &mut value.origins);
+        let loaded = self.guest.load_bytes(
+            address,
+            &mut value.bits.0[..bytes],
+            &mut value.undefined.0[..bytes],
+            &mut value.origins,
+        );
         let access = loaded.map_err(|fault| self.faulted(fault, address, size, false))?;
         self.check_access(access, address, size, false);
         Ok(value)
     }
 
     /// Stores the low `bytes` of a value, checked and reported.
-    pub(super) fn store_bytes(&mut self, address: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
+    pub(super) fn store_bytes(
+        &mut self,
+        address: u64,
+        bytes: usize,
+        value: &VectorValue,
+    ) -> Result<(), Fault> {
         let size = bytes as u64;
         self.note_memory(address, size);
-        let stored = self.guest.store_bytes(address, &value.bits.0[..bytes], &value.undefined.0[..bytes], &value.origins);
+        let stored = self.guest.store_bytes(
+            address,
+            &value.bits.0[..bytes],
+            &value.undefined.0[..bytes],
+            &value.origins,
+        );
         let access = stored.map_err(|fault| self.faulted(fault, address, size, true))?;
         self.check_access(access, address, size, true);
         Ok(())
@@ -202,7 +230,10 @@ impl Executor<'_> {
     /// A condition as 1 or 0, with its shadow.
     pub(super) fn condition(&self, condition: Condition) -> Value {
         let bits = condition.holds(self.guest.cpu).into();
-        match (!self.flags_are_defined()).then(|| rules::flags::undecided_by(self.guest.cpu, condition.test)).flatten() {
+        match (!self.flags_are_defined())
+            .then(|| rules::flags::undecided_by(self.guest.cpu, condition.test))
+            .flatten()
+        {
             Some(culprit) => Value { bits, undefined: 1, origins: culprit.origin().into() },
             None => Value::defined(bits),
         }
@@ -218,9 +249,15 @@ impl Executor<'_> {
         match *op {
             Op::Constant { dst, value } => self.guest.cpu.set(dst, value),
             Op::Move { dst, src, width } => self.write(dst, scalar::truncate(x, width, self.read(src))),
-            Op::SignExtend { dst, src, from, to } => self.write(dst, scalar::sign_extend(x, from, to, self.read(src))),
-            Op::Insert { dst, src, part } => self.write(dst, scalar::insert(x, part, self.read(dst), self.read(src))),
-            Op::Address { dst, width, address } => self.write(dst, scalar::truncate(x, width, self.sum(address))),
+            Op::SignExtend { dst, src, from, to } => {
+                self.write(dst, scalar::sign_extend(x, from, to, self.read(src)))
+            }
+            Op::Insert { dst, src, part } => {
+                self.write(dst, scalar::insert(x, part, self.read(dst), self.read(src)))
+            }
+            Op::Address { dst, width, address } => {
+                self.write(dst, scalar::truncate(x, width, self.sum(address)))
+            }
             Op::Load { dst, width, address } => {
                 let address = self.locate(address);
                 let value = self.load(address, width)?;
@@ -231,7 +268,8 @@ impl Executor<'_> {
                 self.store(address, width, self.guest.cpu.read(src))?;
             }
             Op::StoreIfUnchanged { src, loaded, width, address } => {
-                let (address, value, loaded) = (self.locate(address), self.guest.cpu.read(src), self.guest.cpu.get(loaded));
+                let (address, value, loaded) =
+                    (self.locate(address), self.guest.cpu.read(src), self.guest.cpu.get(loaded));
                 if self.guest.memory.compare_exchange(address, width, loaded, value.bits)? != loaded {
                     return Err(Interruption::Contended);
                 }
@@ -241,10 +279,16 @@ impl Executor<'_> {
             Op::Arithmetic { op, width, dst, a, b } => {
                 let (a, b, kind) = (self.read(a), self.operand(b), FlagKind::of(op));
                 let result = Self::binary(op, width, a, b);
-                self.set_flags(kind, width, if kind == FlagKind::Logic { [result, zero, zero] } else { [a, b, zero] });
+                self.set_flags(
+                    kind,
+                    width,
+                    if kind == FlagKind::Logic { [result, zero, zero] } else { [a, b, zero] },
+                );
                 self.write(dst, result);
             }
-            Op::Binary { op, width, dst, a, b } => self.write(dst, Self::binary(op, width, self.read(a), self.operand(b))),
+            Op::Binary { op, width, dst, a, b } => {
+                self.write(dst, Self::binary(op, width, self.read(a), self.operand(b)))
+            }
             Op::Unary { op, width, dst, a } => self.write(dst, scalar::unary(x, op, width, self.read(a))),
             Op::Divide { signed, width, quotient, remainder, high, low, divisor } => {
                 let operands = [high, low, divisor].map(|slot| self.read(slot));
@@ -254,12 +298,19 @@ impl Executor<'_> {
                 self.write(quotient, Shadowed { bits: results.0, undefined, origins });
                 self.write(remainder, Shadowed { bits: results.1, undefined, origins });
             }
-            Op::Select { dst, selector, a, b } => self.write(dst, scalar::select(x, self.read(selector), self.read(a), self.read(b))),
-            Op::SetFlags { kind, width, a, b, carry } => self.set_flags(kind, width, [a, b, carry].map(|slot| self.read(slot))),
+            Op::Select { dst, selector, a, b } => {
+                self.write(dst, scalar::select(x, self.read(selector), self.read(a), self.read(b)))
+            }
+            Op::SetFlags { kind, width, a, b, carry } => {
+                self.set_flags(kind, width, [a, b, carry].map(|slot| self.read(slot)))
+            }
             Op::PatchFlags { patch, src } => {
                 let recipe = self.read(Slot::FLAG_RECIPE);
                 self.write(patch.slot(), self.read(src));
-                self.write(Slot::FLAG_RECIPE, Shadowed { bits: Recipe(recipe.bits).patched(patch).0, ..recipe });
+                self.write(
+                    Slot::FLAG_RECIPE,
+                    Shadowed { bits: Recipe(recipe.bits).patched(patch).0, ..recipe },
+                );
             }
             Op::ReadFlags { dst } => self.write(dst, rules::flags::read(self.guest.cpu)),
             Op::Condition { dst, condition } => self.write(dst, self.condition(condition)),
@@ -317,7 +368,8 @@ impl Executor<'_> {
         cpu.set_mxcsr(mxcsr);
         let bits = result.map_err(|_| Fault::VectorFloat)?;
         let defined = inputs.iter().all(|input| input.undefined == cpu::Vector::ZERO);
-        let value = if defined { VectorValue::defined(bits) } else { rules::vector::shadowed(op, &inputs, bits) };
+        let value =
+            if defined { VectorValue::defined(bits) } else { rules::vector::shadowed(op, &inputs, bits) };
         cpu.write_vector(op.dst, &value, op.bytes, op.upper);
         Ok(())
     }

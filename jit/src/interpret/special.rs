@@ -28,8 +28,12 @@ impl Executor<'_> {
                 self.set_split(timestamp);
             }
             Special::Random { dst } => cpu.set(dst, self.hooks.random()),
-            Special::CompareExchangePair { half, address } => self.compare_and_exchange_pair(half, address)?,
-            Special::RequireCanonical { value } if !shadow::is_canonical(cpu.get(value)) => return Err(Fault::Protection),
+            Special::CompareExchangePair { half, address } => {
+                self.compare_and_exchange_pair(half, address)?
+            }
+            Special::RequireCanonical { value } if !shadow::is_canonical(cpu.get(value)) => {
+                return Err(Fault::Protection);
+            }
             Special::RequireCanonical { .. } => {}
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }
@@ -58,7 +62,9 @@ impl Executor<'_> {
         self.guest.memory.bytes_mut(address, 2 * half.bytes())?;
         let places = [(address, Slot::RAX, Slot::RBX), (address + half.bytes(), Slot::RDX, Slot::RCX)];
         let found = [self.load(places[0].0, half)?, self.load(places[1].0, half)?].map(Shadowed::from);
-        let [low, high] = [0, 1].map(|at| scalar::binary(x, BinaryOp::Xor, half, found[at], self.guest.cpu.read(places[at].1).into()));
+        let [low, high] = [0, 1].map(|at| {
+            scalar::binary(x, BinaryOp::Xor, half, found[at], self.guest.cpu.read(places[at].1).into())
+        });
         let difference = scalar::binary(x, BinaryOp::Or, half, low, high);
         let equal = scalar::unary(x, UnaryOp::IsZero, half, difference);
         for ((address, expected, new), found) in places.into_iter().zip(found) {
@@ -69,7 +75,11 @@ impl Executor<'_> {
         let old = rules::flags::read(self.guest.cpu);
         let with_zero = |old: u64, zero: u64| (old & !flags::ZERO) | (zero * flags::ZERO);
         let origins = if equal.undefined != 0 { equal.origins } else { old.origins.0 };
-        let new = Shadowed { bits: with_zero(old.bits, equal.bits), undefined: with_zero(old.undefined, equal.undefined), origins };
+        let new = Shadowed {
+            bits: with_zero(old.bits, equal.bits),
+            undefined: with_zero(old.undefined, equal.undefined),
+            origins,
+        };
         let zero = Value::defined(0).into();
         self.set_flags(FlagKind::Explicit, Width::W64, [new, zero, zero]);
         Ok(())

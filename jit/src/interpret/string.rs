@@ -11,8 +11,13 @@ use shadow::rules::{Integers, scalar};
 impl Executor<'_> {
     /// The registers are updated after each element, so a fault leaves the rest to do.
     pub(super) fn run_string(&mut self, op: StringOp) -> Result<(), Fault> {
-        let narrow = |value: Value| Value::from(scalar::truncate(&mut Integers, op.address_width, value.into()));
-        let count = if op.repeat == Repeat::Once { Value::defined(1) } else { narrow(self.guest.cpu.read(Slot::RCX)) };
+        let narrow =
+            |value: Value| Value::from(scalar::truncate(&mut Integers, op.address_width, value.into()));
+        let count = if op.repeat == Repeat::Once {
+            Value::defined(1)
+        } else {
+            narrow(self.guest.cpu.read(Slot::RCX))
+        };
         self.require_decided(count);
         if count.bits == 0 {
             return Ok(());
@@ -40,7 +45,8 @@ impl Executor<'_> {
     }
 
     fn source_and_target(&self, op: StringOp) -> (u64, u64) {
-        let [source, target] = [Slot::RSI, Slot::RDI].map(|slot| self.guest.cpu.get(slot) & op.address_width.mask());
+        let [source, target] =
+            [Slot::RSI, Slot::RDI].map(|slot| self.guest.cpu.get(slot) & op.address_width.mask());
         (source.wrapping_add(self.guest.cpu.get(op.segment)), target)
     }
 
@@ -61,13 +67,17 @@ impl Executor<'_> {
     fn run_element(&mut self, op: StringOp) -> Result<(), Fault> {
         let ((source, target), width) = (self.source_and_target(op), op.width);
         let accumulator = self.guest.cpu.read(Slot::RAX);
-        let value = if pointers(op.kind).contains(&Slot::RSI) { self.load(source, width)? } else { accumulator };
+        let value =
+            if pointers(op.kind).contains(&Slot::RSI) { self.load(source, width)? } else { accumulator };
         match op.kind {
             StringKind::Move | StringKind::Store => self.store(target, width, value)?,
             StringKind::Load if width >= Width::W32 => self.guest.cpu.write(Slot::RAX, value),
             StringKind::Load => {
                 let part = if width == Width::W8 { Part::LowByte } else { Part::Word };
-                self.guest.cpu.write(Slot::RAX, scalar::insert(&mut Integers, part, accumulator.into(), value.into()).into());
+                self.guest.cpu.write(
+                    Slot::RAX,
+                    scalar::insert(&mut Integers, part, accumulator.into(), value.into()).into(),
+                );
             }
             StringKind::Compare | StringKind::Scan => {
                 let other = self.load(target, width)?;
@@ -80,7 +90,8 @@ impl Executor<'_> {
     /// Copies or fills all at once, if that has the same effect and nothing to report.
     fn run_in_bulk(&mut self, op: StringOp, count: u64) -> bool {
         let ((source, target), length) = (self.source_and_target(op), count.saturating_mul(op.width.bytes()));
-        let ascending_copy_or_fill = matches!(op.kind, StringKind::Move | StringKind::Store) && !self.is_descending();
+        let ascending_copy_or_fill =
+            matches!(op.kind, StringKind::Move | StringKind::Store) && !self.is_descending();
         let guest = &mut *self.guest;
         let plain = |address| {
             in_window(address, length)
@@ -93,16 +104,24 @@ impl Executor<'_> {
         }
         match op.kind {
             // Copying upwards onto the source repeats a pattern.
-            StringKind::Move => plain(source) && target.wrapping_sub(source) >= length && guest.memory.copy(target, source, length).is_ok(),
+            StringKind::Move => {
+                plain(source)
+                    && target.wrapping_sub(source) >= length
+                    && guest.memory.copy(target, source, length).is_ok()
+            }
             StringKind::Store => {
                 let (value, size) = (guest.cpu.read(Slot::RAX), op.width.bytes() as usize);
                 let defined = value.undefined & op.width.mask() == 0;
-                let (true, Ok(bytes)) = (defined, guest.memory.bytes_mut(target, length)) else { return false };
+                let (true, Ok(bytes)) = (defined, guest.memory.bytes_mut(target, length)) else {
+                    return false;
+                };
                 let pattern = value.bits.to_le_bytes();
                 if pattern[..size].iter().all(|&byte| byte == pattern[0]) {
                     bytes.fill(pattern[0]);
                 } else {
-                    bytes.chunks_exact_mut(size).for_each(|element| element.copy_from_slice(&pattern[..size]));
+                    bytes
+                        .chunks_exact_mut(size)
+                        .for_each(|element| element.copy_from_slice(&pattern[..size]));
                 }
                 guest.memory.define(target, length);
                 true
