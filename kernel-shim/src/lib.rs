@@ -1,1 +1,65 @@
-//! The Linux interface that programs see under shadowemu.
+//! The Linux that a guest sees: start-up, system calls, threads, signals and child processes.
+//!
+//! One host thread runs every guest thread. The caller alternates [`Kernel::schedule`] with running
+//! guest code, and hands over each system call and fault. This crate never runs guest code and
+//! never words a report. Whatever can differ between two runs comes through `host::Host`.
+
+mod address_space;
+mod children;
+mod ending;
+mod exec;
+mod futex;
+mod host;
+mod observer;
+mod procfs;
+mod scheduler;
+mod signal;
+mod start;
+mod syscall;
+mod table;
+mod threads;
+mod user_memory;
+
+pub use ending::{Ending, FatalSignal};
+pub use host::with_spare_descriptors;
+pub use observer::{BadParameter, DescriptorEvent, Observer, Problem, Side};
+pub use signal::signal_name;
+pub use start::{Launch, StartError};
+pub use threads::Threads;
+
+/// The kernel's state for one guest process.
+pub struct Kernel {
+    host: Box<dyn host::Host>,
+    threads: Threads,
+    signals: signal::ProcessSignals,
+    futexes: futex::Futexes,
+    space: address_space::AddressSpace,
+    identity: procfs::Identity,
+    limits: table::limits::WithheldLimits,
+    /// The processes that wait for this one to exec or exit, innermost last.
+    vfork_parents: Vec<children::VforkParent>,
+    /// The warnings given so far; each is given once.
+    warned: rustc_hash::FxHashSet<String>,
+    ending: Option<Ending>,
+}
+
+impl Kernel {
+    pub fn threads(&self) -> &Threads {
+        &self.threads
+    }
+
+    /// The program's file, with symbolic links resolved. For a script, its interpreter.
+    pub fn executable(&self) -> &std::path::Path {
+        &self.identity.executable
+    }
+
+    /// What `rdtsc` reads: nanoseconds, as from a 1 GHz counter.
+    pub fn timestamp(&mut self) -> u64 {
+        self.host.now(libc::CLOCK_MONOTONIC)
+    }
+
+    /// What `rdrand` reads.
+    pub fn random(&mut self) -> u64 {
+        self.host.query(|out| host::call!(SYS_getrandom, out, 8, 0)).map_or(0, |[word]| word)
+    }
+}

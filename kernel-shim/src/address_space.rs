@@ -1,0 +1,337 @@
+//! Where the guest's mappings go, and keeping the host, the table of mappings and the shadow in step.
+//!
+//! Placement depends only on what the guest has mapped so far, so it repeats from run to run.
+
+use crate::host::{Host, call};
+use crate::syscall::{Answer, Detour, fail};
+use crate::{Kernel, Observer};
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
+use rustc_hash::FxHashMap;
+use shadow::Guest;
+use shadow::layout::{GUEST_END, GUEST_START, HEAP, PAGE, in_window};
+use shadow::mappings::{Mapping, MappingKind};
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+const GIB: u64 = 1 << 30;
+
+pub(crate) const PROGRAM_BASE: u64 = 0x10_8000;
+/// Files go here while there is room: compiled code is smaller for addresses under 2 GiB.
+const LOW_FILES: Range<u64> = 0x400_0000..GIB;
+const LOW_32_BIT: Range<u64> = GIB..2 * GIB;
+const BRK_START: u64 = 4 * GIB;
+pub(crate) const STACK_TOP: u64 = 0xff0_0000_0000;
+/// The size of the main stack when its limit is higher, or absent.
+const LARGEST_STACK: u64 = 4 * GIB;
+/// Everything else goes here, from the top down.
+const GENERAL: Range<u64> = HEAP.end..STACK_TOP - LARGEST_STACK - GIB;
+const HUGE_PAGE: u64 = 2 << 20;
+
+pub(crate) fn page_down(address: u64) -> u64 {
+    address & !(PAGE - 1)
+}
+
+pub(crate) fn page_up(address: u64) -> Result<u64, Detour> {
+    address.checked_next_multiple_of(PAGE).ok_or(Detour::Error(libc::ENOMEM))
+}
+
+/// The host never runs guest code, but the emulator must be able to read it.
+pub(crate) fn host_protection(protection: i32) -> i32 {
+    if protection & PROT_EXEC != 0 { protection & !PROT_EXEC | PROT_READ } else { protection }
+}
+
+pub(crate) struct AddressSpace {
+    program_break: u64,
+    /// The main stack's size, if the user chose one.
+    stack_size: Option<u64>,
+    /// The length of each attached System V segment, by address.
+    pub segments: FxHashMap<u64, u64>,
+}
+
+impl AddressSpace {
+    pub fn new(stack_size: Option<u64>) -> AddressSpace {
+        AddressSpace { program_break: BRK_START, stack_size, segments: FxHashMap::default() }
+    }
+}
+
+/// The arguments of `mmap`.
+#[derive(Clone, Copy)]
+pub(crate) struct MapRequest {
+    pub address: u64,
+    pub length: u64,
+    pub protection: i32,
+    pub flags: i32,
+    pub fd: i32,
+    pub offset: u64,
+}
+
+impl MapRequest {
+    pub fn anonymous(address: u64, length: u64, protection: i32, flags: i32) -> MapRequest {
+        MapRequest {
+            address,
+            length,
+            protection,
+            flags: flags | MAP_PRIVATE | MAP_ANONYMOUS,
+            fd: -1,
+            offset: 0,
+        }
+    }
+}
+
+pub(crate) struct Mapper<'a> {
+    pub host: &'a mut dyn Host,
+    pub space: &'a mut AddressSpace,
+    pub guest: &'a mut Guest,
+    observer: &'a mut dyn Observer,
+}
+
+impl Kernel {
+    pub(crate) fn mapper<'a>(
+        &'a mut self,
+        guest: &'a mut Guest,
+        observer: &'a mut dyn Observer,
+    ) -> Mapper<'a> {
+        Mapper { host: &mut *self.host, space: &mut self.space, guest, observer }
+    }
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+impl Mapper<'_> {
+    /// Whether the guest may have `length` bytes at `address` without losing anything.
+    pub fn is_free(&self, address: u64, length: u64) -> bool {
+        in_window(address, length)
+            && !overlap(&(address..address + length), &HEAP)
+            && self.guest.memory.mappings.overlapping(address..address + length).next().is_none()
+    }
+
+    pub fn is_mapped(&self, range: Range<u64>) -> bool {
+        self.guest.memory.mappings.extent(range.clone(), |_| true) == range.end
+    }
+
+    /// Refuses a fixed address that is the emulator's, or that its allocator may yet hand out.
+    pub fn require_own(&self, address: u64, length: u64) -> Result<(), Detour> {
+        match () {
+            _ if address % PAGE != 0 => fail(libc::EINVAL),
+            _ if address < GUEST_START => fail(libc::EPERM),
+            _ if !in_window(address, length) => fail(libc::ENOMEM),
+            _ if overlap(&(address..address + length), &HEAP)
+                && !self.is_mapped(address..address + length) =>
+            {
+                fail(libc::ENOMEM)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn lowest_gap(&self, area: Range<u64>, length: u64) -> Option<u64> {
+        let mut start = area.start;
+        for mapping in self.guest.memory.mappings.overlapping(area.clone()) {
+            if mapping.start.saturating_sub(start) >= length {
+                break;
+            }
+            start = mapping.end;
+        }
+        (area.end.saturating_sub(start) >= length).then_some(start)
+    }
+
+    /// Linux aligns whole numbers of huge pages, and some allocators have come to count on it.
+    pub fn place_anywhere(&self, length: u64) -> Answer {
+        let alignment = if length % HUGE_PAGE == 0 { HUGE_PAGE } else { PAGE };
+        let under = |end: u64| end.saturating_sub(length) & !(alignment - 1);
+        let mut start = under(GENERAL.end);
+        for mapping in self.guest.memory.mappings.overlapping(GENERAL).rev() {
+            if mapping.end <= start {
+                break;
+            }
+            start = start.min(under(mapping.start));
+        }
+        if start >= GENERAL.start { Ok(start) } else { fail(libc::ENOMEM) }
+    }
+
+    pub fn place_file(&self, length: u64) -> Answer {
+        self.lowest_gap(LOW_FILES, length).map_or_else(|| self.place_anywhere(length), Ok)
+    }
+
+    fn place(&self, request: &MapRequest, length: u64) -> Answer {
+        let (hint, has) = (page_down(request.address), |flag| request.flags & flag != 0);
+        if has(MAP_FIXED | MAP_FIXED_NOREPLACE) {
+            self.require_own(request.address, length)?;
+            let clashes = has(MAP_FIXED_NOREPLACE) && !self.is_free(hint, length);
+            return if clashes { fail(libc::EEXIST) } else { Ok(hint) };
+        }
+        let limit = if has(libc::MAP_32BIT) { LOW_32_BIT.end } else { GENERAL.end };
+        match () {
+            _ if self.is_free(hint, length) && hint + length <= limit => Ok(hint),
+            _ if has(libc::MAP_32BIT) => {
+                self.lowest_gap(LOW_32_BIT, length).ok_or(Detour::Error(libc::ENOMEM))
+            }
+            _ if has(MAP_ANONYMOUS) => self.place_anywhere(length),
+            _ => self.place_file(length),
+        }
+    }
+
+    pub fn map(&mut self, request: MapRequest) -> Answer {
+        self.map_as(request, MappingKind::Anonymous)
+    }
+
+    /// `kind` applies unless a file is mapped.
+    fn map_as(&mut self, request: MapRequest, mut kind: MappingKind) -> Answer {
+        let MapRequest { protection, flags, fd, offset, .. } = request;
+        if request.length == 0 {
+            return fail(libc::EINVAL);
+        }
+        let length = page_up(request.length)?;
+        let start = self.place(&request, length)?;
+        let host_flags = flags & !(libc::MAP_32BIT | libc::MAP_GROWSDOWN | MAP_FIXED_NOREPLACE) | MAP_FIXED;
+        self.host.call(call!(
+            SYS_mmap,
+            start,
+            length,
+            host_protection(protection),
+            host_flags,
+            fd,
+            offset
+        ))?;
+        if flags & MAP_ANONYMOUS == 0 {
+            let (status, path) = (self.host.status(fd)?, self.host.path_of(fd).unwrap_or_default());
+            let path = Path::new(OsStr::from_bytes(&path)).into();
+            kind = MappingKind::File { path, offset, device: status.device(), inode: status.inode() };
+        }
+        let (shared, protection) =
+            (flags & libc::MAP_SHARED != 0, protection & (PROT_READ | PROT_WRITE | PROT_EXEC));
+        self.record(Mapping { start, end: start + length, protection, shared, kind });
+        Ok(start)
+    }
+
+    /// Notes a mapping that the host has just made.
+    pub fn record(&mut self, mapping: Mapping) {
+        self.forget(mapping.range());
+        self.guest.memory.mappings.insert(mapping.clone());
+        self.announce(&mapping);
+    }
+
+    fn announce(&mut self, mapping: &Mapping) {
+        if matches!(mapping.kind, MappingKind::File { .. }) {
+            self.observer.mapped(self.guest, mapping);
+        }
+    }
+
+    /// Notes that the host no longer has what was in `range`.
+    pub fn forget(&mut self, range: Range<u64>) {
+        for part in self.guest.memory.mappings.remove(range) {
+            self.clear_shadow(part.range());
+            if matches!(part.kind, MappingKind::File { .. }) {
+                self.observer.unmapped(self.guest, part.range());
+            }
+        }
+    }
+
+    /// For pages with fresh contents. The allocator's redzones and freed blocks stay out of bounds.
+    pub fn clear_shadow(&mut self, range: Range<u64>) {
+        match HEAP.contains(&range.start) {
+            true => self.guest.memory.define(range.start, range.end - range.start),
+            false => self.guest.memory.reset(range.start, range.end - range.start),
+        }
+    }
+
+    /// Leaves alone whatever part of `range` is the emulator's or its allocator's.
+    pub fn unmap(&mut self, range: Range<u64>) -> Result<(), Detour> {
+        for own in [GUEST_START..HEAP.start, HEAP.end..GUEST_END] {
+            let part = range.start.max(own.start)..range.end.min(own.end);
+            if !part.is_empty() {
+                self.host.call(call!(SYS_munmap, part.start, part.end - part.start))?;
+                self.forget(part);
+            }
+        }
+        Ok(())
+    }
+
+    /// `range` must be mapped.
+    pub fn protect(&mut self, range: Range<u64>, protection: i32) -> Result<(), Detour> {
+        self.host.call(call!(
+            SYS_mprotect,
+            range.start,
+            range.end - range.start,
+            host_protection(protection)
+        ))?;
+        let mappings = &mut self.guest.memory.mappings;
+        let new_code: Vec<Mapping> = (mappings.overlapping(range.clone()))
+            .filter(|mapping| protection & PROT_EXEC != 0 && !mapping.is_executable())
+            .map(|mapping| Mapping { protection, ..mapping.clipped(&range) })
+            .collect();
+        mappings.protect(range, protection);
+        new_code.iter().for_each(|mapping| self.announce(mapping));
+        Ok(())
+    }
+
+    /// Returns the break, which stays where it was if it cannot be moved.
+    pub fn move_break(&mut self, new: u64) -> u64 {
+        let old = self.space.program_break;
+        if (BRK_START..HEAP.start).contains(&new) && self.resize_brk_area(old, new).is_ok() {
+            self.space.program_break = new;
+            // Only whole pages come back zeroed, and programs count on that much.
+            if new < old {
+                self.guest.memory.undefine(new, old.min(new.next_multiple_of(PAGE)) - new);
+            }
+        }
+        self.space.program_break
+    }
+
+    fn resize_brk_area(&mut self, old: u64, new: u64) -> Result<(), Detour> {
+        let (old_end, new_end) = (page_up(old)?, page_up(new)?);
+        if new_end > old_end {
+            let request = MapRequest::anonymous(
+                old_end,
+                new_end - old_end,
+                PROT_READ | PROT_WRITE,
+                MAP_FIXED_NOREPLACE,
+            );
+            self.map_as(request, MappingKind::Brk)?;
+        }
+        self.unmap(new_end..old_end)
+    }
+
+    fn stack_limit(&mut self) -> Answer {
+        let [limit, _] = self.host.query(|out| call!(SYS_getrlimit, libc::RLIMIT_STACK, out))?;
+        Ok(page_down(self.space.stack_size.unwrap_or(limit).min(LARGEST_STACK)))
+    }
+
+    fn map_stack_pages(&mut self, range: Range<u64>, protection: i32) -> Answer {
+        let flags = MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE | libc::MAP_STACK;
+        self.map_as(
+            MapRequest::anonymous(range.start, range.end - range.start, protection, flags),
+            MappingKind::Stack,
+        )
+    }
+
+    /// Maps all that the main stack may grow to, and at least room for `contents` bytes.
+    pub fn map_main_stack(&mut self, contents: u64, executable: bool) -> Result<Range<u64>, Detour> {
+        let stack = STACK_TOP - self.stack_limit()?.max(page_up(contents)? + 16 * PAGE)..STACK_TOP;
+        self.map_stack_pages(stack.clone(), PROT_READ | PROT_WRITE | if executable { PROT_EXEC } else { 0 })?;
+        Ok(stack)
+    }
+
+    /// Extends the main stack if its limit has been raised, and returns where it then starts.
+    pub fn follow_stack_limit(&mut self) -> Answer {
+        let start = STACK_TOP - self.stack_limit()?;
+        let is_stack = |mapping: &&Mapping| mapping.kind == MappingKind::Stack;
+        let lowest = self
+            .guest
+            .memory
+            .mappings
+            .overlapping(GENERAL.end..STACK_TOP)
+            .find(is_stack)
+            .ok_or(libc::ENOMEM)?;
+        let (old_start, protection) = (lowest.start, lowest.protection);
+        if start < old_start {
+            self.map_stack_pages(start..old_start, protection)?;
+            self.guest.memory.undefine(start, old_start - start);
+        }
+        Ok(start.min(old_start))
+    }
+}

@@ -1,0 +1,292 @@
+//! New threads and processes, and their ends.
+
+use crate::futex::Futexes;
+use crate::signal::{ProcessSignals, ThreadSignals};
+use crate::table::limits::WithheldLimits;
+use crate::table::prelude::*;
+use crate::threads::{State, Thread, Threads, Tid};
+use crate::{Ending, Kernel, Observer, Side};
+use cpu::{Cpu, Slot, StackState};
+use libc::{CLONE_CHILD_CLEARTID, CLONE_CHILD_SETTID, CLONE_PARENT_SETTID, CLONE_PIDFD, CLONE_SETTLS};
+use libc::{CLONE_FILES, CLONE_FS, CLONE_SIGHAND, CLONE_THREAD, CLONE_VFORK, CLONE_VM, EINVAL, SIGCHLD};
+use shadow::mappings::{Mapping, MappingKind};
+use shadow::{Guest, Memory};
+use std::ops::Range;
+
+const CLONE_CLEAR_SIGHAND: u64 = 1 << 32;
+const CLONE_INTO_CGROUP: u64 = 1 << 33;
+/// The flags that are carried out here, whatever the host is asked for.
+const OWN_FLAGS: i32 = CLONE_SETTLS | CLONE_PARENT_SETTID | CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID;
+const LARGEST_GUARD: u64 = 1 << 20;
+const RUSAGE: Size = Bytes(144);
+
+rows! {
+    56 clone(flags: Int, child_stack: Long, parent_tidptr: Varies(clone_pointers), child_tidptr: Ignored, tlsinfo: Ignored).by(clone);
+    57 fork().by(|call| create(call, Request { flags: SIGCHLD as u64, ..Default::default() }));
+    58 vfork().by(|call| create(call, Request { flags: (CLONE_VM | CLONE_VFORK | SIGCHLD) as u64, ..Default::default() }));
+    60 exit(status: Int).by(exit_thread);
+    61 wait4(pid: Int, status: Maybe(&Custom(wait_status)), options: Int, rusage: Maybe(&Custom(wait_usage))).waits(When(|call| !call.has(2, libc::WNOHANG)));
+    231 exit_group(status: Int).by(exit_process);
+    247 waitid(which: Int, pid: Int, infop: Maybe(&Custom(wait_info)), options: Int, ru: Maybe(&Out(RUSAGE))).waits(When(|call| !call.has(3, libc::WNOHANG)));
+    435 clone3(cl_args: In(Count("size", 1)), size: Long).by(clone3);
+}
+
+/// What `clone` and `clone3` ask for.
+#[derive(Default)]
+struct Request {
+    /// With the exit signal in the low byte.
+    flags: u64,
+    /// The child's first stack pointer, or zero for the parent's.
+    stack_top: u64,
+    /// Only `clone3` says where the stack starts.
+    stack_start: Option<u64>,
+    pidfd: u64,
+    parent_tid: u64,
+    child_tid: u64,
+    tls: u64,
+}
+
+impl Request {
+    fn has(&self, flags: i32) -> bool {
+        self.flags & flags as u32 as u64 != 0
+    }
+
+    fn host_flags(&self) -> u64 {
+        (self.flags as i32 & !OWN_FLAGS) as u32 as u64
+    }
+}
+
+/// A process that waits for its vfork child, which has its memory and the emulator's.
+pub(crate) struct VforkParent {
+    cpu: Box<Cpu>,
+    threads: Threads,
+    signals: ProcessSignals,
+    futexes: Futexes,
+    limits: WithheldLimits,
+    request: Request,
+}
+
+fn clone_pointers(call: &mut Syscall, name: &'static str, parent_tid: u64) {
+    if call.has(0, CLONE_PARENT_SETTID | CLONE_PIDFD) {
+        call.uses_long(2, name);
+        call.writes(name, parent_tid, 4);
+    }
+    if call.has(0, CLONE_CHILD_SETTID | CLONE_CHILD_CLEARTID) {
+        call.uses_long(3, "child_tidptr");
+        call.writes("child_tidptr", call.args[3], 4);
+    }
+    if call.has(0, CLONE_SETTLS) {
+        call.uses_long(4, "tlsinfo");
+    }
+}
+
+// With WNOHANG and no child to report, the result is zero and nothing is written.
+fn wait_status(call: &mut Syscall, name: &'static str, status: u64) {
+    call.may_write(name, status, 4, Extent::Whole, Outcomes::AtLeast(1));
+}
+
+fn wait_usage(call: &mut Syscall, name: &'static str, usage: u64) {
+    call.may_write(name, usage, 144, Extent::Whole, Outcomes::AtLeast(1));
+}
+
+/// Linux writes the signal, error and code, then the child's ids and status, and no more.
+fn wait_info(call: &mut Syscall, name: &'static str, info: u64) {
+    call.writes(name, info, 12);
+    call.writes(name, info.saturating_add(16), 12);
+}
+
+fn clone(call: &mut Syscall) -> Answer {
+    let [flags, stack_top, parent_tid, child_tid, tls, _] = call.args;
+    let flags = flags as u32 as u64;
+    create(
+        call,
+        Request { flags, stack_top, stack_start: None, pidfd: parent_tid, parent_tid, child_tid, tls },
+    )
+}
+
+fn clone3(call: &mut Syscall) -> Answer {
+    let [address, size, ..] = call.args;
+    if !(64..=shadow::layout::PAGE).contains(&size) {
+        return fail(if size < 64 { EINVAL } else { libc::E2BIG });
+    }
+    let [flags, pidfd, child_tid, parent_tid, signal, stack, stack_size, tls, _, chosen_ids] =
+        crate::user_memory::to_words(call.guest.memory.bytes(address, size)?);
+    if chosen_ids != 0 || flags & CLONE_INTO_CGROUP != 0 {
+        return call.refuse(ENOSYS, "set_tid and CLONE_INTO_CGROUP are not modelled");
+    }
+    if signal > 64 || flags & 0x7f != 0 || flags >> 34 != 0 || (stack == 0) != (stack_size == 0) {
+        return fail(EINVAL);
+    }
+    let (flags, stack_top, stack_start) = (flags | signal, stack.wrapping_add(stack_size), Some(stack));
+    create(call, Request { flags, stack_top, stack_start, pidfd, parent_tid, child_tid, tls })
+}
+
+fn create(call: &mut Syscall, request: Request) -> Answer {
+    if request.has(CLONE_PIDFD) {
+        call.guest.memory.bytes_mut(request.pidfd, 4)?;
+    }
+    let shares_all =
+        [CLONE_VM, CLONE_SIGHAND, CLONE_FILES, CLONE_FS].into_iter().all(|flag| request.has(flag));
+    match (request.has(CLONE_THREAD), request.has(CLONE_VM)) {
+        (true, _) if !request.has(CLONE_VM) || !request.has(CLONE_SIGHAND) => fail(EINVAL),
+        (true, _) if shares_all && call.kernel.vfork_parents.is_empty() => start_thread(call, &request),
+        (true, _) => call.refuse(EINVAL, "a thread must share its process's descriptors and directory"),
+        (false, false) => fork(call, &request),
+        (false, true) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => vfork(call, request),
+        (false, true) => call.refuse(EINVAL, "only threads and vfork children can share the caller's memory"),
+    }
+}
+
+/// The stack under `top`, if it is a mapping of its own above a guard.
+fn guarded_stack(memory: &Memory, top: u64) -> Option<Range<u64>> {
+    let stack = memory.mappings.at(top - 1).filter(|mapping| mapping.kind == MappingKind::Anonymous)?;
+    let is_guard = |guard: &&Mapping| !guard.is_readable() && guard.end - guard.start <= LARGEST_GUARD;
+    memory.mappings.at(stack.start - 1).filter(is_guard).map(|_| stack.start..top)
+}
+
+/// Turns a copy of the parent's registers into the child's.
+fn prepare_child(cpu: &mut Cpu, memory: &mut Memory, request: &Request) {
+    cpu.set(Slot::RAX, 0);
+    if request.has(CLONE_SETTLS) {
+        cpu.set(Slot::FS_BASE, request.tls);
+    }
+    let top = request.stack_top;
+    if top != 0 {
+        let stack = request.stack_start.map(|start| start..top).or_else(|| guarded_stack(memory, top));
+        let Range { start, end } = stack.filter(|stack| !stack.is_empty()).unwrap_or_default();
+        memory.undefine(start, end - start);
+        cpu.set(Slot::RSP, top);
+        cpu.set(Slot::STACK_LOW, 0);
+        cpu.stack = StackState { start, end, ..Default::default() };
+    }
+}
+
+/// The child's own thread, with its id stored where it asked.
+fn child_thread(
+    tid: Tid,
+    number: u32,
+    guest: &mut Guest,
+    request: &Request,
+    signals: ThreadSignals,
+) -> Thread {
+    let mut thread = Thread::new(tid, number, guest.cpu, signals);
+    prepare_child(&mut thread.cpu, &mut guest.memory, request);
+    if request.has(CLONE_CHILD_SETTID) {
+        let _ = guest.memory.write_u32(request.child_tid, tid as u32);
+    }
+    if request.has(CLONE_CHILD_CLEARTID) {
+        thread.clear_tid = request.child_tid;
+    }
+    thread
+}
+
+fn tell_parent(guest: &mut Guest, observer: &mut dyn Observer, request: &Request, child: Tid) {
+    if request.has(CLONE_PARENT_SETTID) {
+        let _ = guest.memory.write_u32(request.parent_tid, child as u32);
+    }
+    if let Some(fd) = guest.memory.u32_at(request.pidfd).ok().filter(|_| request.has(CLONE_PIDFD)) {
+        guest.memory.define(request.pidfd, 4);
+        observer.descriptor(guest, crate::DescriptorEvent::Opened(fd as i32));
+    }
+}
+
+fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
+    if request.has(CLONE_PIDFD) {
+        return fail(EINVAL);
+    }
+    let (tid, threads) = (call.kernel.host.start_helper()?, &mut call.kernel.threads);
+    let signals = threads.current.signals.for_new_thread();
+    let thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
+    threads.add(thread);
+    tell_parent(call.guest, call.observer, request, tid);
+    Ok(tid as u64)
+}
+
+fn fork(call: &mut Syscall, request: &Request) -> Answer {
+    call.observer.before_fork();
+    let forked = call.kernel.host.fork(request.host_flags(), request.pidfd);
+    call.kernel.signals.host_mask_is_stale = true;
+    if forked == Ok(0) {
+        call.kernel.vfork_parents.clear();
+        call.kernel.become_child(call.guest, request);
+        call.observer.after_fork(Side::Child);
+        return Err(Detour::Jumped);
+    }
+    call.observer.after_fork(Side::Parent);
+    tell_parent(call.guest, call.observer, request, forked? as Tid);
+    Ok(forked?)
+}
+
+fn vfork(call: &mut Syscall, request: Request) -> Answer {
+    let kernel = &mut *call.kernel;
+    // The child has the inbox of signals too, so the parent's must be out of it first.
+    kernel.host.set_signal_mask(crate::signal::SignalSet::ALL);
+    kernel.signals.host_mask_is_stale = true;
+    kernel.take_events();
+    call.observer.before_fork();
+    if let Err(error) = kernel.host.vfork(request.host_flags(), request.pidfd) {
+        call.observer.after_fork(Side::Parent);
+        return fail(error);
+    }
+    let cpu = Box::new(call.guest.cpu.clone());
+    let (threads, signals, futexes) = kernel.become_child(call.guest, &request);
+    kernel.vfork_parents.push(VforkParent { cpu, threads, signals, futexes, limits: kernel.limits, request });
+    Err(Detour::Jumped)
+}
+
+fn exit_process(call: &mut Syscall) -> Answer {
+    let ending = Ending::Exited(call.int(0) & 0xff);
+    call.kernel.end(call.guest, call.observer, ending);
+    Err(Detour::Jumped)
+}
+
+fn exit_thread(call: &mut Syscall) -> Answer {
+    if call.kernel.threads.is_alone() {
+        return exit_process(call);
+    }
+    let kernel = &mut *call.kernel;
+    kernel.host.end_helper(kernel.threads.current.tid);
+    kernel.release_futexes(&mut call.guest.memory);
+    kernel.threads.current.state = State::Exited;
+    kernel.signals.host_mask_is_stale = true;
+    Err(Detour::Jumped)
+}
+
+impl Kernel {
+    /// Makes this the state of a new process with one thread, and returns the parent's.
+    fn become_child(&mut self, guest: &mut Guest, request: &Request) -> (Threads, ProcessSignals, Futexes) {
+        let process = self.host.call(call!(SYS_getpid)).unwrap_or_default() as Tid;
+        let parent = &self.threads.current;
+        let thread = child_thread(process, parent.number, guest, request, parent.signals.for_new_process());
+        guest.cpu.clone_from(&thread.cpu);
+        let signals = self.signals.for_new_process();
+        let parents = (
+            std::mem::replace(&mut self.threads, Threads::new(thread)),
+            std::mem::replace(&mut self.signals, signals),
+            std::mem::take(&mut self.futexes),
+        );
+        if request.flags & CLONE_CLEAR_SIGHAND != 0 {
+            self.clear_signal_handlers();
+        }
+        parents
+    }
+
+    /// The vfork child that was running has gone, and the host is back in its parent.
+    pub(crate) fn resume_vfork_parent(&mut self, guest: &mut Guest, observer: &mut dyn Observer, child: Tid) {
+        let Some(parent) = self.vfork_parents.pop() else { return };
+        if self.threads.current.clear_tid != 0 {
+            let _ = guest.memory.write_u32(self.threads.current.clear_tid, 0);
+        }
+        guest.release_stack();
+        let child_pointer = guest.cpu.get(Slot::RSP);
+        (self.threads, self.signals, self.futexes) = (parent.threads, parent.signals, parent.futexes);
+        self.limits = parent.limits;
+        guest.cpu.clone_from(&parent.cpu);
+        guest.cpu.set(Slot::RAX, child as u64);
+        if parent.request.stack_top == 0 {
+            guest.note_stack_used(child_pointer);
+        }
+        observer.after_fork(Side::Parent);
+        tell_parent(guest, observer, &parent.request, child);
+    }
+}

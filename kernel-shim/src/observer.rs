@@ -1,0 +1,73 @@
+//! What the kernel tells the rest of the emulator.
+
+use crate::Threads;
+use shadow::Guest;
+use shadow::mappings::Mapping;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::Path;
+
+/// A bug in a system call's argument.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BadParameter {
+    /// The call and its parameter, as in `write(buf)`.
+    pub parameter: String,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    UndefinedValue(cpu::Value),
+    /// `address` is the first undefined byte of the `buffer` that the kernel reads.
+    UndefinedMemory {
+        address: u64,
+        buffer: Range<u64>,
+    },
+    Unaddressable {
+        address: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DescriptorEvent {
+    Opened(i32),
+    Closed(i32),
+    /// Whatever was open from the first to the last.
+    ClosedRange(u32, u32),
+    /// A call was given this descriptor, which is not open.
+    Invalid(i32),
+}
+
+/// Which of the two processes carries on after a fork.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Parent,
+    Child,
+}
+
+pub trait Observer {
+    fn bad_parameter(&mut self, guest: &mut Guest, threads: &Threads, bad: BadParameter);
+
+    /// The guest asked for something that shadowemu does not support.
+    fn warning(&mut self, guest: &Guest, message: &str);
+
+    /// Part of a file was mapped, or made executable.
+    fn mapped(&mut self, guest: &mut Guest, mapping: &Mapping);
+
+    /// Part of a file was unmapped, or mapped over.
+    fn unmapped(&mut self, guest: &mut Guest, range: Range<u64>);
+
+    fn descriptor(&mut self, guest: &Guest, event: DescriptorEvent);
+
+    /// The emulator's other threads must come to rest, and none may start until `after_fork`.
+    ///
+    /// A vfork child runs in the parent's memory, this observer included, and gets no `after_fork`.
+    /// The parent's comes once the child has called exec or ended.
+    fn before_fork(&mut self);
+
+    fn after_fork(&mut self, side: Side);
+
+    /// The guest is about to exec `path`. To check the new program too, return the emulator's whole
+    /// argument vector for it. The exec may still fail, and may be a vfork child's.
+    fn exec(&mut self, path: &Path, arguments: &[OsString]) -> Option<Vec<OsString>>;
+}

@@ -1,0 +1,316 @@
+//! Paths that mean something else to the guest than to the host: its own entries in `/proc`, which
+//! must describe the guest and not the emulator, and files that a sysroot stands in for.
+
+use crate::DescriptorEvent;
+use crate::host::{self, call};
+use crate::syscall::{Answer, Detour, Syscall, fail};
+use crate::user_memory::{UserMemory, to_bytes};
+use shadow::mappings::{Mapping, MappingKind};
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+const GENERATED: [&str; 7] = ["maps", "smaps", "cmdline", "environ", "auxv", "stat", "status"];
+/// Only libraries and what they load come from a sysroot; the user's own files stay the host's.
+const SYSROOT_DIRECTORIES: [&str; 6] =
+    ["/lib", "/lib64", "/usr", "/opt", "/etc/ld.so.cache", "/etc/ld-musl-x86_64.path"];
+const MOST_LINKS: usize = 40;
+
+/// What `/proc` should say of the guest.
+#[derive(Default)]
+pub(crate) struct Identity {
+    pub executable: PathBuf,
+    pub arguments: Range<u64>,
+    pub environment: Range<u64>,
+    pub auxiliary_vector: Vec<u64>,
+    pub first_stack_pointer: u64,
+    pub sysroot: Option<PathBuf>,
+}
+
+/// The file at `path` as if `root` were `/`, if there is one. Absolute links stay inside `root`.
+pub(crate) fn under_sysroot(root: &Path, path: &Path) -> Option<PathBuf> {
+    let (mut inside, mut rest, mut links) = (PathBuf::new(), path.to_owned(), 0);
+    loop {
+        let mut components = rest.components();
+        let Some(first) = components.next() else { return Some(root.join(inside)) };
+        let mut after = components.as_path().to_owned();
+        match first {
+            Component::RootDir => inside.clear(),
+            Component::ParentDir => drop(inside.pop()),
+            Component::Normal(name) => {
+                let full = root.join(&inside).join(name);
+                if !full.symlink_metadata().ok()?.is_symlink() {
+                    inside.push(name);
+                } else if links < MOST_LINKS {
+                    (after, links) = (full.read_link().ok()?.join(after), links + 1);
+                } else {
+                    return None;
+                }
+            }
+            Component::CurDir | Component::Prefix(_) => {}
+        }
+        rest = after;
+    }
+}
+
+/// The path in an argument, which may have been replaced already.
+pub(crate) fn path_argument(call: &Syscall, position: usize) -> Result<Vec<u8>, Detour> {
+    match call.kept_at(call.args[position]) {
+        Some([text @ .., 0]) => Ok(text.to_vec()),
+        _ => call.text(position),
+    }
+}
+
+/// If `directory` is this process's in `/proc`, or one of its threads', what follows that.
+fn within_own_directory<'a>(call: &Syscall, directory: &'a [u8]) -> Option<&'a str> {
+    let after_id = |path: &'a str| {
+        let (id, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let (id, threads) = (id.parse().ok()?, &call.kernel.threads);
+        (id == threads.process || threads.get(id).is_some()).then_some(rest)
+    };
+    let rest = after_id(str::from_utf8(directory).ok()?.strip_prefix("/proc/")?)?;
+    rest.strip_prefix("/task/").map_or(Some(rest), after_id)
+}
+
+/// Which of `names` a path leads to, if it is an entry of the guest's own directory in `/proc`.
+fn own_entry(
+    call: &mut Syscall,
+    directory: i32,
+    path: &[u8],
+    names: &[&'static str],
+) -> Option<&'static str> {
+    let (parent, last) =
+        path.split_at(path.iter().rposition(|&byte| byte == b'/').map_or(0, |slash| slash + 1));
+    let name = *names.iter().find(|name| name.as_bytes() == last)?;
+    if parent == b"/proc/self/" {
+        return Some(name);
+    }
+    let (host, parent) = (&mut *call.kernel.host, [parent, b".\0"].concat());
+    let fd = host.call(call!(SYS_openat, directory, parent.as_ptr(), libc::O_PATH)).ok()?;
+    let resolved = host.path_of(fd as i32);
+    let _ = host.call(call!(SYS_close, fd));
+    within_own_directory(call, &resolved.ok()?)?.is_empty().then_some(name)
+}
+
+/// The position of a call's path, and the directory that it is relative to.
+fn path_of_call(call: &Syscall) -> (i32, usize) {
+    match call.row.parameters {
+        [(_, crate::syscall::Kind::DirFd), ..] => (call.int(0), 1),
+        _ => (libc::AT_FDCWD, 0),
+    }
+}
+
+/// Points a path argument at the file that the guest means by it.
+pub(crate) fn redirect(call: &mut Syscall, directory: usize, position: usize) -> Result<(), Detour> {
+    let directory = if directory == position { libc::AT_FDCWD } else { call.int(directory) };
+    let Ok(path) = call.text(position) else { return Ok(()) };
+    let as_path = Path::new(OsStr::from_bytes(&path));
+    let replacement = if own_entry(call, directory, &path, &["exe"]).is_some() {
+        call.kernel.identity.executable.clone()
+    } else if let Ok(rest) = as_path.strip_prefix("/proc/thread-self") {
+        Path::new(&format!("/proc/self/task/{}", call.kernel.threads.current.tid)).join(rest)
+    } else if let Some(root) = &call.kernel.identity.sysroot
+        && SYSROOT_DIRECTORIES.iter().any(|directory| as_path.starts_with(directory))
+    {
+        match under_sysroot(root, as_path) {
+            Some(path) => path,
+            // The host's cache would lead the sysroot's ld.so to the host's libraries.
+            None if as_path.starts_with("/etc") => return fail(libc::ENOENT),
+            None => return Ok(()),
+        }
+    } else {
+        return Ok(());
+    };
+    call.args[position] = call.keep_text(replacement.as_os_str().as_bytes());
+    Ok(())
+}
+
+/// For calls that look at a file through a path.
+pub(crate) fn look_up(call: &mut Syscall) -> Answer {
+    let keeps_links =
+        call.row.position("flags").is_some_and(|flags| call.has(flags, libc::AT_SYMLINK_NOFOLLOW));
+    if !keeps_links {
+        redirect(call, 0, path_of_call(call).1)?;
+    }
+    call.forward()
+}
+
+pub(crate) fn open(call: &mut Syscall) -> Answer {
+    let (directory, position) = path_of_call(call);
+    let flags = open_flags(call);
+    if flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) == libc::O_RDONLY
+        && let Ok(path) = call.text(position)
+        && let Some(name) = own_entry(call, directory, &path, &GENERATED)
+    {
+        redirect(call, 0, position)?;
+        let fd = call.forward_as(false)? as i32;
+        return replace_contents(call, fd, name, flags).inspect_err(|_| {
+            let _ = call.kernel.host.call(call!(SYS_close, fd));
+        });
+    }
+    redirect(call, 0, position)?;
+    call.forward()
+}
+
+pub(crate) fn open_flags(call: &Syscall) -> i32 {
+    match call.row.position("flags") {
+        Some(position) => call.int(position),
+        None => call.guest.memory.u32_at(call.count("how")).map_or(libc::O_WRONLY, |flags| flags as i32),
+    }
+}
+
+/// Opening a FIFO or a terminal line waits for its other end.
+pub(crate) fn open_may_block(call: &mut Syscall) -> bool {
+    let (directory, position) = path_of_call(call);
+    let path = call.args[position];
+    let status =
+        call.kernel.host.query(|out| call!(SYS_newfstatat, directory, path, out, 0)).map(host::FileStatus);
+    open_flags(call) & libc::O_NONBLOCK == 0
+        && status.is_ok_and(|status| [libc::S_IFIFO, libc::S_IFCHR].contains(&status.kind()))
+}
+
+/// Makes `fd`, which is open on the host's entry `name`, read as the guest's.
+fn replace_contents(call: &mut Syscall, fd: i32, name: &str, flags: i32) -> Answer {
+    let (identity, memory) = (&call.kernel.identity, &call.guest.memory);
+    let bytes =
+        |range: &Range<u64>| memory.bytes(range.start, range.end - range.start).unwrap_or_default().to_vec();
+    let contents = match name {
+        "cmdline" => bytes(&identity.arguments),
+        "environ" => bytes(&identity.environment),
+        "auxv" => to_bytes(&identity.auxiliary_vector),
+        "maps" | "smaps" => {
+            memory.mappings.iter().flat_map(|mapping| describe(mapping, name == "smaps")).collect()
+        }
+        _ => {
+            let mut text = vec![0; 16 << 10];
+            let length = call.kernel.host.call(call!(SYS_read, fd, text.as_mut_ptr(), text.len()))? as usize;
+            call.kernel.host.wrote(&mut text[..length]);
+            correct_status(call, name, &String::from_utf8_lossy(&text[..length])).into_bytes()
+        }
+    };
+    let host = &mut *call.kernel.host;
+    host.call(call!(SYS_close, fd))?;
+    let close_on_exec = if flags & libc::O_CLOEXEC != 0 { libc::MFD_CLOEXEC } else { 0 };
+    let fd = host.call(call!(SYS_memfd_create, c"proc".as_ptr(), close_on_exec))?;
+    host.call(call!(SYS_pwrite64, fd, contents.as_ptr(), contents.len(), 0))?;
+    Ok(fd)
+}
+
+/// Puts the guest's number of threads, and its stack, into the host's `stat` or `status`.
+fn correct_status(call: &Syscall, name: &str, text: &str) -> String {
+    let threads = call.kernel.threads.all().count();
+    if name == "status" {
+        let correct = |line: &str| {
+            if line.starts_with("Threads:") { format!("Threads:\t{threads}\n") } else { line.into() }
+        };
+        return text.split_inclusive('\n').map(correct).collect();
+    }
+    let (command, rest) = text.split_at(text.rfind(") ").map_or(0, |end| end + 2));
+    let fields = rest.split(' ').zip(3..).map(|(field, number)| match number {
+        20 => threads.to_string(),
+        28 => call.kernel.identity.first_stack_pointer.to_string(),
+        _ => field.into(),
+    });
+    command.to_owned() + &fields.collect::<Vec<_>>().join(" ")
+}
+
+/// A mapping's line in `maps`, or its entry in `smaps`.
+fn describe(mapping: &Mapping, with_size: bool) -> Vec<u8> {
+    let (name, offset, device, inode) = match &mapping.kind {
+        MappingKind::File { path, offset, device, inode } => {
+            (path.as_os_str().as_bytes(), *offset, *device, *inode)
+        }
+        MappingKind::Stack => (&b"[stack]"[..], 0, 0, 0),
+        MappingKind::Brk => (&b"[heap]"[..], 0, 0, 0),
+        MappingKind::Anonymous | MappingKind::Heap => (&b""[..], 0, 0, 0),
+    };
+    let mut permissions: String = [(libc::PROT_READ, 'r'), (libc::PROT_WRITE, 'w'), (libc::PROT_EXEC, 'x')]
+        .map(|(bit, letter)| if mapping.protection & bit != 0 { letter } else { '-' })
+        .iter()
+        .collect();
+    permissions.push(if mapping.shared { 's' } else { 'p' });
+    let (major, minor, Mapping { start, end, .. }) = (libc::major(device), libc::minor(device), mapping);
+    let columns =
+        format!("{start:08x}-{end:08x} {permissions} {offset:08x} {major:02x}:{minor:02x} {inode} ");
+    let columns = if name.is_empty() { columns } else { format!("{columns:<73}") };
+    let size =
+        if with_size { format!("Size:           {:>8} kB\n", (end - start) >> 10) } else { String::new() };
+    [columns.as_bytes(), name, b"\n", size.as_bytes()].concat()
+}
+
+pub(crate) fn read_link(call: &mut Syscall) -> Answer {
+    let (directory, position) = path_of_call(call);
+    let (path, threads) = (call.text(position)?, &call.kernel.threads);
+    let target = if path == b"/proc/thread-self" {
+        format!("{}/task/{}", threads.process, threads.current.tid).into_bytes()
+    } else if own_entry(call, directory, &path, &["exe"]).is_some() {
+        call.kernel.identity.executable.as_os_str().as_bytes().to_vec()
+    } else {
+        return call.forward();
+    };
+    let capacity =
+        usize::try_from(call.int(position + 2)).ok().filter(|&size| size > 0).ok_or(libc::EINVAL)?;
+    let length = capacity.min(target.len());
+    call.guest.memory.write(call.args[position + 1], &target[..length])?;
+    Ok(length as u64)
+}
+
+/// `getdents64`, without the emulator's own descriptors and threads.
+pub(crate) fn list_directory(call: &mut Syscall) -> Answer {
+    let (buffer, outputs) = (call.args[1], call.row.parameters[1]);
+    loop {
+        let length = call.forward()?;
+        let path = if length == 0 {
+            Vec::new()
+        } else {
+            call.kernel.host.path_of(call.args[0] as i32).unwrap_or_default()
+        };
+        let threads = &call.kernel.threads;
+        let is_hidden: &dyn Fn(i32) -> bool = match within_own_directory(call, &path) {
+            Some("/fd" | "/fdinfo") => &host::is_hidden,
+            Some("/task") => &|tid| tid != threads.process && threads.get(tid).is_none(),
+            _ => return Ok(length),
+        };
+        let (mut entries, mut shown) = (call.guest.memory.bytes(buffer, length)?, Vec::new());
+        while let [_, _, _, _, _, _, _, _, _, _, _, _, _, _, _, _, low, high, _, name @ ..] = entries {
+            let (entry, rest) =
+                entries.split_at(usize::from(u16::from_le_bytes([*low, *high])).clamp(19, entries.len()));
+            let number = std::ffi::CStr::from_bytes_until_nul(name)
+                .ok()
+                .and_then(|name| name.to_str().ok()?.parse().ok());
+            if !number.is_some_and(is_hidden) {
+                shown.extend_from_slice(entry);
+            }
+            entries = rest;
+        }
+        if !shown.is_empty() {
+            call.guest.memory.write(buffer, &shown)?;
+            return Ok(shown.len() as u64);
+        }
+        call.points_to(outputs.0, buffer, outputs.1);
+    }
+}
+
+/// `close_range`, around the emulator's own descriptors.
+pub(crate) fn close_range(call: &mut Syscall) -> Answer {
+    let (mut first, last, flags) = (call.args[0] as u32, call.args[1] as u32, call.args[2] as u32);
+    if first > last {
+        return fail(libc::EINVAL);
+    }
+    // The emulator's threads must go on sharing one table.
+    let flags = flags & !libc::CLOSE_RANGE_UNSHARE;
+    if flags & libc::CLOSE_RANGE_CLOEXEC == 0 {
+        call.observer.descriptor(call.guest, DescriptorEvent::ClosedRange(first, last));
+    }
+    for hidden in host::hidden_descriptors().map(|fd| fd as u32).filter(|&fd| fd <= last) {
+        if first < hidden {
+            call.kernel.host.call(call!(SYS_close_range, first, hidden - 1, flags))?;
+        }
+        first = first.max(hidden + 1);
+    }
+    if first <= last {
+        call.kernel.host.call(call!(SYS_close_range, first, last, flags))?;
+    }
+    Ok(0)
+}

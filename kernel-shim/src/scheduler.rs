@@ -1,0 +1,104 @@
+//! Decides which thread runs. Threads take turns, and a turn ends when the thread waits or has used
+//! its ticks.
+
+use crate::host::Event;
+use crate::syscall::{Answer, Detour};
+use crate::threads::{Awaited, State, Tid, Wait};
+use crate::{Ending, Kernel, Observer};
+use shadow::Guest;
+
+/// The ticks in a turn: under a millisecond of compiled code. Signals wait at most this long.
+const TIME_SLICE: u64 = 50_000;
+
+impl Kernel {
+    /// Readies a thread to run in `guest.cpu`, with its signals delivered and ticks to spend. Sleeps
+    /// while none can run. Once the process has ended, says how.
+    pub fn schedule(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> Option<Ending> {
+        while self.ending.is_none() {
+            self.take_events();
+            let is_runnable = matches!(self.threads.current.state, State::Runnable);
+            if (!is_runnable || guest.cpu.ticks_left == 0) && !self.start_next_turn(guest, observer) {
+                self.update_host_mask();
+                self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
+            } else if self.deliver_signals(guest, observer) {
+                break;
+            }
+        }
+        self.ending
+    }
+
+    /// False if no thread can run.
+    fn start_next_turn(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
+        self.expire_deadlines();
+        if matches!(self.threads.current.state, State::Runnable) {
+            self.threads.ready.push_back(self.threads.current.tid);
+        }
+        let Some(next) = self.threads.ready.pop_front() else { return false };
+        self.threads.switch_to(next, guest.cpu);
+        guest.cpu.ticks_left = TIME_SLICE;
+        if let State::Woken(answer) = std::mem::replace(&mut self.threads.current.state, State::Runnable) {
+            self.resume_syscall(guest, observer, answer);
+        }
+        true
+    }
+
+    pub(crate) fn take_events(&mut self) {
+        self.take_events_raised_by(None);
+    }
+
+    /// `writer` is a thread whose call has just failed in a way that raises a signal.
+    pub(crate) fn take_events_raised_by(&mut self, writer: Option<Tid>) {
+        while let Some(event) = self.host.next_event() {
+            match event {
+                Event::Signal { info, thread } => {
+                    let from_write = matches!(info.number(), libc::SIGPIPE | libc::SIGXFSZ);
+                    self.post_from_host(info, thread.or(writer.filter(|_| from_write)));
+                }
+                Event::Completed(tid, completion) => self.threads.wake(tid, completion.into()),
+            }
+        }
+    }
+
+    fn expire_deadlines(&mut self) {
+        let Some(_) = self.threads.first_deadline() else { return };
+        let now = self.host.now(libc::CLOCK_MONOTONIC);
+        while let Some((_, tid)) = self.threads.first_deadline().filter(|&(deadline, _)| deadline <= now) {
+            let answer = match self.threads.wait_of(tid).map(|wait| wait.awaited) {
+                Some(Awaited::Time) => Ok(0),
+                Some(Awaited::Retry) => Err(Detour::Restart),
+                _ => Err(Detour::Error(libc::ETIMEDOUT)),
+            };
+            self.abandon_wait(tid, answer);
+        }
+    }
+
+    /// Ends a thread's wait because it has a signal to take.
+    pub(crate) fn interrupt(&mut self, tid: Tid) {
+        let Some(Wait { awaited, deadline }) = self.threads.wait_of(tid) else { return };
+        let detour = match awaited {
+            Awaited::Helper => return self.host.interrupt(tid),
+            Awaited::Futex => Detour::Interrupted { restartable: deadline.is_none() },
+            Awaited::Time => Detour::Interrupted { restartable: false },
+            Awaited::Lock | Awaited::Retry => Detour::Restart,
+        };
+        self.abandon_wait(tid, Err(detour));
+    }
+
+    fn abandon_wait(&mut self, tid: Tid, answer: Answer) {
+        self.futexes.leave(tid);
+        self.threads.wake(tid, answer);
+    }
+
+    /// The monotonic time at which `clock` will read `time`, or later.
+    pub(crate) fn deadline_at(&mut self, clock: i32, time: u64) -> u64 {
+        if clock == libc::CLOCK_MONOTONIC {
+            return time;
+        }
+        let left = time.saturating_sub(self.host.now(clock));
+        self.deadline_after(left)
+    }
+
+    pub(crate) fn deadline_after(&mut self, duration: u64) -> u64 {
+        self.host.now(libc::CLOCK_MONOTONIC).saturating_add(duration).min(i64::MAX as u64)
+    }
+}

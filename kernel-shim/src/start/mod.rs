@@ -1,0 +1,203 @@
+//! Starts a process as `execve` would: the program and its interpreter in memory, and a stack with
+//! the arguments, the environment and the auxiliary vector.
+
+mod image;
+mod program;
+
+pub(crate) use program::Program;
+
+use crate::address_space::{AddressSpace, PROGRAM_BASE, STACK_TOP};
+use crate::host::{self, Host, call};
+use crate::procfs::Identity;
+use crate::signal::ProcessSignals;
+use crate::syscall::Detour;
+use crate::threads::{Thread, Threads};
+use crate::user_memory::{UserMemory, to_bytes};
+use crate::{Kernel, Observer};
+use cpu::Slot;
+use goblin::elf::program_header::{PF_X, PT_GNU_STACK, program_header64::SIZEOF_PHDR};
+use image::Image;
+use shadow::{Fault, Guest, Memory};
+use std::ffi::{OsStr, OsString};
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+const AT_MINSIGSTKSZ: u64 = 51;
+const HWCAP2_FSGSBASE: u64 = 2;
+/// Room for a signal frame with every AVX-512 register.
+const MINIMUM_SIGNAL_STACK: u64 = 3632;
+
+/// What to run.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    /// A path, or a name to look up in the environment's `PATH`. It may be a `#!` script.
+    pub program: OsString,
+    /// The whole argument vector, from `argv[0]`.
+    pub arguments: Vec<OsString>,
+    /// Entries of the form `NAME=value`.
+    pub environment: Vec<OsString>,
+    /// In place of the limit that `ulimit -s` sets.
+    pub main_stack_size: Option<u64>,
+    /// A directory whose files stand in for the host's of the same absolute path.
+    pub sysroot: Option<PathBuf>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("{}: {cause}", path.display().to_string().escape_debug())]
+    NotFound { path: PathBuf, cause: String },
+    #[error("{}: {cause}", path.display().to_string().escape_debug())]
+    Unusable { path: PathBuf, cause: String },
+}
+
+impl StartError {
+    /// The status with which a shell reports the same failure.
+    pub fn exit_status(&self) -> i32 {
+        if matches!(self, StartError::NotFound { .. }) { 127 } else { 126 }
+    }
+
+    fn into_interpreter_error(self, program: &Path) -> StartError {
+        StartError::Unusable { path: program.into(), cause: format!("bad interpreter: {self}") }
+    }
+}
+
+/// Fills the first stack from the top down.
+struct StackWriter<'a> {
+    memory: &'a mut Memory,
+    pointer: u64,
+}
+
+impl StackWriter<'_> {
+    fn push(&mut self, bytes: &[u8]) -> Result<u64, Fault> {
+        self.pointer -= bytes.len() as u64;
+        self.memory.write(self.pointer, bytes).map(|()| self.pointer)
+    }
+
+    /// Returns the bytes that the strings take, and a pointer to each followed by a null one.
+    fn push_strings(&mut self, strings: &[OsString]) -> Result<(Range<u64>, Vec<u64>), Fault> {
+        let (end, mut pointers) = (self.pointer, vec![0]);
+        for string in strings.iter().rev() {
+            pointers.push(self.push(&[string.as_bytes(), &[0]].concat())?);
+        }
+        pointers.reverse();
+        Ok((self.pointer..end, pointers))
+    }
+}
+
+impl Kernel {
+    /// Loads a program into `guest`, whose memory must be empty, and takes over the host's signals.
+    pub fn start(
+        launch: Launch,
+        guest: &mut Guest,
+        observer: &mut dyn Observer,
+    ) -> Result<Kernel, StartError> {
+        let search_path = launch.environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+        let path = program::search(&launch.program, search_path.map(OsStr::from_bytes))?;
+        let program = Program::open(&path, launch.arguments.clone(), launch.sysroot.as_deref())?;
+
+        let mut host: Box<dyn Host> = Box::new(host::Live::default());
+        let (signals, thread_signals) = ProcessSignals::inherit(&mut *host);
+        let process = host.call(call!(SYS_getpid)).unwrap_or_default() as i32;
+        let executable =
+            std::fs::canonicalize(&program.elf.path).unwrap_or_else(|_| program.elf.path.clone());
+        let mut kernel = Kernel {
+            host,
+            threads: Threads::new(Thread::new(process, 1, guest.cpu, thread_signals)),
+            signals,
+            futexes: Default::default(),
+            space: AddressSpace::new(launch.main_stack_size),
+            identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
+            limits: Default::default(),
+            vfork_parents: Vec::new(),
+            warned: Default::default(),
+            ending: None,
+        };
+        kernel.load(&program, &path, &launch.environment, guest, observer).map_err(|detour| {
+            let error = if let Detour::Error(error) = detour { error } else { libc::EINVAL };
+            let cause = format!("cannot be mapped: {}", std::io::Error::from_raw_os_error(error));
+            StartError::Unusable { path, cause }
+        })?;
+        Ok(kernel)
+    }
+
+    fn load(
+        &mut self,
+        program: &Program,
+        path: &Path,
+        environment: &[OsString],
+        guest: &mut Guest,
+        observer: &mut dyn Observer,
+    ) -> Result<(), Detour> {
+        let mut mapper = self.mapper(guest, observer);
+        let main = image::load(&mut mapper, &program.elf, Some(PROGRAM_BASE))?;
+        let interpreter =
+            program.interpreter.as_ref().map(|elf| image::load(&mut mapper, elf, None)).transpose()?;
+        let runs_code_on_stack =
+            program.elf.segment(PT_GNU_STACK).is_some_and(|segment| segment.p_flags & PF_X != 0);
+        let strings: usize = program.arguments.iter().chain(environment).map(|string| string.len() + 9).sum();
+        let stack = mapper.map_main_stack(strings as u64, runs_code_on_stack)?;
+
+        let mut writer = StackWriter { memory: &mut guest.memory, pointer: STACK_TOP - 8 };
+        let (name, _) = writer.push_strings(&[path.into()])?;
+        let (environment_text, environment) = writer.push_strings(environment)?;
+        let (argument_text, arguments) = writer.push_strings(&program.arguments)?;
+        let platform = writer.push(b"x86_64\0")?;
+        let random =
+            writer.push(&to_bytes(&self.host.query::<2>(|out| call!(SYS_getrandom, out, 16, 0))?))?;
+        let mut auxiliary = self.auxiliary_vector(program, &main, interpreter.as_ref())?;
+        auxiliary.extend([
+            libc::AT_RANDOM,
+            random,
+            libc::AT_EXECFN,
+            name.start,
+            libc::AT_PLATFORM,
+            platform,
+            0,
+            0,
+        ]);
+        let table = [&[program.arguments.len() as u64], &*arguments, &environment, &auxiliary].concat();
+        let pointer = (writer.pointer - 8 * table.len() as u64) & !15;
+        guest.memory.write_words(pointer, &table)?;
+        guest.memory.undefine(stack.start, pointer - stack.start);
+
+        guest.cpu.rip = interpreter.unwrap_or(main).entry;
+        guest.cpu.set(Slot::RSP, pointer);
+        (guest.cpu.stack.start, guest.cpu.stack.end) = (stack.start, stack.end);
+        let identity = &mut self.identity;
+        (identity.arguments, identity.environment) = (argument_text, environment_text);
+        (identity.auxiliary_vector, identity.first_stack_pointer) = (auxiliary, pointer);
+        let command = [path.file_name().unwrap_or_default().as_bytes(), &[0]].concat();
+        self.host.call(call!(SYS_prctl, libc::PR_SET_NAME, command.as_ptr()))?;
+        Ok(())
+    }
+
+    /// The entries that hold no stack address. There is no vDSO: time must come through the host door.
+    fn auxiliary_vector(
+        &mut self,
+        program: &Program,
+        main: &Image,
+        interpreter: Option<&Image>,
+    ) -> Result<Vec<u64>, i32> {
+        let [.., features] = cpu::cpuid::Model::default().cpuid(1, 0);
+        let entries = [
+            [AT_MINSIGSTKSZ, MINIMUM_SIGNAL_STACK],
+            [libc::AT_HWCAP, features.into()],
+            [libc::AT_PAGESZ, shadow::layout::PAGE],
+            [libc::AT_CLKTCK, 100],
+            [libc::AT_PHDR, main.program_headers],
+            [libc::AT_PHENT, SIZEOF_PHDR as u64],
+            [libc::AT_PHNUM, program.elf.header.e_phnum.into()],
+            [libc::AT_BASE, interpreter.map_or(0, |image| image.bias)],
+            [libc::AT_FLAGS, 0],
+            [libc::AT_ENTRY, main.entry],
+            [libc::AT_UID, self.host.call(call!(SYS_getuid))?],
+            [libc::AT_EUID, self.host.call(call!(SYS_geteuid))?],
+            [libc::AT_GID, self.host.call(call!(SYS_getgid))?],
+            [libc::AT_EGID, self.host.call(call!(SYS_getegid))?],
+            [libc::AT_SECURE, 0],
+            [libc::AT_HWCAP2, HWCAP2_FSGSBASE],
+        ];
+        Ok(entries.concat())
+    }
+}

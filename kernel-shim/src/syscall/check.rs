@@ -1,0 +1,260 @@
+//! Checks a call's arguments against its row, and afterwards defines what the kernel wrote.
+
+use super::{Field, Kind, Size, Syscall};
+use crate::host::{self, Reply};
+use crate::user_memory::UserMemory;
+use crate::{BadParameter, DescriptorEvent, Problem};
+use shadow::layout::GUEST_END;
+use shadow::mappings::Mapping;
+use std::fmt::Display;
+
+/// How much of a buffer the kernel writes.
+#[derive(Clone, Copy)]
+pub(crate) enum Extent {
+    Whole,
+    /// The result times `unit`, less the `skip` bytes that went to earlier buffers.
+    Returned {
+        unit: u64,
+        skip: u64,
+    },
+    /// The integer at `address`, less the `skip` bytes that went to earlier buffers.
+    Stored {
+        address: u64,
+        skip: u64,
+    },
+    /// All of it, with new descriptors.
+    Descriptors,
+    /// Control messages, as many bytes of them as the integer at `length` says.
+    Control {
+        length: u64,
+    },
+}
+
+/// Which outcomes of a call write a buffer.
+#[derive(Clone, Copy)]
+pub(crate) enum Outcomes {
+    /// Results from this one up.
+    AtLeast(u64),
+    Interrupted,
+    /// Any result, or this error.
+    SuccessOr(i32),
+}
+
+pub(crate) const ON_SUCCESS: Outcomes = Outcomes::AtLeast(0);
+
+/// A buffer that the kernel may write.
+pub(super) struct Output {
+    address: u64,
+    capacity: u64,
+    extent: Extent,
+    when: Outcomes,
+}
+
+impl Syscall<'_> {
+    pub(super) fn check_parameters(&mut self) {
+        for (position, &(name, kind)) in self.row.parameters.iter().enumerate() {
+            match kind {
+                Kind::Ignored | Kind::Varies(_) => {}
+                Kind::Int | Kind::Fd | Kind::DirFd => self.uses_int(position, name),
+                _ => self.uses_long(position, name),
+            }
+            if matches!(kind, Kind::Fd | Kind::DirFd) && host::is_hidden(self.int(position)) {
+                self.args[position] = i32::MAX as u64;
+            }
+        }
+        for (position, &(name, kind)) in self.row.parameters.iter().enumerate() {
+            self.points_to(name, self.args[position], kind);
+        }
+    }
+
+    fn report(&mut self, name: impl Display, problem: Problem) {
+        let bad = BadParameter { parameter: format!("{}({name})", self.row.name), problem };
+        self.observer.bad_parameter(self.guest, &self.kernel.threads, bad);
+    }
+
+    fn uses_bits(&mut self, position: usize, name: &str, mask: u64) {
+        let mut value = self.guest.cpu.read(super::ARGUMENT_REGISTERS[position]);
+        value.undefined &= mask;
+        if value.undefined != 0 {
+            self.report(name, Problem::UndefinedValue(value));
+        }
+    }
+
+    pub fn uses_int(&mut self, position: usize, name: &str) {
+        self.uses_bits(position, name, u32::MAX.into());
+    }
+
+    pub fn uses_long(&mut self, position: usize, name: &str) {
+        self.uses_bits(position, name, u64::MAX);
+    }
+
+    /// The value of a parameter that counts something. A negative count is an error and counts nothing.
+    pub fn count(&self, parameter: &str) -> u64 {
+        let Some(position) = self.row.position(parameter) else { return 0 };
+        match self.row.parameters[position].1 {
+            Kind::Int => self.int(position).max(0) as u64,
+            _ => self.args[position],
+        }
+    }
+
+    fn size(&self, size: Size) -> u64 {
+        match size {
+            Size::Bytes(bytes) => bytes,
+            Size::Count(parameter, unit) => self.count(parameter).saturating_mul(unit),
+        }
+    }
+
+    /// Describes the memory behind a pointer.
+    pub fn points_to(&mut self, name: &'static str, address: u64, kind: Kind) {
+        match kind {
+            Kind::Int | Kind::Long | Kind::Ignored | Kind::Fd | Kind::DirFd => {}
+            Kind::Text => self.reads_text(name, address),
+            Kind::In(size) => self.reads(name, address, self.size(size)),
+            Kind::Fields(fields) => self.reads_fields(name, address, fields),
+            Kind::Out(size) => self.writes(name, address, self.size(size)),
+            Kind::InOut(size) => self.updates(name, address, self.size(size)),
+            Kind::Filled(size) => {
+                let unit = if let Size::Count(_, unit) = size { unit } else { 1 };
+                self.may_write(
+                    name,
+                    address,
+                    self.size(size),
+                    Extent::Returned { unit, skip: 0 },
+                    ON_SUCCESS,
+                );
+            }
+            Kind::Measured(length_name) => {
+                let length = self.count(length_name);
+                self.updates(length_name, length, 4);
+                self.writes_measured(name, address, length, ON_SUCCESS);
+            }
+            Kind::FdPair => self.may_write(name, address, 8, Extent::Descriptors, ON_SUCCESS),
+            Kind::Maybe(_) if address == 0 => {}
+            Kind::Maybe(kind) => self.points_to(name, address, *kind),
+            Kind::Custom(describe) | Kind::Varies(describe) => describe(self, name, address),
+        }
+    }
+
+    /// Reports the first byte that the guest may not access. True if there is none.
+    fn is_addressable(&mut self, name: impl Display, address: u64, length: u64, write: bool) -> bool {
+        // An unmapped gap ends the window, so a buffer that starts inside it cannot reach past it.
+        self.is_wild |= address >= GUEST_END;
+        let (memory, end) = (&self.guest.memory, address.saturating_add(length));
+        let permits = if write { Mapping::is_writable } else { Mapping::is_readable };
+        let mapped_end = memory.mappings.extent(address..end, permits);
+        let below_stack = self.guest.stack_floor(address).filter(|&floor| address < floor).map(|_| address);
+        let first_bad = below_stack
+            .or_else(|| memory.first_unaddressable(address, mapped_end - address))
+            .or((mapped_end - address < length).then_some(mapped_end));
+        if let Some(address) = first_bad {
+            self.report(name, Problem::Unaddressable { address });
+        }
+        first_bad.is_none()
+    }
+
+    pub fn reads(&mut self, name: impl Display, address: u64, length: u64) {
+        if length > 0
+            && self.is_addressable(&name, address, length, false)
+            && let Some(first) = self.guest.memory.first_undefined(address, length)
+            && self.guest.memory.mappings.at(first).is_some_and(|mapping| !mapping.shared)
+        {
+            self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
+        }
+    }
+
+    pub fn reads_text(&mut self, name: impl Display, address: u64) {
+        self.reads_text_within(name, address, u64::MAX);
+    }
+
+    /// A string that needs no terminator if it is `limit` bytes long.
+    pub fn reads_text_within(&mut self, name: impl Display, address: u64, limit: u64) {
+        let (Ok(length) | Err(length)) = self.guest.memory.text_length(address);
+        self.reads(name, address, limit.min(length + 1));
+    }
+
+    pub fn reads_fields(&mut self, name: impl Display, address: u64, fields: &[Field]) {
+        for &(field, offset, size) in fields {
+            self.reads(format_args!("{name}.{field}"), address.saturating_add(offset), size);
+        }
+    }
+
+    pub fn may_write(
+        &mut self,
+        name: impl Display,
+        address: u64,
+        capacity: u64,
+        extent: Extent,
+        when: Outcomes,
+    ) {
+        if capacity > 0 {
+            self.is_addressable(name, address, capacity, true);
+            self.outputs.push(Output { address, capacity, extent, when });
+        }
+    }
+
+    pub fn writes(&mut self, name: impl Display, address: u64, length: u64) {
+        self.may_write(name, address, length, Extent::Whole, ON_SUCCESS);
+    }
+
+    pub fn updates(&mut self, name: impl Display, address: u64, length: u64) {
+        self.reads(name, address, length);
+        self.outputs.push(Output { address, capacity: length, extent: Extent::Whole, when: ON_SUCCESS });
+    }
+
+    /// A buffer with its size, and afterwards its length, in the integer at `length`.
+    pub fn writes_measured(&mut self, name: impl Display, address: u64, length: u64, when: Outcomes) {
+        let capacity = self.guest.memory.u32_at(length).map_or(0, |size| (size as i32).max(0) as u64);
+        self.may_write(name, address, capacity, Extent::Stored { address: length, skip: 0 }, when);
+    }
+
+    /// Defines what the host wrote on its way to `reply`.
+    pub(super) fn define_outputs(&mut self, reply: Reply) {
+        for Output { address, capacity, extent, when } in std::mem::take(&mut self.outputs) {
+            let is_written = match (when, reply) {
+                (Outcomes::AtLeast(least), Ok(result)) => result >= least,
+                (Outcomes::SuccessOr(_), Ok(_)) => true,
+                (Outcomes::SuccessOr(expected), Err(error)) => error == expected,
+                (Outcomes::Interrupted, Err(error)) => error == libc::EINTR,
+                _ => false,
+            };
+            if !is_written {
+                continue;
+            }
+            let stored = |address| u64::from(self.guest.memory.u32_at(address).unwrap_or(0));
+            let length = capacity.min(match extent {
+                Extent::Whole | Extent::Descriptors => capacity,
+                Extent::Returned { unit, skip } => {
+                    reply.unwrap_or(0).saturating_mul(unit).saturating_sub(skip)
+                }
+                Extent::Stored { address, skip } => stored(address).saturating_sub(skip),
+                Extent::Control { length } => stored(length),
+            });
+            self.host_wrote(address, length);
+            match extent {
+                Extent::Descriptors => self.note_descriptors(address, length),
+                Extent::Control { .. } => {
+                    crate::table::network::note_received_descriptors(self, address, length)
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn host_wrote(&mut self, address: u64, length: u64) {
+        if length > 0
+            && let Ok(bytes) = self.guest.memory.bytes_mut(address, length)
+        {
+            self.kernel.host.wrote(bytes);
+            self.guest.memory.define(address, length);
+        }
+    }
+
+    /// Tells the observer of an array of new descriptors.
+    pub fn note_descriptors(&mut self, address: u64, length: u64) {
+        for index in 0..length / 4 {
+            if let Ok(fd) = self.guest.memory.u32_at(address + 4 * index) {
+                self.observer.descriptor(self.guest, DescriptorEvent::Opened(fd as i32));
+            }
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Reading, writing and controlling open files.
+
+use super::prelude::*;
+use crate::DescriptorEvent;
+
+const MOST_BUFFERS: u64 = 1024;
+const OFFSET: Kind = Maybe(&InOut(LONG));
+const NO_AIO: &str = "the kernel would write to guest memory after the call has returned";
+const NO_RINGS: &str = "requests in a shared ring would bypass checking";
+
+rows! {
+    0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor);
+    1 write(fd: Fd, buf: In(Count("count", 1)), count: Long).waits(OnDescriptor);
+    3 close(fd: Fd).by(close);
+    8 lseek(fd: Fd, offset: Long, whence: Int);
+    17 pread64(fd: Fd, buf: Filled(Count("count", 1)), count: Long, offset: Long);
+    18 pwrite64(fd: Fd, buf: In(Count("count", 1)), count: Long, offset: Long);
+    19 readv(fd: Fd, vector: Custom(scattered), count: Int).waits(OnDescriptor);
+    20 writev(fd: Fd, vector: Custom(gathered), count: Int).waits(OnDescriptor);
+    22 pipe(filedes: FdPair);
+    32 dup(oldfd: Fd).opens();
+    33 dup2(oldfd: Fd, newfd: DirFd).opens();
+    40 sendfile(out_fd: Fd, in_fd: Fd, offset: OFFSET, count: Long).waits(OnDescriptor);
+    72 fcntl(fd: Fd, cmd: Int, arg: Varies(control_argument)).waits(When(awaits_lock)).by(control);
+    73 flock(fd: Fd, operation: Int).waits(When(|call| !call.has(1, libc::LOCK_NB | libc::LOCK_UN)));
+    74 fsync(fd: Fd);
+    75 fdatasync(fd: Fd);
+    77 ftruncate(fd: Fd, length: Long);
+    187 readahead(fd: Fd, offset: Long, count: Long);
+    206 io_setup().refused(ENOSYS, NO_AIO);
+    207 io_destroy().refused(ENOSYS, NO_AIO);
+    208 io_getevents().refused(ENOSYS, NO_AIO);
+    209 io_submit().refused(ENOSYS, NO_AIO);
+    210 io_cancel().refused(ENOSYS, NO_AIO);
+    221 fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
+    275 splice(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).waits(Always);
+    276 tee(fd_in: Fd, fd_out: Fd, len: Long, flags: Int).waits(Always);
+    277 sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Int);
+    278 vmsplice(fd: Fd, iov: Custom(spliced), count: Long, flags: Int).waits(Always);
+    284 eventfd(count: Int).opens();
+    285 fallocate(fd: Fd, mode: Int, offset: Long, len: Long);
+    290 eventfd2(count: Int, flags: Int).opens();
+    292 dup3(oldfd: Fd, newfd: DirFd, flags: Int).opens();
+    293 pipe2(filedes: FdPair, flags: Int);
+    295 preadv(fd: Fd, vector: Custom(scattered), count: Int, offset: Long);
+    296 pwritev(fd: Fd, vector: Custom(gathered), count: Int, offset: Long);
+    306 syncfs(fd: Fd);
+    319 memfd_create(uname: Text, flags: Int).opens();
+    326 copy_file_range(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int);
+    327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
+    328 pwritev2(fd: Fd, vector: Custom(gathered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
+    333 io_pgetevents().refused(ENOSYS, NO_AIO);
+    425 io_uring_setup().absent(NO_RINGS);
+    426 io_uring_enter().absent(NO_RINGS);
+    427 io_uring_register().absent(NO_RINGS);
+    436 close_range(first: Int, last: Int, flags: Int).by(crate::procfs::close_range);
+    451 cachestat(fd: Fd, cstat_range: In(Bytes(16)), cstat: Out(Bytes(40)), flags: Int);
+}
+
+/// Checks an array of `iovec`s, and returns the address and length of each buffer.
+pub(super) fn buffers(call: &mut Syscall, name: &str, vector: u64, count: u64) -> Vec<[u64; 2]> {
+    let count = if count > MOST_BUFFERS { 0 } else { count };
+    call.reads(name, vector, 16 * count);
+    (0..count).map_while(|index| call.guest.memory.words(vector.wrapping_add(16 * index)).ok()).collect()
+}
+
+pub(super) fn reads_buffers(call: &mut Syscall, name: &str, vector: u64, count: u64) {
+    for (index, [address, length]) in buffers(call, name, vector, count).into_iter().enumerate() {
+        call.reads(format_args!("{name}[{index}]"), address, length);
+    }
+}
+
+/// `extent` says how much is written to a buffer, given the size of those before it.
+pub(super) fn fills_buffers(
+    call: &mut Syscall,
+    name: &str,
+    [vector, count]: [u64; 2],
+    when: Outcomes,
+    extent: impl Fn(u64) -> Extent,
+) {
+    let mut before = 0u64;
+    for (index, [address, length]) in buffers(call, name, vector, count).into_iter().enumerate() {
+        call.may_write(format_args!("{name}[{index}]"), address, length, extent(before), when);
+        before = before.saturating_add(length);
+    }
+}
+
+pub(super) fn returned_after(skip: u64) -> Extent {
+    Extent::Returned { unit: 1, skip }
+}
+
+fn gathered(call: &mut Syscall, name: &'static str, vector: u64) {
+    reads_buffers(call, name, vector, call.count("count"));
+}
+
+fn scattered(call: &mut Syscall, name: &'static str, vector: u64) {
+    fills_buffers(call, name, [vector, call.count("count")], ON_SUCCESS, returned_after);
+}
+
+/// The direction is that of the pipe's end.
+fn spliced(call: &mut Syscall, name: &'static str, vector: u64) {
+    match call.kernel.host.call(call!(SYS_fcntl, call.args[0], libc::F_GETFL)) {
+        Ok(flags) if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY => scattered(call, name, vector),
+        _ => gathered(call, name, vector),
+    }
+}
+
+fn close(call: &mut Syscall) -> Answer {
+    let (answer, fd) = (call.forward(), call.int(0));
+    if answer != fail(libc::EBADF) {
+        call.observer.descriptor(call.guest, DescriptorEvent::Closed(fd));
+    }
+    answer
+}
+
+fn awaits_lock(call: &mut Syscall) -> bool {
+    [libc::F_SETLKW, libc::F_OFD_SETLKW].contains(&call.int(1))
+}
+
+fn control(call: &mut Syscall) -> Answer {
+    let result = call.forward()?;
+    if [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&call.int(1)) {
+        call.observer.descriptor(call.guest, DescriptorEvent::Opened(result as i32));
+    }
+    Ok(result)
+}
+
+fn control_argument(call: &mut Syscall, name: &'static str, argument: u64) {
+    use libc::{F_GET_SEALS, F_GETFD, F_GETFL, F_GETLEASE, F_GETOWN, F_GETPIPE_SZ};
+    const F_GETSIG: i32 = 11;
+    const F_SETOWN_EX: i32 = 15;
+    const F_GETOWN_EX: i32 = 16;
+    const F_GETOWNER_UIDS: i32 = 17;
+    const F_CREATED_QUERY: i32 = 1028;
+    const F_GET_RW_HINT: i32 = 1035;
+    const F_SET_RW_HINT: i32 = 1036;
+    const LOCK: [(&str, u64, u64); 5] =
+        [("l_type", 0, 2), ("l_whence", 2, 2), ("l_start", 8, 8), ("l_len", 16, 8), ("l_pid", 24, 4)];
+    let command = call.int(1);
+    match command {
+        F_GETFD | F_GETFL | F_GETOWN | F_GETSIG | F_GETLEASE | F_GETPIPE_SZ | F_GET_SEALS
+        | F_CREATED_QUERY => return,
+        libc::F_GETLK | libc::F_SETLK | libc::F_SETLKW => call.reads_fields("lock", argument, &LOCK[..4]),
+        libc::F_OFD_GETLK | libc::F_OFD_SETLK | libc::F_OFD_SETLKW => {
+            call.reads_fields("lock", argument, &LOCK)
+        }
+        F_SETOWN_EX | F_SET_RW_HINT => call.reads(name, argument, 8),
+        F_GETOWN_EX | F_GETOWNER_UIDS | F_GET_RW_HINT => call.writes(name, argument, 8),
+        _ => return call.uses_int(2, name),
+    }
+    call.uses_long(2, name);
+    if command == libc::F_GETLK || command == libc::F_OFD_GETLK {
+        call.writes("lock", argument, 28);
+    }
+}

@@ -1,0 +1,120 @@
+//! `ioctl`. Old requests are listed; newer ones carry their direction and size in their number.
+
+use super::prelude::*;
+
+/// The kernel's `struct termios`, which is shorter than libc's.
+const TERMIOS: Size = Bytes(36);
+const INTERFACE_NAME_SIZE: u64 = 16;
+const INTERFACE_IN: Kind =
+    Custom(|call, name, request| call.reads_text_within(name, request, INTERFACE_NAME_SIZE));
+const NOTHING: Kind = Ignored;
+
+rows! {
+    16 ioctl(fd: Fd, request: Int, arg: Varies(argument)).waits(When(may_block));
+}
+
+macro_rules! requests {
+    ($($kind:expr => $($name:ident)*;)*) => { &[$($((libc::$name as u32, stringify!($name), $kind),)*)*] };
+}
+
+static REQUESTS: &[(u32, &str, Kind)] = requests! {
+    Out(TERMIOS) => TCGETS TIOCGLCKTRMIOS;
+    In(TERMIOS) => TCSETS TCSETSW TCSETSF TIOCSLCKTRMIOS;
+    Out(Bytes(18)) => TCGETA;
+    In(Bytes(17)) => TCSETA TCSETAW TCSETAF;
+    Out(Bytes(8)) => TIOCGWINSZ FIOQSIZE;
+    In(Bytes(8)) => TIOCSWINSZ;
+    In(Bytes(1)) => TIOCSTI;
+    Out(INT) => TIOCGPGRP TIOCGSID TIOCOUTQ TIOCMGET TIOCGETD TIOCGSOFTCAR FIONREAD BLKSSZGET BLKPBSZGET BLKIOMIN BLKIOOPT SIOCOUTQNSD;
+    In(INT) => TIOCSPGRP TIOCMSET TIOCMBIS TIOCMBIC TIOCSETD TIOCSSOFTCAR TIOCPKT FIONBIO FIOASYNC;
+    // Their numbers say that they move a long, but they move an int.
+    Out(INT) => FS_IOC_GETFLAGS FS_IOC_GETVERSION;
+    In(INT) => FS_IOC_SETFLAGS FS_IOC_SETVERSION;
+    Int => TCSBRK TCSBRKP TCXONC TCFLSH TIOCSCTTY TIOCGPTPEER FICLONE TUNSETPERSIST TUNSETOWNER TUNSETGROUP TUNSETOFFLOAD;
+    NOTHING => TIOCNOTTY TIOCEXCL TIOCNXCL TIOCSBRK TIOCCBRK TIOCCONS FIOCLEX FIONCLEX;
+    Custom(interface_list) => SIOCGIFCONF;
+    Custom(interface_name) => SIOCGIFNAME;
+    Custom(interface_query) => SIOCGIFFLAGS SIOCGIFADDR SIOCGIFDSTADDR SIOCGIFBRDADDR SIOCGIFNETMASK SIOCGIFMETRIC SIOCGIFMTU SIOCGIFHWADDR SIOCGIFINDEX SIOCGIFTXQLEN SIOCGIFMAP TUNSETIFF;
+    INTERFACE_IN => SIOCSIFFLAGS SIOCSIFADDR SIOCSIFDSTADDR SIOCSIFBRDADDR SIOCSIFNETMASK SIOCSIFMTU SIOCSIFHWADDR SIOCSIFTXQLEN;
+    Out(Bytes(40)) => TUNGETIFF;
+};
+
+/// Requests that libc has no constant for.
+static MORE_REQUESTS: &[(u32, &str, Kind)] = &[
+    (0x0002, "FIGETBSZ", Out(INT)),
+    (0x125e, "BLKROGET", Out(INT)),
+    (0x1260, "BLKGETSIZE", Out(LONG)),
+    (0x4b33, "KDGKBTYPE", Out(Bytes(1))),
+    (0x8901, "FIOSETOWN", In(INT)),
+    (0x8902, "SIOCSPGRP", In(INT)),
+    (0x8903, "FIOGETOWN", Out(INT)),
+    (0x8904, "SIOCGPGRP", Out(INT)),
+    (0x8905, "SIOCATMARK", Out(INT)),
+    (0x8906, "SIOCGSTAMP", Out(TIMESPEC)),
+    (0x8907, "SIOCGSTAMPNS", Out(TIMESPEC)),
+    (0xc020_660b, "FS_IOC_FIEMAP", Custom(file_extents)),
+];
+
+fn known(request: u32) -> Option<(&'static str, Kind)> {
+    REQUESTS
+        .iter()
+        .chain(MORE_REQUESTS)
+        .find(|(number, ..)| *number == request)
+        .map(|&(_, name, kind)| (name, kind))
+}
+
+fn may_block(call: &mut Syscall) -> bool {
+    let request = call.args[1] as u32;
+    known(request).is_none() || [libc::TCSETSW, libc::TCSETSF, libc::TCSBRK].contains(&(request as _))
+}
+
+fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
+    const TO_KERNEL: u32 = 1;
+    const FROM_KERNEL: u32 = 2;
+    let request = call.args[1] as u32;
+    let size = Bytes((request >> 16 & 0x3fff).into());
+    let (request_name, kind) = known(request).unwrap_or(match request >> 30 {
+        0 => ("generic", NOTHING),
+        // Some drivers take a number where their request promises a pointer.
+        TO_KERNEL if argument < shadow::layout::GUEST_START => ("generic", Int),
+        TO_KERNEL => ("generic", In(size)),
+        FROM_KERNEL => ("generic", Out(size)),
+        _ => ("generic", InOut(size)),
+    });
+    match kind {
+        Ignored => {}
+        Int => call.uses_int(2, name),
+        _ => call.uses_long(2, name),
+    }
+    call.points_to(request_name, argument, kind);
+}
+
+fn interface_query(call: &mut Syscall, name: &'static str, request: u64) {
+    call.points_to(name, request, INTERFACE_IN);
+    call.writes(name, request, 40);
+}
+
+fn interface_name(call: &mut Syscall, name: &'static str, request: u64) {
+    call.reads(name, request.saturating_add(INTERFACE_NAME_SIZE), 4);
+    call.writes(name, request, INTERFACE_NAME_SIZE);
+}
+
+fn interface_list(call: &mut Syscall, name: &'static str, list: u64) {
+    call.reads(name, list.saturating_add(8), 8);
+    call.writes(name, list, 4);
+    if let Ok([_, buffer @ 1..=u64::MAX]) = call.guest.memory.words(list) {
+        call.reads(name, list, 4);
+        call.writes_measured(name, buffer, list, ON_SUCCESS);
+    }
+}
+
+fn file_extents(call: &mut Syscall, name: &'static str, map: u64) {
+    const EXTENT_SIZE: u64 = 56;
+    call.reads_fields(
+        name,
+        map,
+        &[("fm_start", 0, 8), ("fm_length", 8, 8), ("fm_flags", 16, 4), ("fm_extent_count", 24, 4)],
+    );
+    let count = call.guest.memory.u32_at(map.wrapping_add(24)).unwrap_or(0);
+    call.writes(name, map, 32 + EXTENT_SIZE * u64::from(count));
+}

@@ -1,0 +1,78 @@
+//! Resource limits.
+
+use super::memory::mapper;
+use super::prelude::*;
+use crate::address_space::STACK_TOP;
+use crate::host::{Host, visible_descriptor_limit};
+
+const LIMIT: Size = Bytes(16);
+/// The shadow planes would break any limit on these.
+const WITHHELD: [u32; 2] = [libc::RLIMIT_AS, libc::RLIMIT_DATA];
+
+rows! {
+    97 getrlimit(resource: Int, rlim: Out(LIMIT)).by(|call| exchange(call, call.args[0], None, Some(call.args[1])));
+    160 setrlimit(resource: Int, rlim: In(LIMIT)).by(|call| exchange(call, call.args[0], Some(call.args[1]), None));
+    302 prlimit64(pid: Int, resource: Int, new_rlim: Maybe(&In(LIMIT)), old_rlim: Maybe(&Out(LIMIT))).by(exchange_of_process);
+}
+
+/// The limits that the guest has set, but that the host hears of only when it execs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct WithheldLimits([Option<[u64; 2]>; WITHHELD.len()]);
+
+impl WithheldLimits {
+    pub fn are_set(&self) -> bool {
+        self.0.iter().any(Option::is_some)
+    }
+
+    pub fn impose(&self, host: &mut dyn Host) {
+        for (resource, limit) in WITHHELD.into_iter().zip(&self.0) {
+            limit.as_ref().map(|limit| host.call(call!(SYS_setrlimit, resource, limit.as_ptr())));
+        }
+    }
+}
+
+fn exchange_of_process(call: &mut Syscall) -> Answer {
+    if call.int(0) != 0 && call.kernel.threads.get(call.int(0)).is_none() {
+        return call.forward();
+    }
+    let [_, resource, new, old, ..] = call.args;
+    exchange(call, resource, (new != 0).then_some(new), (old != 0).then_some(old))
+}
+
+fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64>) -> Answer {
+    let resource = resource as u32;
+    let withheld = WITHHELD.iter().position(|&withheld| withheld == resource);
+    let on_host: [u64; 2] = call.kernel.host.query(|out| call!(SYS_getrlimit, resource, out))?;
+    let current = match withheld {
+        Some(index) => call.kernel.limits.0[index].unwrap_or(on_host),
+        None if resource == libc::RLIMIT_NOFILE => on_host.map(visible_descriptor_limit),
+        None => on_host,
+    };
+    if let Some(new) = new {
+        let [soft, hard] = call.guest.memory.words(new)?;
+        match withheld {
+            _ if soft > hard => return fail(libc::EINVAL),
+            Some(index) => call.kernel.limits.0[index] = Some([soft, hard]),
+            None => {
+                // A hard limit that the guest leaves as it was told stays as the host has it.
+                let limit = [soft, if hard == current[1] { on_host[1] } else { hard }];
+                call.kernel.host.call(call!(SYS_setrlimit, resource, limit.as_ptr()))?;
+            }
+        }
+        if resource == libc::RLIMIT_STACK {
+            extend_main_stack(call);
+        }
+    }
+    if let Some(old) = old {
+        call.guest.memory.write_words(old, &current)?;
+    }
+    Ok(0)
+}
+
+fn extend_main_stack(call: &mut Syscall) {
+    let Ok(start) = mapper(call).follow_stack_limit() else { return };
+    let resting = call.kernel.threads.all_mut().map(|thread| &mut *thread.cpu);
+    for cpu in resting.chain([&mut *call.guest.cpu]).filter(|cpu| cpu.stack.end == STACK_TOP) {
+        cpu.stack.start = start;
+    }
+}

@@ -1,0 +1,50 @@
+//! A row for every x86-64 system call. Rows for threads, signals and futexes are with their code.
+
+mod descriptors;
+mod files;
+mod ioctl;
+mod ipc;
+pub(crate) mod limits;
+#[cfg(test)]
+mod manual;
+mod memory;
+pub(crate) mod network;
+mod polling;
+mod process;
+mod system;
+pub(crate) mod time;
+
+use crate::syscall::Row;
+use std::sync::LazyLock;
+
+/// What rows and their functions are written with.
+pub(crate) mod prelude {
+    pub(crate) use crate::host::call;
+    pub(crate) use crate::syscall::{
+        Answer, Detour, Extent, Kind, ON_SUCCESS, Outcomes, Size, Syscall, fail, rows,
+    };
+    pub(crate) use crate::syscall::{Kind::*, Size::*, Waits::*};
+    pub(crate) use crate::user_memory::UserMemory;
+    pub(crate) use libc::ENOSYS;
+
+    pub(crate) const INT: Size = Bytes(4);
+    pub(crate) const LONG: Size = Bytes(8);
+    pub(crate) const TIMESPEC: Size = Bytes(16);
+}
+
+fn all_rows() -> impl Iterator<Item = &'static Row> {
+    let own =
+        [descriptors::ROWS, files::ROWS, ioctl::ROWS, ipc::ROWS, limits::ROWS, memory::ROWS, network::ROWS];
+    let more = [polling::ROWS, process::ROWS, system::ROWS, time::ROWS];
+    let others = [crate::children::ROWS, crate::exec::ROWS, crate::futex::ROWS, crate::signal::calls::ROWS];
+    own.into_iter().chain(more).chain(others).flatten()
+}
+
+pub(crate) fn row(number: u32) -> Option<&'static Row> {
+    static BY_NUMBER: LazyLock<[Option<&Row>; 512]> = LazyLock::new(|| {
+        let mut rows = [None; _];
+        all_rows().for_each(|row| rows[row.number as usize] = Some(row));
+        rows
+    });
+    *BY_NUMBER.get(number as usize)?
+}

@@ -1,0 +1,109 @@
+//! Waiting for any of several descriptors.
+
+use super::prelude::*;
+use crate::signal::calls::wait_under_mask;
+
+const SET: Kind = Maybe(&Custom(descriptor_set));
+const TIME_LEFT: Kind = Maybe(&Custom(time_left));
+const EVENTS: Kind = Filled(Count("maxevents", 12));
+const MASK: Kind = Maybe(&In(LONG));
+/// Linux refuses more than the limit on descriptors, which is at most this unless raised.
+const MOST_POLLED: u64 = 1 << 20;
+
+rows! {
+    7 poll(ufds: Custom(poll_entries), nfds: Int, timeout: Int).waits(When(|call| must_wait(call, 2)));
+    23 select(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT).waits(Always);
+    213 epoll_create(size: Int).opens();
+    232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3)));
+    233 epoll_ctl(epfd: Fd, op: Int, fd: Fd, event: Varies(registered_event));
+    270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(select_under_mask);
+    271 ppoll(ufds: Custom(poll_entries), nfds: Int, tsp: TIME_LEFT, sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 3));
+    281 epoll_pwait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int, sigmask: MASK, sigsetsize: Ignored).waits(When(|call| must_wait(call, 3))).by(|call| under_mask(call, 4));
+    291 epoll_create1(flags: Int).opens();
+    441 epoll_pwait2(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Maybe(&In(TIMESPEC)), sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 4));
+}
+
+/// A busy server mostly has something ready, and then a helper would only add two host switches.
+fn must_wait(call: &mut Syscall, timeout: usize) -> bool {
+    if call.int(timeout) == 0 {
+        return false;
+    }
+    let mut epoll = libc::pollfd { fd: call.int(0), events: libc::POLLIN, revents: 0 };
+    let probe = match call.row.number as i64 {
+        libc::SYS_poll => call!(SYS_poll, call.args[0], call.args[1], 0),
+        _ => call!(SYS_poll, &raw mut epoll, 1, 0),
+    };
+    let is_ready = call.kernel.host.call(probe).is_ok_and(|ready| ready > 0);
+    if is_ready {
+        call.args[timeout] = 0;
+    }
+    !is_ready
+}
+
+fn poll_entries(call: &mut Syscall, name: &'static str, entries: u64) {
+    for index in 0..call.count("nfds").min(MOST_POLLED) {
+        let entry = entries.saturating_add(8 * index);
+        call.reads(format_args!("{name}.fd"), entry, 4);
+        let Ok(fd) = call.guest.memory.u32_at(entry) else { break };
+        if fd as i32 >= 0 {
+            call.reads(format_args!("{name}.events"), entry + 4, 2);
+        }
+        call.may_write(
+            format_args!("{name}.revents"),
+            entry + 6,
+            2,
+            Extent::Whole,
+            Outcomes::SuccessOr(libc::EINTR),
+        );
+    }
+}
+
+/// Bits from `n` up mean nothing, but whole words are written back.
+fn descriptor_set(call: &mut Syscall, name: &'static str, set: u64) {
+    // Linux cuts `n` to the size of the descriptor table, so programs pass limits far above `FD_SETSIZE`.
+    let bits = call.count("n");
+    let bits = if call.guest.memory.first_undefined(set, bits / 8).is_some() {
+        bits.min(libc::FD_SETSIZE as u64)
+    } else {
+        bits
+    };
+    call.reads(name, set, bits / 8);
+    call.writes(name, set, bits.div_ceil(64) * 8);
+}
+
+fn time_left(call: &mut Syscall, name: &'static str, time: u64) {
+    call.reads(name, time, 16);
+    // The kernel does without the update if the time is in read-only memory.
+    if call.guest.memory.mappings.at(time).is_some_and(|mapping| mapping.is_writable()) {
+        call.may_write(name, time, 16, Extent::Whole, Outcomes::SuccessOr(libc::EINTR));
+    }
+}
+
+/// The event's data is the program's own, and is often a union of which half is set.
+fn registered_event(call: &mut Syscall, name: &'static str, event: u64) {
+    if call.int(1) != libc::EPOLL_CTL_DEL {
+        call.uses_long(3, name);
+        call.reads(name, event, 4);
+    }
+}
+
+fn mask_and_size(call: &mut Syscall, name: &'static str, pair: u64) {
+    call.reads(name, pair, 16);
+    if let Ok(mask) = call.guest.memory.u64_at(pair) {
+        call.points_to("sig->ss", mask, MASK);
+    }
+}
+
+/// For calls with a signal mask at `position` and its size next. The mask is the shim's to apply.
+fn under_mask(call: &mut Syscall, position: usize) -> Answer {
+    let mask = std::mem::take(&mut call.args[position]);
+    wait_under_mask(call, mask, call.args[position + 1])?;
+    call.forward()
+}
+
+fn select_under_mask(call: &mut Syscall) -> Answer {
+    let pair = std::mem::take(&mut call.args[5]);
+    let [mask, size] = if pair == 0 { [0, 0] } else { call.guest.memory.words(pair)? };
+    wait_under_mask(call, mask, size)?;
+    call.forward()
+}

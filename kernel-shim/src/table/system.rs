@@ -1,0 +1,78 @@
+//! The machine as a whole, its administration, and numbers that Linux no longer serves.
+
+use super::prelude::*;
+
+const REMOVED: &str = "Linux has removed it, or never had it";
+const NO_PORTS: &str = "the emulated processor has no I/O ports";
+const NO_KERNELS: &str = "loading a kernel is not modelled";
+const NO_SECURITY_MODULES: &str = "its records are not modelled; /proc/self/attr has the same data";
+
+rows! {
+    63 uname(buf: Out(Bytes(390)));
+    99 sysinfo(info: Out(Bytes(112)));
+    103 syslog(type: Int, bufp: Varies(kernel_log), len: Int).waits(Always);
+    134 uselib().absent(REMOVED);
+    139 sysfs().refused(ENOSYS, "it is obsolete; /proc/filesystems has the same data");
+    153 vhangup();
+    156 _sysctl().absent(REMOVED);
+    163 acct(filename: Maybe(&Text));
+    167 swapon(path: Text, swapflags: Int);
+    168 swapoff(path: Text);
+    169 reboot(magic1: Int, magic2: Int, cmd: Int, arg: Ignored);
+    170 sethostname(name: In(Count("len", 1)), len: Int);
+    171 setdomainname(name: In(Count("len", 1)), len: Int);
+    172 iopl().refused(libc::EPERM, NO_PORTS);
+    173 ioperm().refused(libc::EPERM, NO_PORTS);
+    174 create_module().absent(REMOVED);
+    175 init_module(umod: In(Count("len", 1)), len: Long, uargs: Text);
+    176 delete_module(name_user: Text, flags: Int);
+    177 get_kernel_syms().absent(REMOVED);
+    178 query_module().absent(REMOVED);
+    180 nfsservctl().absent(REMOVED);
+    181 getpmsg().absent(REMOVED);
+    182 putpmsg().absent(REMOVED);
+    183 afs_syscall().absent(REMOVED);
+    184 tuxcall().absent(REMOVED);
+    185 security().absent(REMOVED);
+    212 lookup_dcookie().absent(REMOVED);
+    214 epoll_ctl_old().absent(REMOVED);
+    215 epoll_wait_old().absent(REMOVED);
+    236 vserver().absent(REMOVED);
+    246 kexec_load().refused(ENOSYS, NO_KERNELS);
+    248 add_key(type: Text, description: Maybe(&Text), payload: Maybe(&In(Count("plen", 1))), plen: Long, keyring: Int);
+    249 request_key(type: Text, description: Text, callout_info: Maybe(&Text), keyring: Int).waits(Always);
+    250 keyctl(option: Int, arg2: Varies(key_request), arg3: Ignored, arg4: Ignored, arg5: Ignored);
+    298 perf_event_open().refused(libc::ENOENT, "the counters would measure the emulator");
+    313 finit_module(fd: Fd, params: Text, flags: Int);
+    318 getrandom(buf: Filled(Count("count", 1)), count: Long, flags: Int);
+    320 kexec_file_load().refused(ENOSYS, NO_KERNELS);
+    321 bpf().refused(ENOSYS, "the pointers in its many request formats are not modelled");
+    335 uretprobe().absent("only the kernel's own trampolines may make it");
+    336 uprobe().absent("only the kernel's own trampolines may make it");
+    459 lsm_get_self_attr().refused(ENOSYS, NO_SECURITY_MODULES);
+    460 lsm_set_self_attr().refused(ENOSYS, NO_SECURITY_MODULES);
+    461 lsm_list_modules().refused(ENOSYS, NO_SECURITY_MODULES);
+}
+
+fn kernel_log(call: &mut Syscall, name: &'static str, buffer: u64) {
+    const READING: std::ops::RangeInclusive<i32> = 2..=4;
+    if READING.contains(&call.int(0)) {
+        call.points_to(name, buffer, Filled(Count("len", 1)));
+    }
+}
+
+fn key_request(call: &mut Syscall, name: &'static str, argument: u64) {
+    let [_, _, third, fourth, ..] = call.args;
+    match call.int(0) as u32 {
+        libc::KEYCTL_JOIN_SESSION_KEYRING => call.points_to(name, argument, Maybe(&Text)),
+        libc::KEYCTL_UPDATE | libc::KEYCTL_INSTANTIATE if third != 0 => call.reads("arg3", third, fourth),
+        libc::KEYCTL_DESCRIBE | libc::KEYCTL_READ | libc::KEYCTL_GET_SECURITY if third != 0 => {
+            call.points_to("arg3", third, Filled(Bytes(fourth)));
+        }
+        libc::KEYCTL_SEARCH => {
+            call.reads_text("arg3", third);
+            call.reads_text("arg4", fourth);
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,153 @@
+//! Clocks, sleeps and timers.
+
+use super::prelude::*;
+use crate::syscall::wait;
+use crate::threads::Awaited;
+use crate::user_memory::NANOSECONDS;
+use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME};
+
+const INTERVAL: Size = Bytes(32);
+const TIME_LEFT: Kind = Maybe(&Custom(time_left));
+const EVENT_SIZE: u64 = 64;
+/// The low bits of the id of a thread's CPU clock, above which is the inverse of the thread's id.
+const THREAD_CLOCK_BITS: i32 = 6;
+
+rows! {
+    35 nanosleep(req: In(TIMESPEC), rem: TIME_LEFT).by(|call| sleep(call, CLOCK_MONOTONIC, false));
+    36 getitimer(which: Int, value: Out(INTERVAL));
+    37 alarm(seconds: Int);
+    38 setitimer(which: Int, value: Maybe(&In(INTERVAL)), ovalue: Maybe(&Out(INTERVAL)));
+    96 gettimeofday(tv: Maybe(&Out(TIMESPEC)), tz: Maybe(&Out(LONG))).by(time_of_day);
+    100 times(buf: Maybe(&Out(Bytes(32))));
+    159 adjtimex(buf: Custom(adjustment));
+    164 settimeofday(tv: Maybe(&In(TIMESPEC)), tz: Maybe(&In(LONG)));
+    201 time(t: Maybe(&Out(LONG)));
+    222 timer_create(clockid: Int, evp: Maybe(&Custom(notification)), timerid: Out(INT)).by(create_timer);
+    223 timer_settime(timerid: Int, flags: Int, value: In(INTERVAL), ovalue: Maybe(&Out(INTERVAL)));
+    224 timer_gettime(timerid: Int, value: Out(INTERVAL));
+    225 timer_getoverrun(timerid: Int);
+    226 timer_delete(timerid: Int).by(delete_timer);
+    227 clock_settime(clk_id: Int, tp: In(TIMESPEC));
+    228 clock_gettime(clk_id: Int, tp: Out(TIMESPEC)).by(read_clock);
+    229 clock_getres(clk_id: Int, res: Maybe(&Out(TIMESPEC)));
+    230 clock_nanosleep(clkid: Int, flags: Int, rqtp: In(TIMESPEC), rmtp: Varies(time_left_unless_absolute)).waits(Always).by(sleep_on_clock);
+    283 timerfd_create(clockid: Int, flags: Int).opens();
+    286 timerfd_settime(fd: Fd, flags: Int, new_value: In(INTERVAL), old_value: Maybe(&Out(INTERVAL)));
+    287 timerfd_gettime(fd: Fd, curr_value: Out(INTERVAL));
+    305 clock_adjtime(clk_id: Int, buf: Custom(adjustment));
+}
+
+fn time_left(call: &mut Syscall, name: &'static str, time: u64) {
+    call.may_write(name, time, 16, Extent::Whole, Outcomes::Interrupted);
+}
+
+fn time_left_unless_absolute(call: &mut Syscall, name: &'static str, time: u64) {
+    if !call.has(1, libc::TIMER_ABSTIME) {
+        call.uses_long(3, name);
+        call.points_to(name, time, TIME_LEFT);
+    }
+}
+
+/// Each bit of `modes` says that one more field is read.
+fn adjustment(call: &mut Syscall, name: &'static str, timex: u64) {
+    let modes = call.guest.memory.u32_at(timex).unwrap_or(0);
+    let fields = [
+        ("offset", 8, 8),
+        ("freq", 16, 8),
+        ("maxerror", 24, 8),
+        ("esterror", 32, 8),
+        ("status", 40, 4),
+        ("constant", 48, 8),
+    ];
+    call.reads_fields(name, timex, &[("modes", 0, 4)]);
+    for (bit, field) in fields.into_iter().enumerate() {
+        call.reads_fields(name, timex, &[field][..(modes >> bit & 1) as usize]);
+    }
+    call.writes(name, timex, 208);
+}
+
+/// A `struct sigevent`. Its value is only passed on, and is a union of which half may be set.
+pub(super) fn notification(call: &mut Syscall, name: &'static str, event: u64) {
+    let fields = [("sigev_notify", 12, 4), ("sigev_signo", 8, 4), ("sigev_notify_thread_id", 16, 4)];
+    let used = match call.guest.memory.u32_at(event.wrapping_add(12)).map(|how| how as i32) {
+        Ok(libc::SIGEV_THREAD_ID) => 3,
+        Ok(libc::SIGEV_NONE) | Err(_) => 1,
+        Ok(_) => 2,
+    };
+    call.reads_fields(name, event, &fields[..used]);
+}
+
+fn sleep(call: &mut Syscall, clock: i32, is_absolute: bool) -> Answer {
+    let time = call.guest.memory.duration(call.args[call.row.parameters.len() - 2])?;
+    let deadline =
+        if is_absolute { call.kernel.deadline_at(clock, time) } else { call.kernel.deadline_after(time) };
+    wait(Awaited::Time, Some(deadline))
+}
+
+fn sleep_on_clock(call: &mut Syscall) -> Answer {
+    match call.int(0) {
+        clock @ (CLOCK_REALTIME | CLOCK_MONOTONIC | CLOCK_BOOTTIME) => {
+            sleep(call, clock, call.has(1, libc::TIMER_ABSTIME))
+        }
+        _ => call.forward(),
+    }
+}
+
+/// Tells a sleep that a signal has cut short how long it had left.
+pub(crate) fn store_time_left(call: &mut Syscall, deadline: u64) {
+    let address = match call.row.number as i64 {
+        libc::SYS_nanosleep => call.args[1],
+        _ if call.has(1, libc::TIMER_ABSTIME) => 0,
+        _ => call.args[3],
+    };
+    if address != 0 {
+        let left = deadline.saturating_sub(call.kernel.host.now(CLOCK_MONOTONIC));
+        let _ = call.guest.memory.write_duration(address, left);
+    }
+}
+
+/// All guest threads run on one host thread, so each of their CPU clocks is that thread's.
+fn host_clock(call: &Syscall, clock: i32) -> i32 {
+    let is_guest_thread =
+        clock < 0 && clock & 7 == THREAD_CLOCK_BITS && call.kernel.threads.get(!(clock >> 3)).is_some();
+    if is_guest_thread { libc::CLOCK_THREAD_CPUTIME_ID } else { clock }
+}
+
+fn read_clock(call: &mut Syscall) -> Answer {
+    let clock = host_clock(call, call.int(0));
+    if !(CLOCK_REALTIME..=CLOCK_BOOTTIME).contains(&clock) {
+        return call.forward();
+    }
+    let now = call.kernel.host.now(clock);
+    call.guest.memory.write_duration(call.args[1], now)?;
+    Ok(0)
+}
+
+fn time_of_day(call: &mut Syscall) -> Answer {
+    let [time @ 1..=u64::MAX, 0, ..] = call.args else { return call.forward() };
+    let now = call.kernel.host.now(CLOCK_REALTIME);
+    call.guest.memory.write_words(time, &[now / NANOSECONDS, now % NANOSECONDS / 1000])?;
+    Ok(0)
+}
+
+/// A timer for one thread signals the whole process on the host, and is routed by its id.
+fn create_timer(call: &mut Syscall) -> Answer {
+    call.args[0] = host_clock(call, call.int(0)) as u64;
+    let [_, event, id, ..] = call.args;
+    if event == 0 || call.guest.memory.u32_at(event + 12)? as i32 != libc::SIGEV_THREAD_ID {
+        return call.forward();
+    }
+    let tid = call.guest.memory.u32_at(event + 16)? as i32;
+    call.kernel.threads.get(tid).ok_or(libc::EINVAL)?;
+    let mut for_process = call.guest.memory.bytes(event, EVENT_SIZE)?.to_vec();
+    for_process[12..16].copy_from_slice(&libc::SIGEV_SIGNAL.to_le_bytes());
+    call.args[1] = call.keep(for_process);
+    call.forward()?;
+    call.kernel.signals.timer_threads.insert(call.guest.memory.u32_at(id)? as i32, tid);
+    Ok(0)
+}
+
+fn delete_timer(call: &mut Syscall) -> Answer {
+    call.kernel.signals.timer_threads.remove(&(call.args[0] as i32));
+    call.forward()
+}
