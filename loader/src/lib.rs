@@ -1,1 +1,13 @@
-//! ELF loading, symbols and debug information for shadowemu.
+//! Reads ELF files: symbols, call frames, source lines and variables.
+//!
+//! This crate knows nothing of the emulator's memory or of reports. No file may make it panic or
+//! hang, and a name that cannot be established is left out.
+
+mod objects;
+mod variables;
+
+pub use objects::{
+    Activation, Call, FrameRule, Line, Object, Objects, Registers, Site, StackMemory, Symbol, SymbolKind,
+    demangle,
+};
+pub use variables::{FrameState, Part, Probe, Scope, Storage, Type, Variable};

@@ -107,6 +107,18 @@ pub enum ErrorKind {
     Leak(Loss),
 }
 
+impl ErrorKind {
+    /// Whether `--undef-value-errors=no` hides it.
+    pub fn is_about_undefined_bits(&self) -> bool {
+        match self {
+            Self::UninitCondition | Self::UninitValue { .. } => true,
+            Self::SyscallParam { problem, .. } => *problem != ParameterProblem::PointsToUnaddressable,
+            Self::ClientCheck { unaddressable } => !unaddressable,
+            _ => false,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ParameterProblem {
     ContainsUninitialised,

@@ -266,12 +266,16 @@ impl Reporter {
     }
 
     /// Call on both sides of a fork.
-    pub fn forked(&mut self, is_child: bool) -> Result<(), OpenError> {
+    pub fn count_fork(&mut self) {
         self.site.sequence += 1;
-        if is_child && self.options.child_silent_after_fork {
+    }
+
+    /// In a forked child: falls silent if asked to, or moves to the child's own files.
+    pub fn enter_child(&mut self) -> Result<(), OpenError> {
+        if self.options.child_silent_after_fork {
             self.formats.clear();
         }
-        for format in self.formats.iter_mut().filter(|_| is_child) {
+        for format in &mut self.formats {
             if format.forked(&self.site)? {
                 format.write(&Event::Started(&self.invocation));
             }

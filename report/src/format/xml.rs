@@ -19,8 +19,9 @@ pub(crate) struct Xml {
     show_below_main: bool,
     /// An earlier program, which has since called `exec`, wrote the start of the document.
     is_begun: bool,
-    /// A forked child that shares its parent's stream adds errors, but leaves the closing to the parent.
-    owns_document: bool,
+    /// A forked child that shares its parent's stream adds errors, but leaves the closing to the
+    /// process with this id.
+    owner: Option<u32>,
     pending: String,
     depth: usize,
 }
@@ -36,21 +37,21 @@ impl Format for Xml {
                 xml.stack(stack);
             }),
             Event::FatalSignal(signal) => self.fatal_signal(signal),
-            Event::GuestEnded if self.owns_document => self.status("FINISHED"),
-            Event::Finished(closing) if self.owns_document => self.closing(closing),
+            Event::GuestEnded if self.closes_xml() => self.status("FINISHED"),
+            Event::Finished(closing) if self.closes_xml() => self.closing(closing),
             _ => {}
         }
         self.sink.write(&std::mem::take(&mut self.pending));
     }
 
     fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        self.owns_document = self.sink.reopen(site)?;
-        self.is_begun = !self.owns_document;
-        Ok(self.owns_document)
+        let moved = self.sink.reopen(site)?;
+        (self.is_begun, self.owner) = (!moved, moved.then(std::process::id));
+        Ok(moved)
     }
 
     fn closes_xml(&self) -> bool {
-        self.owns_document
+        self.owner == Some(std::process::id())
     }
 }
 
@@ -65,7 +66,7 @@ impl Xml {
             demangle: options.demangle,
             show_below_main: options.show_below_main,
             is_begun,
-            owns_document: !is_begun || options.closes_xml,
+            owner: (!is_begun || options.closes_xml).then(std::process::id),
             pending: String::new(),
             depth: 0,
         })

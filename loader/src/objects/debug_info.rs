@@ -1,0 +1,180 @@
+//! Finds an object's DWARF, wherever it is kept, and reads source lines from it.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use addr2line::{Context, LookupContinuation, LookupResult, SplitDwarfLoad};
+use gimli::{
+    DebugInfoOffset, Dwarf, DwarfPackage, EndianSlice, LittleEndian, SectionId, Unit, UnitOffset, UnitRef,
+};
+use rustc_hash::FxHashMap;
+
+use super::elf::{ElfFile, c_string};
+
+pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
+
+/// A function, perhaps inlined, and the place in it that an address belongs to.
+#[derive(Clone, Debug, Default)]
+pub struct Call {
+    /// Mangled, if the function has a linkage name.
+    pub function: Option<String>,
+    pub line: Option<Line>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Line {
+    pub path: String,
+    pub number: u32,
+    /// Zero if unknown.
+    pub column: u32,
+}
+
+pub(crate) struct DebugInfo {
+    context: Context<Reader>,
+    /// The object's own path, beside which split DWARF may lie.
+    object: PathBuf,
+    /// The units that other units refer into, by the address of their bytes.
+    referred: RefCell<FxHashMap<usize, &'static Unit<Reader>>>,
+}
+
+/// The file that holds the debug info stripped from `elf`. One from another build is never used.
+pub(crate) fn separate_file(
+    elf: &ElfFile,
+    path: &Path,
+    debug_directory: &Path,
+) -> Option<(PathBuf, ElfFile)> {
+    let by_link = || {
+        let link = elf.section(".gnu_debuglink")?;
+        let (name, checksum) =
+            (OsStr::from_bytes(c_string(link, 0)), u32::from_le_bytes(*link.last_chunk()?));
+        let directory = path.parent()?;
+        let mirrored = debug_directory.join(directory.strip_prefix("/").ok()?);
+        let mut candidates = [directory.into(), directory.join(".debug"), mirrored]
+            .into_iter()
+            .map(|directory| directory.join(name));
+        candidates.find_map(|path| {
+            ElfFile::open(&path).filter(|found| found.checksum() == checksum).map(|found| (path, found))
+        })
+    };
+    elf.build_id().and_then(|id| with_build_id(id, build_id_path(id, debug_directory)?)).or_else(by_link)
+}
+
+fn build_id_path(id: &[u8], debug_directory: &Path) -> Option<PathBuf> {
+    let (first, rest) = id.split_first()?;
+    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+    Some(debug_directory.join(format!(".build-id/{first:02x}/{rest}.debug")))
+}
+
+fn with_build_id(id: &[u8], path: PathBuf) -> Option<(PathBuf, ElfFile)> {
+    ElfFile::open(&path).filter(|found| found.build_id() == Some(id)).map(|found| (path, found))
+}
+
+/// The file into which `dwz` moved what several objects share.
+fn supplement(elf: &ElfFile, path: &Path, debug_directory: &Path) -> Option<ElfFile> {
+    let link = elf.section(".gnu_debugaltlink")?;
+    let name = c_string(link, 0);
+    let (name, id) = (Path::new(OsStr::from_bytes(name)), link.get(name.len() + 1..)?);
+    let moved = name.strip_prefix("/usr/lib/debug").ok().map(|rest| debug_directory.join(rest));
+    let beside = path.canonicalize().ok().map(|path| path.with_file_name("").join(name));
+    let candidates = [moved, beside, build_id_path(id, debug_directory)];
+    candidates.into_iter().flatten().find_map(|path| with_build_id(id, path)).map(|(_, found)| found)
+}
+
+fn section(elf: &ElfFile, name: Option<&str>) -> Result<Reader, gimli::Error> {
+    Ok(Reader::new(name.and_then(|name| elf.section(name)).unwrap_or_default(), LittleEndian))
+}
+
+fn dwarf(elf: &ElfFile) -> Option<Dwarf<Reader>> {
+    // Nothing reads these, and inflating them takes time.
+    let is_needed = |id: &SectionId| {
+        !matches!(id, SectionId::DebugMacro | SectionId::DebugMacinfo | SectionId::DebugNames)
+    };
+    Dwarf::load(|id| section(elf, Some(id).filter(is_needed).map(SectionId::name))).ok()
+}
+
+impl DebugInfo {
+    /// Reads the DWARF in `elf`, which is at `path` and describes `object`.
+    pub fn read(elf: &ElfFile, path: &Path, object: &Path, debug_directory: &Path) -> Option<Self> {
+        elf.header(".debug_info")?;
+        let mut sections = dwarf(elf)?;
+        if let Some(shared) = supplement(elf, path, debug_directory).as_ref().and_then(dwarf) {
+            sections.set_sup(shared);
+        }
+        Some(Self {
+            context: Context::from_dwarf(sections).ok()?,
+            object: object.into(),
+            referred: RefCell::default(),
+        })
+    }
+
+    /// The calls at a link-time address, innermost first. All but the last are inlined.
+    pub fn calls(&self, address: u64) -> Vec<Call> {
+        let Ok(mut frames) = self.finish(self.context.find_frames(address)) else { return Vec::new() };
+        let frames = std::iter::from_fn(|| frames.next().ok()?);
+        let call = |frame: addr2line::Frame<'_, Reader>| Call {
+            function: frame.function.map(|function| function.name.to_string_lossy().into()),
+            line: frame.location.and_then(|at| {
+                Some(Line { path: at.file?.into(), number: at.line?, column: at.column.unwrap_or(0) })
+            }),
+        };
+        frames.map(call).collect()
+    }
+
+    /// The compilation unit whose code holds a link-time address.
+    pub fn unit(&self, address: u64) -> Option<UnitRef<'_, Reader>> {
+        self.finish(self.context.find_dwarf_and_unit(address))
+    }
+
+    /// The unit of `dwarf` that an offset lies in, and the offset within it.
+    pub fn unit_holding<'a>(
+        &self,
+        dwarf: &'a Dwarf<Reader>,
+        offset: DebugInfoOffset,
+    ) -> Option<(UnitRef<'a, Reader>, UnitOffset)> {
+        let mut headers = dwarf.units();
+        let mut headers = std::iter::from_fn(|| headers.next().ok()?);
+        let (within, header) = headers.find_map(|header| Some((offset.to_unit_offset(&header)?, header)))?;
+        let key = header.range_from(header.root_offset()..).ok()?.slice().as_ptr().addr();
+        let known = self.referred.borrow().get(&key).copied();
+        let unit = known.or_else(|| Some(Box::leak(Box::new(dwarf.unit(header).ok()?))))?;
+        self.referred.borrow_mut().insert(key, unit);
+        Some((UnitRef::new(dwarf, unit), within))
+    }
+
+    /// Carries a lookup through, loading the split DWARF that it asks for.
+    fn finish<L: LookupContinuation<Buf = Reader>>(&self, mut lookup: LookupResult<L>) -> L::Output {
+        loop {
+            match lookup {
+                LookupResult::Output(output) => return output,
+                LookupResult::Load { load, continuation } => {
+                    lookup =
+                        continuation.resume(self.dwo(&load).or_else(|| self.packaged(&load)).map(Arc::new));
+                }
+            }
+        }
+    }
+
+    fn dwo(&self, load: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+        let path = |text: Reader| Path::new(OsStr::from_bytes(text.slice()));
+        let name = path(load.path?);
+        let built_at = load.comp_dir.map_or(Path::new(""), path).join(name);
+        [built_at, self.object.with_file_name(name.file_name()?)].iter().find_map(|path| {
+            let elf = ElfFile::open(path)?;
+            let mut sections = Dwarf::load(|id| section(&elf, id.dwo_name())).ok()?;
+            sections.make_dwo(&load.parent);
+            let mut headers = sections.units();
+            let mut units = std::iter::from_fn(|| sections.unit(headers.next().ok()??).ok());
+            units.any(|unit| unit.dwo_id == Some(load.dwo_id)).then_some(sections)
+        })
+    }
+
+    fn packaged(&self, load: &SplitDwarfLoad<Reader>) -> Option<Dwarf<Reader>> {
+        let elf = ElfFile::open(&self.object.with_added_extension("dwp"))?;
+        let package =
+            DwarfPackage::load(|id| section(&elf, id.dwo_name()), Reader::new(&[], LittleEndian)).ok()?;
+        package.find_cu(load.dwo_id, &load.parent).ok()?
+    }
+}

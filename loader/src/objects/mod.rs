@@ -1,0 +1,260 @@
+//! The ELF objects that the guest has mapped: their symbols, frames and source lines.
+//!
+//! Mapping an object reads only its headers. DWARF is read when a report first needs it, and a
+//! corrupt part of a file counts as absent.
+
+mod cfi;
+pub(crate) mod debug_info;
+mod elf;
+mod symbols;
+mod unwind;
+
+use std::cell::OnceCell;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use goblin::elf::program_header::PT_LOAD;
+use rustc_hash::FxHashMap;
+
+pub use debug_info::{Call, Line};
+pub use symbols::{Symbol, SymbolKind, demangle};
+pub use unwind::{Activation, Registers, StackMemory};
+
+use cfi::{Base, FrameInfo, Offset, Rule};
+use debug_info::DebugInfo;
+use elf::ElfFile;
+use symbols::SymbolIndex;
+
+const PAGE: u64 = 4096;
+const ADDRESS_BITS: u32 = 48;
+
+/// A code address that remembers which object was there, so it still has a name after `dlclose`.
+/// The top bits hold the object's number plus one, or zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Site(pub u64);
+
+impl Site {
+    fn outside(address: u64) -> Self {
+        Self(address & ((1 << ADDRESS_BITS) - 1))
+    }
+
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        Self::outside(self.0).0
+    }
+}
+
+/// How far the canonical frame address lies above a register.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameRule {
+    FromRsp(i64),
+    FromRbp(i64),
+}
+
+/// What every mapping of one file shares.
+struct ObjectFile {
+    path: PathBuf,
+    debug_directory: Rc<Path>,
+    elf: ElfFile,
+    separate: OnceCell<Option<(PathBuf, ElfFile)>>,
+    symbols: OnceCell<SymbolIndex>,
+    frames: FrameInfo,
+    debug_info: OnceCell<Option<DebugInfo>>,
+}
+
+/// A file at the place where it is, or was, mapped. Its methods take and give run-time addresses.
+#[derive(Clone)]
+pub struct Object {
+    file: Rc<ObjectFile>,
+    /// Run-time address minus link-time address.
+    pub bias: u64,
+    pub range: Range<u64>,
+}
+
+pub struct Objects {
+    debug_directory: Rc<Path>,
+    /// By device, inode and time of change. `None` for a file that is no ELF object.
+    files: FxHashMap<(u64, u64, i64, i64), Option<Rc<ObjectFile>>>,
+    /// Every object so far, by number.
+    numbered: Vec<Object>,
+    /// The numbers of those that are mapped now, in the order in which they came.
+    mapped: Vec<usize>,
+    /// By site.
+    replaced: FxHashMap<u64, &'static str>,
+    rules: unwind::Rules,
+}
+
+impl Objects {
+    pub fn new(debug_directory: &Path) -> Self {
+        Self {
+            debug_directory: debug_directory.into(),
+            files: FxHashMap::default(),
+            numbered: Vec::new(),
+            mapped: Vec::new(),
+            replaced: FxHashMap::default(),
+            rules: unwind::Rules::default(),
+        }
+    }
+
+    /// Notes that `path`, from `offset` on, is mapped as code at `start`. Returns the object if that
+    /// makes it a new one.
+    pub fn map_code(&mut self, path: &Path, offset: u64, start: u64) -> Option<Object> {
+        let file = self.file(path)?;
+        let loads = || file.elf.segments.iter().filter(|segment| segment.p_type == PT_LOAD);
+        let holds_offset = |segment: &&goblin::elf::ProgramHeader| {
+            (segment.p_offset & !(PAGE - 1)..segment.p_offset.saturating_add(segment.p_filesz))
+                .contains(&offset)
+        };
+        let code = loads().filter(holds_offset).find(|segment| segment.is_executable())?;
+        let bias = start.wrapping_sub(code.p_vaddr.wrapping_sub(code.p_offset).wrapping_add(offset));
+        let is_same = |object: &Object| Rc::ptr_eq(&object.file, &file) && object.bias == bias;
+        if self.iter().any(is_same) {
+            return None;
+        }
+        let low = loads().map(|segment| segment.p_vaddr).min()? & !(PAGE - 1);
+        let high = loads().map(|segment| segment.p_vaddr.saturating_add(segment.p_memsz)).max()?;
+        // A library that is opened again and again at one place keeps its number, and so its stacks.
+        let number = self.numbered.iter().position(is_same).unwrap_or(self.numbered.len());
+        if number == self.numbered.len() {
+            self.numbered.push(Object { file, bias, range: low.wrapping_add(bias)..high.wrapping_add(bias) });
+        }
+        self.mapped.push(number);
+        Some(self.numbered[number].clone())
+    }
+
+    /// Notes that `range` is gone. Returns the objects that have lost all of their code.
+    pub fn unmap(&mut self, range: &Range<u64>) -> Vec<Object> {
+        let covers = |code: Range<u64>| range.start <= code.start && code.end <= range.end;
+        let gone = self.mapped.extract_if(.., |&mut number| self.numbered[number].code().all(covers));
+        let gone: Vec<_> = gone.map(|number| self.numbered[number].clone()).collect();
+        if !gone.is_empty() {
+            self.rules.forget();
+        }
+        gone
+    }
+
+    fn file(&mut self, path: &Path) -> Option<Rc<ObjectFile>> {
+        let metadata = path.metadata().ok()?;
+        let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
+        let open = || {
+            Some(Rc::new(ObjectFile {
+                path: path.into(),
+                debug_directory: self.debug_directory.clone(),
+                elf: ElfFile::open(path)?,
+                separate: OnceCell::new(),
+                symbols: OnceCell::new(),
+                frames: FrameInfo::default(),
+                debug_info: OnceCell::new(),
+            }))
+        };
+        self.files.entry(identity).or_insert_with(open).clone()
+    }
+
+    /// The objects that are mapped now, the first to come first.
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.mapped.iter().map(|&number| &self.numbered[number])
+    }
+
+    pub fn at(&self, address: u64) -> Option<&Object> {
+        self.of(self.site(address))
+    }
+
+    pub fn site(&self, address: u64) -> Site {
+        let number = self.mapped.iter().rfind(|&&number| self.numbered[number].range.contains(&address));
+        let tag = number.and_then(|&number| u16::try_from(number + 1).ok()).unwrap_or(0);
+        Site(Site::outside(address).0 | u64::from(tag) << ADDRESS_BITS)
+    }
+
+    /// The object that a site was in, even if it has gone.
+    pub fn of(&self, site: Site) -> Option<&Object> {
+        self.numbered.get(((site.0 >> ADDRESS_BITS) as usize).checked_sub(1)?)
+    }
+
+    /// Notes that the emulator runs its own `name` in place of the code at `address`.
+    pub fn replace(&mut self, address: u64, name: &'static str) {
+        self.replaced.insert(self.site(address).0, name);
+    }
+
+    pub fn replacement(&self, site: Site) -> Option<&'static str> {
+        self.replaced.get(&site.0).copied()
+    }
+}
+
+impl ObjectFile {
+    /// The file with the DWARF and the full symbol table: a separate one, or else this.
+    fn debug_file(&self) -> (&Path, &ElfFile) {
+        let find = || {
+            let is_stripped = self.elf.header(".debug_info").is_none();
+            is_stripped.then(|| debug_info::separate_file(&self.elf, &self.path, &self.debug_directory))?
+        };
+        self.separate.get_or_init(find).as_ref().map_or((&self.path, &self.elf), |(path, elf)| (path, elf))
+    }
+
+    fn all_symbols(&self) -> impl Iterator<Item = Symbol> {
+        let separate = Some(self.debug_file().1).filter(|elf| !std::ptr::eq(*elf, &self.elf));
+        std::iter::once(&self.elf).chain(separate).flat_map(symbols::defined_in)
+    }
+}
+
+impl Object {
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
+    fn code(&self) -> impl Iterator<Item = Range<u64>> {
+        let segments = self
+            .file
+            .elf
+            .segments
+            .iter()
+            .filter(|segment| segment.p_type == PT_LOAD && segment.is_executable());
+        segments.map(|segment| {
+            let start = segment.p_vaddr.wrapping_add(self.bias);
+            start..start.wrapping_add(segment.p_filesz)
+        })
+    }
+
+    fn relocated(&self, mut symbol: Symbol) -> Symbol {
+        symbol.address = symbol.address.wrapping_add(self.bias);
+        symbol
+    }
+
+    /// The symbols in the object's own file. An exported one may come twice.
+    pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
+        symbols::defined_in(&self.file.elf).map(|symbol| self.relocated(symbol))
+    }
+
+    /// The symbol that covers `address`, from the separate debug file too.
+    pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
+        let index = self.file.symbols.get_or_init(|| SymbolIndex::new(self.file.all_symbols()));
+        index.covering(address.wrapping_sub(self.bias)).map(|symbol| self.relocated(symbol))
+    }
+
+    /// The calls at `address`, innermost first. All but the last are inlined. Empty without DWARF.
+    pub fn calls(&self, address: u64) -> Vec<Call> {
+        self.debug_info().map(|info| info.calls(address.wrapping_sub(self.bias))).unwrap_or_default()
+    }
+
+    pub(crate) fn debug_info(&self) -> Option<&DebugInfo> {
+        let file = &self.file;
+        let read = || {
+            let (path, elf) = file.debug_file();
+            DebugInfo::read(elf, path, &file.path, &file.debug_directory)
+        };
+        file.debug_info.get_or_init(read).as_ref()
+    }
+
+    pub fn frame_rule(&self, address: u64) -> Option<FrameRule> {
+        match self.rule(address).filter(|rule| !rule.cfa_is_stored)?.cfa {
+            Offset(Base::Rsp, offset) => Some(FrameRule::FromRsp(offset.into())),
+            Offset(Base::Rbp, offset) => Some(FrameRule::FromRbp(offset.into())),
+            _ => None,
+        }
+    }
+
+    fn rule(&self, address: u64) -> Option<Rule> {
+        self.file.frames.rule(&self.file.elf, || self.file.debug_file().1, address.wrapping_sub(self.bias))
+    }
+}

@@ -1,0 +1,190 @@
+//! Walks the guest's stack. Every allocation does this, so each address's rule is worked out once.
+
+use rustc_hash::FxHashMap;
+
+use super::cfi::{Base, Offset, Rule};
+use super::{Objects, Site};
+
+/// Guest memory, as the unwinder needs it.
+pub trait StackMemory {
+    /// The word at `address`, if it can be read.
+    fn word(&self, address: u64) -> Option<u64>;
+    /// Whether the word at `address` is defined. A return address that has been popped is not.
+    fn is_live(&self, address: u64) -> bool;
+    fn is_code(&self, address: u64) -> bool;
+}
+
+/// The registers from which frames are found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub rip: u64,
+    pub rsp: u64,
+    pub rbp: u64,
+    pub rbx: u64,
+}
+
+/// One physical frame.
+#[derive(Clone, Copy, Debug)]
+pub struct Activation {
+    pub site: Site,
+    pub registers: Registers,
+    /// The canonical frame address, which is the caller's stack pointer, if it could be found.
+    pub frame_address: Option<u64>,
+}
+
+/// How far above the stack pointer to look for a return address, in code without frame information.
+const SEARCHED_WORDS: u64 = 1024;
+const RECENT: usize = 1024;
+
+#[derive(Clone, Copy)]
+struct Known {
+    site: Site,
+    /// `None` where there is no frame information.
+    rule: Option<Rule>,
+}
+
+pub(super) struct Rules {
+    /// By the low bits of the address.
+    recent: Box<[Known; RECENT]>,
+    all: FxHashMap<u64, Known>,
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self { recent: Box::new([Known { site: Site(0), rule: None }; RECENT]), all: FxHashMap::default() }
+    }
+}
+
+impl Rules {
+    pub fn forget(&mut self) {
+        if !self.all.is_empty() {
+            *self = Self::default();
+        }
+    }
+}
+
+impl Objects {
+    /// Shows `visit` each frame, innermost first, until it returns false. A smashed stack ends the walk.
+    #[inline]
+    pub fn unwind(
+        &mut self,
+        mut registers: Registers,
+        memory: &impl StackMemory,
+        mut visit: impl FnMut(Activation) -> bool,
+    ) {
+        let mut address = registers.rip;
+        let mut known = self
+            .known(address, memory)
+            .unwrap_or(Known { site: Site::outside(address), rule: Some(Rule::ENTRY) });
+        loop {
+            let rule = known.rule.or_else(|| guess(&registers, memory));
+            let caller = rule.and_then(|rule| step(&rule, &registers, memory));
+            let frame_address = caller.map(|caller| caller.rsp);
+            let wants_more = visit(Activation { site: known.site, registers, frame_address });
+            let Some((caller, rule)) = caller.zip(rule).filter(|_| wants_more) else { return };
+            // A return address can lie on the next line, or past the end of its function.
+            address = caller.rip.wrapping_sub(u64::from(!rule.is_signal_frame));
+            let Some(next) = self.known(address, memory) else { return };
+            (known, registers) = (next, caller);
+        }
+    }
+
+    /// `None` if there is no code at `address`.
+    #[inline(always)]
+    fn known(&mut self, address: u64, memory: &impl StackMemory) -> Option<Known> {
+        let recent = self.rules.recent[address as usize % RECENT];
+        if recent.site.address() == address && address != 0 {
+            Some(recent)
+        } else {
+            self.learn(address, memory)
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, address: u64, memory: &impl StackMemory) -> Option<Known> {
+        let known = match self.rules.all.get(&address) {
+            Some(&known) => known,
+            None if !memory.is_code(address) => return None,
+            None => {
+                let site = self.site(address);
+                let rule = match self.of(site) {
+                    _ if self.replacement(site).is_some() => Some(Rule::ENTRY),
+                    _ if returns_from_signal(address + 1, memory) => Some(Rule::SIGNAL),
+                    object => object.and_then(|object| object.rule(address)),
+                };
+                *self.rules.all.entry(address).or_insert(Known { site, rule })
+            }
+        };
+        self.rules.recent[address as usize % RECENT] = known;
+        Some(known)
+    }
+}
+
+/// Whether the code at `address` is `mov $15, %rax; syscall`, which musl gives no frame information.
+fn returns_from_signal(address: u64, memory: &impl StackMemory) -> bool {
+    memory.word(address) == Some(u64::from_le_bytes([0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f]))
+}
+
+#[inline(always)]
+fn step(rule: &Rule, frame: &Registers, memory: &impl StackMemory) -> Option<Registers> {
+    let place = |Offset(base, offset), cfa: u64| {
+        let base = match base {
+            Base::Rsp => frame.rsp,
+            Base::Rbp => frame.rbp,
+            Base::Rbx => frame.rbx,
+            Base::Cfa => cfa,
+        };
+        base.wrapping_add_signed(offset.into())
+    };
+    let cfa = place(rule.cfa, 0);
+    let cfa = if rule.cfa_is_stored { memory.word(cfa)? } else { cfa };
+    if cfa <= frame.rsp && !rule.is_signal_frame {
+        return None;
+    }
+    let restore =
+        |saved: Option<Offset>, same| saved.map_or(Some(same), |saved| memory.word(place(saved, cfa)));
+    Some(Registers {
+        rip: memory.word(place(rule.return_address?, cfa))?,
+        rsp: cfa,
+        rbp: restore(rule.rbp, frame.rbp)?,
+        rbx: restore(rule.rbx, frame.rbx)?,
+    })
+}
+
+/// With no frame information: the nearest live word on the stack that a call could have pushed.
+#[cold]
+fn guess(frame: &Registers, memory: &impl StackMemory) -> Option<Rule> {
+    let slots = (0..SEARCHED_WORDS).map(|index| frame.rsp.wrapping_add(8 * index));
+    let mut words = slots.map_while(|slot| Some((slot, memory.word(slot)?)));
+    let (slot, _) = words.find(|&(slot, word)| memory.is_live(slot) && follows_call(word, memory))?;
+    if slot == frame.rbp.wrapping_add(8) {
+        return Some(Rule::FRAME_POINTER);
+    }
+    // RBP may have been saved and reused. A caller's frame pointer points at a return address's neighbour.
+    let is_frame_pointer = |value: u64| {
+        value > slot
+            && value - slot < 1 << 20
+            && memory.word(value + 8).is_some_and(|word| follows_call(word, memory))
+    };
+    let pushed =
+        (1..=6).map(|index| -8 * index).take_while(|&offset| slot.wrapping_add_signed(offset) >= frame.rsp);
+    let mut pushed = pushed.filter(|_| !is_frame_pointer(frame.rbp));
+    let rbp =
+        pushed.find(|&offset| memory.word(slot.wrapping_add_signed(offset)).is_some_and(is_frame_pointer));
+    Some(Rule {
+        cfa: Offset(Base::Rsp, (slot - frame.rsp + 8) as i32),
+        rbp: rbp.map(|offset| Offset(Base::Cfa, offset as i32 - 8)),
+        ..Rule::ENTRY
+    })
+}
+
+fn follows_call(address: u64, memory: &impl StackMemory) -> bool {
+    const DIRECT: u8 = 0xe8;
+    const INDIRECT: u8 = 0xff;
+    let Some(code) = memory.is_code(address).then(|| memory.word(address.wrapping_sub(8))).flatten() else {
+        return false;
+    };
+    let code = code.to_le_bytes();
+    let is_indirect = |length: usize| code[8 - length] == INDIRECT && code[9 - length] >> 3 & 7 == 2;
+    code[3] == DIRECT || [2, 3, 4, 6, 7].into_iter().any(is_indirect) || returns_from_signal(address, memory)
+}

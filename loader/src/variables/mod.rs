@@ -1,0 +1,174 @@
+//! The variables that DWARF describes, and where they are kept.
+//!
+//! Only a variable that lies whole in one register or at one address is given. Anything more
+//! intricate is left out, because a wrong name is worse than none.
+
+mod entry;
+mod types;
+
+use gimli::{AttributeValue, Expression, Operation};
+
+pub use types::{Part, Probe, Type};
+
+use crate::objects::debug_info::Reader;
+use crate::{Line, Object};
+use entry::{DEEPEST, Entry};
+
+/// What is known of a frame.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FrameState {
+    /// The canonical frame address.
+    pub address: Option<u64>,
+    /// By DWARF's numbers: RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, then R8 to R15.
+    pub registers: [Option<u64>; 16],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    Memory(u64),
+    /// It is in a register, with this value.
+    Value(u64),
+}
+
+pub struct Variable<'a> {
+    pub name: String,
+    pub of_type: Type<'a>,
+    pub storage: Storage,
+    entry: Entry<'a>,
+}
+
+/// Which of a function's variables to list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// Those that are in scope at the address, innermost first.
+    Current,
+    /// Those of every block that keep one place throughout the function.
+    WholeFunction,
+}
+
+struct Locator<'a> {
+    frame: &'a FrameState,
+    frame_base: Option<u64>,
+    bias: u64,
+    /// The link-time address for choosing among location lists, which are skipped without one.
+    address: Option<u64>,
+}
+
+impl Object {
+    /// The locals and parameters of the function that holds the code at `address`.
+    pub fn locals(&self, address: u64, frame: &FrameState, scope: Scope) -> Vec<Variable<'_>> {
+        let linked = address.wrapping_sub(self.bias);
+        let Some(function) = self.unit_root(linked).and_then(|root| function_covering(&root, linked, 0))
+        else {
+            return Vec::new();
+        };
+        let mut locator = Locator { frame, frame_base: None, bias: self.bias, address: Some(linked) };
+        let base = locator.locate(&function, gimli::DW_AT_frame_base);
+        locator.frame_base = base.map(|(Storage::Memory(base) | Storage::Value(base))| base);
+        locator.address = locator.address.filter(|_| scope == Scope::Current);
+        let is_entered = |entry: &Entry<'_>| {
+            matches!(entry.tag(), gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine)
+                && (scope == Scope::WholeFunction || entry.covers(linked))
+        };
+        locator.collect(&function, &is_entered, 0)
+    }
+
+    /// The globals defined in the compilation unit that holds the code at `address`.
+    pub fn globals(&self, address: u64) -> Vec<Variable<'_>> {
+        let locator =
+            Locator { frame: &FrameState::default(), frame_base: None, bias: self.bias, address: None };
+        let root = self.unit_root(address.wrapping_sub(self.bias));
+        root.map(|root| locator.collect(&root, &|entry| entry.tag() == gimli::DW_TAG_namespace, 0))
+            .unwrap_or_default()
+    }
+
+    fn unit_root(&self, linked: u64) -> Option<Entry<'_>> {
+        let info = self.debug_info()?;
+        Entry::root(info, info.unit(linked)?)
+    }
+}
+
+fn function_covering<'a>(parent: &Entry<'a>, address: u64, depth: usize) -> Option<Entry<'a>> {
+    let children = parent.children();
+    let direct =
+        children.iter().find(|entry| entry.tag() == gimli::DW_TAG_subprogram && entry.covers(address));
+    // Definitions nest in namespaces, in classes and, for lambdas, in other functions.
+    let mut nested = children.iter().filter(|entry| entry.raw.has_children() && depth < DEEPEST);
+    direct.cloned().or_else(|| nested.find_map(|entry| function_covering(entry, address, depth + 1)))
+}
+
+impl Locator<'_> {
+    /// The variables in `scope` and in the scopes within it that `is_entered` accepts, those first.
+    fn collect<'a>(
+        &self,
+        scope: &Entry<'a>,
+        is_entered: &dyn Fn(&Entry<'a>) -> bool,
+        depth: usize,
+    ) -> Vec<Variable<'a>> {
+        let children = scope.children();
+        let inner = children.iter().filter(|entry| depth < DEEPEST && is_entered(entry));
+        let inner = inner.flat_map(|entry| self.collect(entry, is_entered, depth + 1));
+        let own = children
+            .iter()
+            .filter(|entry| matches!(entry.tag(), gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter));
+        let own = own.filter_map(|entry| {
+            let storage = self.locate(entry, gimli::DW_AT_location)?;
+            Some(Variable {
+                name: entry.name()?,
+                of_type: Type(entry.type_entry()?),
+                storage,
+                entry: entry.clone(),
+            })
+        });
+        inner.chain(own).collect()
+    }
+
+    fn locate(&self, entry: &Entry<'_>, attribute: gimli::DwAt) -> Option<Storage> {
+        let expression = match entry.raw.attr_value(attribute)? {
+            AttributeValue::Exprloc(expression) => expression,
+            list => {
+                let (address, mut list) = (self.address?, entry.unit.attr_locations(list).ok()??);
+                let mut places = std::iter::from_fn(|| list.next().ok()?);
+                places.find(|place| (place.range.begin..place.range.end).contains(&address))?.data
+            }
+        };
+        self.evaluate(entry, expression)
+    }
+
+    fn evaluate(&self, entry: &Entry<'_>, expression: Expression<Reader>) -> Option<Storage> {
+        let mut operations = expression.operations(entry.unit.encoding());
+        let value_of = |register: gimli::Register| *self.frame.registers.get(usize::from(register.0))?;
+        let address = match operations.next().ok()?? {
+            Operation::Register { register } => {
+                return operations.next().ok()?.is_none().then_some(Storage::Value(value_of(register)?));
+            }
+            Operation::Address { address } => address.wrapping_add(self.bias),
+            Operation::AddressIndex { index } => entry.unit.address(index).ok()?.wrapping_add(self.bias),
+            Operation::FrameOffset { offset } => self.frame_base?.wrapping_add_signed(offset),
+            Operation::RegisterOffset { register, offset, .. } => {
+                value_of(register)?.wrapping_add_signed(offset)
+            }
+            Operation::CallFrameCFA => self.frame.address?,
+            _ => return None,
+        };
+        match [operations.next().ok()?, operations.next().ok()?] {
+            [None, _] => Some(Storage::Memory(address)),
+            [Some(Operation::StackValue), None] => Some(Storage::Value(address)),
+            _ => None,
+        }
+    }
+}
+
+impl Variable<'_> {
+    /// Its file, by base name, and line.
+    pub fn declared(&self) -> Option<Line> {
+        let number = self.entry.holder(gimli::DW_AT_decl_line)?.number(gimli::DW_AT_decl_line)?;
+        let holder = self.entry.holder(gimli::DW_AT_decl_file)?;
+        let AttributeValue::FileIndex(index) = holder.raw.attr_value(gimli::DW_AT_decl_file)? else {
+            return None;
+        };
+        let file = holder.unit.line_program.as_ref()?.header().file(index)?;
+        let path = holder.unit.attr_string(file.path_name()).ok()?.to_string_lossy().into();
+        Some(Line { path, number: number.try_into().ok()?, column: 0 })
+    }
+}
