@@ -57,7 +57,7 @@ pub trait Observer {
     /// Part of a file was unmapped, or mapped over.
     fn unmapped(&mut self, guest: &mut Guest, range: Range<u64>);
 
-    fn descriptor(&mut self, guest: &Guest, event: DescriptorEvent);
+    fn descriptor(&mut self, guest: &mut Guest, event: DescriptorEvent);
 
     /// The emulator's other threads must come to rest, and none may start until `after_fork`.
     ///

@@ -8,6 +8,10 @@ use std::path::PathBuf;
 pub struct Options {
     /// The program and its arguments.
     pub command: Vec<OsString>,
+    /// The guest's `argv[0]`, where it is not the program's name.
+    pub argument_zero: Option<OsString>,
+    /// The name that shadowemu was started by.
+    pub tool_name: OsString,
     /// The options that reproduce these ones in a traced child.
     pub tool_arguments: Vec<OsString>,
     pub report: report::Options,
@@ -88,7 +92,9 @@ pub enum EngineChoice {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TrackFds {
     No,
-    /// Those that the program opened.
+    /// Only uses of descriptors that are not open.
+    Bad,
+    /// Also those that the program opened and left open.
     Yes,
     /// Inherited ones too.
     All,

@@ -1,0 +1,132 @@
+//! What the engine and the kernel shim call back into.
+
+use std::ffi::OsString;
+use std::ops::Range;
+use std::path::Path;
+
+use jit::{Engine, Hooks, Outcome};
+use kernel_shim::{
+    BadParameter, DescriptorEvent, Ending, Kernel, Observer, Problem, Side, Threads, with_spare_descriptors,
+};
+use report::{ErrorKind, ParameterProblem, Reporter};
+use shadow::mappings::{Mapping, MappingKind};
+use shadow::{Finding, Guest};
+
+use crate::descriptors::Descriptors;
+use crate::diagnostics::Diagnostics;
+use crate::intercept::Interceptor;
+use crate::{Options, children};
+
+pub struct Checker {
+    pub diagnostics: Diagnostics,
+    pub descriptors: Descriptors,
+    interceptor: Interceptor,
+}
+
+impl Checker {
+    pub fn new(options: Options, reporter: Reporter) -> Self {
+        Self {
+            interceptor: Interceptor::default(),
+            descriptors: Descriptors::default(),
+            diagnostics: Diagnostics::new(options, reporter),
+        }
+    }
+}
+
+pub struct EngineHooks<'a> {
+    pub checker: &'a mut Checker,
+    pub kernel: &'a mut Kernel,
+}
+
+impl Hooks for EngineHooks<'_> {
+    fn finding(&mut self, guest: &mut Guest, finding: Finding) {
+        self.checker.diagnostics.finding(guest, finding);
+    }
+
+    fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {
+        self.checker.interceptor.call(guest, &mut self.checker.diagnostics, id)
+    }
+
+    fn timestamp(&mut self) -> u64 {
+        self.kernel.timestamp()
+    }
+
+    fn random(&mut self) -> u64 {
+        self.kernel.random()
+    }
+}
+
+pub struct KernelObserver<'a> {
+    pub checker: &'a mut Checker,
+    pub engine: &'a mut Engine,
+}
+
+impl Observer for KernelObserver<'_> {
+    fn bad_parameter(&mut self, guest: &mut Guest, threads: &Threads, bad: BadParameter) {
+        let diagnostics = &mut self.checker.diagnostics;
+        diagnostics.enter_thread(threads.current_number(), guest);
+        let kind = |problem| ErrorKind::SyscallParam { parameter: bad.parameter, problem };
+        match bad.problem {
+            Problem::UndefinedValue(value) => {
+                diagnostics.report(guest, kind(ParameterProblem::ContainsUninitialised), |scene| {
+                    scene.undefined_value(value.undefined, value.origin())
+                })
+            }
+            Problem::UndefinedMemory { address, buffer } => {
+                diagnostics.report(guest, kind(ParameterProblem::PointsToUninitialised), |scene| {
+                    scene.undefined_buffer(buffer, address)
+                });
+            }
+            Problem::Unaddressable { address } => {
+                diagnostics.report_address(guest, kind(ParameterProblem::PointsToUnaddressable), address);
+            }
+        }
+    }
+
+    fn warning(&mut self, guest: &Guest, message: &str) {
+        let stack = self.checker.diagnostics.stack(guest);
+        self.checker.diagnostics.reporter.warn(&format!("WARNING: {message}"), &stack);
+    }
+
+    fn mapped(&mut self, guest: &mut Guest, mapping: &Mapping) {
+        let Checker { diagnostics, interceptor, .. } = self.checker;
+        if let MappingKind::File { path, offset, .. } = &mapping.kind
+            && mapping.is_executable()
+            && let Some(object) = diagnostics.tracer.objects.map_code(path, *offset, mapping.start)
+        {
+            interceptor.object_mapped(guest, self.engine, diagnostics, &object);
+        }
+    }
+
+    fn unmapped(&mut self, _: &mut Guest, range: Range<u64>) {
+        for object in self.checker.diagnostics.tracer.objects.unmap(&range) {
+            self.checker.interceptor.object_unmapped(self.engine, &object);
+        }
+    }
+
+    fn descriptor(&mut self, guest: &mut Guest, event: DescriptorEvent) {
+        self.checker.descriptors.note(guest, &mut self.checker.diagnostics, event);
+    }
+
+    fn before_fork(&mut self) {
+        self.engine.park();
+    }
+
+    fn after_fork(&mut self, side: Side) {
+        let reporter = &mut self.checker.diagnostics.reporter;
+        reporter.count_fork();
+        if side == Side::Child
+            && let Err(error) = with_spare_descriptors(|_| reporter.enter_child())
+        {
+            // Carrying on would lose this child's reports without a trace.
+            reporter.warn(&format!("shadowemu: {error}"), &[]);
+            Ending::Exited(1).carry_out();
+        }
+    }
+
+    fn exec(&mut self, path: &Path, arguments: &[OsString]) -> Option<Vec<OsString>> {
+        let diagnostics = &mut self.checker.diagnostics;
+        let closes_xml = diagnostics.reporter.before_exec();
+        children::traced_command(&diagnostics.options, path, arguments, closes_xml)
+    }
+}

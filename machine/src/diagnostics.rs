@@ -1,0 +1,184 @@
+//! Turns what the engine, the kernel shim and the hooks find into reports.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use kernel_shim::{Ending, Threads};
+use report::{CONTEXT_DEPTH, Details, ErrorKind, LeakListing, Reporter, Stack};
+use rustc_hash::{FxHashMap, FxHashSet};
+use shadow::heap::StackId;
+use shadow::{Finding, Guest};
+
+use crate::scene::{NamedBlock, Scene};
+use crate::tracer::Tracer;
+use crate::{Options, leaks};
+
+pub struct Diagnostics {
+    pub options: Options,
+    pub reporter: Reporter,
+    pub tracer: Tracer,
+    pub surroundings: Surroundings,
+    /// For each thread that has switched its reports off, how many times it did.
+    silenced: FxHashMap<u32, u32>,
+    /// Ranges in which invalid accesses are ignored (true) or reported again (false). The last one wins.
+    ignored: Vec<(Range<u64>, bool)>,
+    /// The addresses of the unsupported instructions that have been named.
+    unsupported: FxHashSet<u64>,
+}
+
+/// What describes an address, beyond the guest's memory itself.
+#[derive(Default)]
+pub struct Surroundings {
+    /// The running thread.
+    pub thread: u32,
+    /// By the end of each stack, its start and the last thread that ran on it.
+    pub stacks: BTreeMap<u64, (u64, u32)>,
+    /// By handle.
+    pub named_blocks: Vec<Option<NamedBlock>>,
+}
+
+impl Diagnostics {
+    pub fn new(options: Options, reporter: Reporter) -> Self {
+        Self {
+            tracer: Tracer::new(&options),
+            surroundings: Surroundings::default(),
+            silenced: FxHashMap::default(),
+            ignored: options.ignore_ranges.iter().map(|range| (range.clone(), true)).collect(),
+            unsupported: FxHashSet::default(),
+            options,
+            reporter,
+        }
+    }
+
+    /// Call before `thread` runs.
+    pub fn enter_thread(&mut self, thread: u32, guest: &Guest) {
+        if std::mem::replace(&mut self.surroundings.thread, thread) != thread {
+            self.surroundings.stacks.insert(guest.cpu.stack.end, (guest.cpu.stack.start, thread));
+        }
+    }
+
+    /// The running thread's stack, kept for a later report.
+    #[inline]
+    pub fn stack_id(&mut self, guest: &mut Guest) -> StackId {
+        let addresses = self.tracer.unwind(guest, self.options.report.num_callers);
+        guest.memory.heap.stacks.intern(addresses)
+    }
+
+    /// The running thread's stack, with symbols.
+    pub fn stack(&mut self, guest: &Guest) -> Stack {
+        let addresses = self.tracer.unwind(guest, self.options.report.num_callers).to_vec();
+        self.tracer.frames(&addresses)
+    }
+
+    /// Reports an error of the running thread. `describe` runs only if the error is new and not suppressed.
+    pub fn report(
+        &mut self,
+        guest: &mut Guest,
+        kind: ErrorKind,
+        describe: impl FnOnce(&mut Scene<'_>) -> Details,
+    ) {
+        if !self.is_wanted(&kind) {
+            return;
+        }
+        let depth = self.options.report.num_callers;
+        let Some(context) = self.reporter.admit(&kind, self.tracer.unwind(guest, CONTEXT_DEPTH.min(depth)))
+        else {
+            return;
+        };
+        let stack = self.stack(guest);
+        let mut scene = Scene { guest, tracer: &mut self.tracer, surroundings: &self.surroundings };
+        let is_shown =
+            self.reporter.report(context, kind, self.surroundings.thread, stack, || describe(&mut scene));
+        if is_shown && self.options.exit_on_first_error {
+            self.reporter.inform("Stopping at the first error, as --exit-on-first-error=yes asks");
+            self.reporter.guest_ended();
+            self.reporter.finish();
+            Ending::Exited(self.options.error_exitcode.map_or(1, i32::from)).carry_out();
+        }
+    }
+
+    /// Reports an error that belongs to an earlier moment, such as the opening of a descriptor.
+    pub fn report_at(&mut self, guest: &Guest, stack: StackId, kind: ErrorKind, details: Details) {
+        let addresses = guest.memory.heap.stacks.frames(stack);
+        if let Some(context) = self.reporter.admit(&kind, addresses) {
+            let stack = self.tracer.frames(addresses);
+            self.reporter.report(context, kind, self.surroundings.thread, stack, || details);
+        }
+    }
+
+    /// Reports an error whose only detail is where `address` lies.
+    pub fn report_address(&mut self, guest: &mut Guest, kind: ErrorKind, address: u64) {
+        self.report(guest, kind, |scene| Details {
+            address: Some(scene.address(address)),
+            ..Details::default()
+        });
+    }
+
+    pub fn finding(&mut self, guest: &mut Guest, finding: Finding) {
+        match finding {
+            Finding::InvalidAccess { address, size, write } => {
+                let kind =
+                    if write { ErrorKind::InvalidWrite { size } } else { ErrorKind::InvalidRead { size } };
+                if !self.is_ignored(address) {
+                    self.report_address(guest, kind, address);
+                }
+            }
+            Finding::UndefinedCondition { undefined, origin } => {
+                self.report(guest, ErrorKind::UninitCondition, |scene| {
+                    scene.undefined_value(undefined, origin)
+                });
+            }
+            Finding::UndefinedValue { size, undefined, origin } => {
+                self.report(guest, ErrorKind::UninitValue { size }, |scene| {
+                    scene.undefined_address(undefined, origin)
+                });
+            }
+        }
+    }
+
+    /// Names the instruction at RIP, once: a program may probe for it in a loop.
+    pub fn unsupported_instruction(&mut self, guest: &Guest) {
+        let rip = guest.cpu.rip;
+        if self.unsupported.insert(rip) {
+            let code =
+                (1..=15).rev().find_map(|length| guest.memory.bytes(rip, length).ok()).unwrap_or_default();
+            let (name, length) =
+                cpu::lift::disassemble(rip, code).unwrap_or(("(undecodable)".into(), code.len()));
+            let bytes: Vec<_> = code[..length].iter().map(|byte| format!("{byte:02x}")).collect();
+            let text =
+                format!("WARNING: unsupported instruction `{name}` ({}); raising SIGILL", bytes.join(" "));
+            let stack = self.stack(guest);
+            self.reporter.warn(&text, &stack);
+        }
+    }
+
+    pub fn check_leaks(&mut self, guest: &Guest, threads: &Threads, listing: LeakListing) {
+        let registers: Vec<_> = threads.iter(guest.cpu).map(|(_, cpu)| cpu).collect();
+        let search = leaks::search(guest, &registers, &self.options.leaks);
+        let symbolise = |stack| self.tracer.frames(guest.memory.heap.stacks.frames(StackId(stack)));
+        self.reporter.report_leaks(search, listing, self.surroundings.thread, symbolise);
+    }
+
+    /// Switches the running thread's reports off, or back on. These nest.
+    pub fn silence_thread(&mut self, silent: bool) {
+        let depth = self.silenced.entry(self.surroundings.thread).or_default();
+        *depth = depth.saturating_add_signed(if silent { 1 } else { -1 });
+    }
+
+    pub fn ignore_range(&mut self, range: Range<u64>, ignored: bool) {
+        self.ignored.retain(|(older, _)| older.start < range.start || older.end > range.end);
+        if ignored || self.ignored.iter().any(|(older, _)| older.start < range.end && range.start < older.end)
+        {
+            self.ignored.push((range, ignored));
+        }
+    }
+
+    fn is_ignored(&self, address: u64) -> bool {
+        self.ignored.iter().rfind(|(range, _)| range.contains(&address)).is_some_and(|&(_, ignored)| ignored)
+    }
+
+    fn is_wanted(&self, kind: &ErrorKind) -> bool {
+        let is_silenced = self.silenced.get(&self.surroundings.thread).is_some_and(|&depth| depth > 0);
+        !is_silenced && (self.options.undef_value_errors || !kind.is_about_undefined_bits())
+    }
+}

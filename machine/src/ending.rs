@@ -1,0 +1,122 @@
+//! What happens between the guest's last instruction and the end of the process.
+
+use cpu::Slot;
+use jit::Stop;
+use kernel_shim::{Ending, signal_name, with_spare_descriptors};
+use report::{FatalSignal, LeakListing, Verbosity};
+use shadow::layout::RED_ZONE;
+
+use crate::leaks;
+use crate::machine::Machine;
+use crate::options::LeakCheck;
+
+/// A clean-up function returns here. Nothing can be mapped so low, so the engine stops.
+const RETURN_TRAP: u64 = 0x800;
+/// A clean-up function that spins on a lock whose owner will never run is given up after this long.
+const CLEAN_UP_TICKS: u64 = 20_000_000;
+
+impl Machine {
+    pub fn end(&mut self, ending: Ending) -> ! {
+        let diagnostics = &mut self.checker.diagnostics;
+        diagnostics.enter_thread(self.kernel.threads().current_number(), &self.guest);
+        // Symbols are read from files, and the guest may have used up its descriptors.
+        with_spare_descriptors(|first_private_fd| self.sum_up(ending, first_private_fd));
+        let diagnostics = &self.checker.diagnostics;
+        let failure = diagnostics.options.error_exitcode.filter(|_| diagnostics.reporter.error_count() > 0);
+        match (ending, failure) {
+            (Ending::Exited(_), Some(status)) => Ending::Exited(status.into()).carry_out(),
+            _ => ending.carry_out(),
+        }
+    }
+
+    fn sum_up(&mut self, ending: Ending, first_private_fd: i32) {
+        if let Ending::Killed(signal) = ending {
+            self.report_signal(signal);
+        }
+        let diagnostics = &mut self.checker.diagnostics;
+        diagnostics.reporter.guest_ended();
+        self.checker.descriptors.report_open(&self.guest, diagnostics, first_private_fd);
+        self.report_heap(matches!(ending, Ending::Exited(_)));
+        let diagnostics = &mut self.checker.diagnostics;
+        if diagnostics.options.stats {
+            diagnostics.reporter.warn(&self.engine.statistics().join("\n"), &[]);
+        }
+        diagnostics.reporter.finish();
+    }
+
+    fn report_signal(&mut self, signal: kernel_shim::FatalSignal) {
+        let (diagnostics, stack) = (&mut self.checker.diagnostics, self.guest.cpu.stack);
+        let thread = diagnostics.surroundings.thread;
+        let fault = signal.is_fault.then(|| report::Fault {
+            code: signal.code,
+            event: fault_event(signal.number, signal.code),
+            address: signal.address,
+            overflowed_stack: (signal.is_stack_overflow && thread == 1).then(|| stack.end - stack.start),
+        });
+        let (name, stack) = (signal_name(signal.number).to_string(), diagnostics.stack(&self.guest));
+        diagnostics.reporter.fatal_signal(&FatalSignal { thread, number: signal.number, name, fault, stack });
+    }
+
+    fn report_heap(&mut self, exited: bool) {
+        let options = &self.checker.diagnostics.options;
+        let (leaks, report) = (options.leaks.clone(), &options.report);
+        let is_summary_read = report.verbosity > Verbosity::Quiet || report.json_file.is_some();
+        if leaks.check != LeakCheck::Full && !is_summary_read {
+            return;
+        }
+        if exited {
+            let clean_ups = [
+                ("_ZN9__gnu_cxx9__freeresEv", leaks.run_cxx_freeres),
+                ("__libc_freeres", leaks.run_libc_freeres),
+            ];
+            clean_ups.into_iter().filter(|&(_, wanted)| wanted).for_each(|(name, _)| self.clean_up(name));
+        }
+        let diagnostics = &mut self.checker.diagnostics;
+        diagnostics.reporter.heap_summary(&leaks::heap_summary(&self.guest));
+        match leaks.check {
+            LeakCheck::No => {}
+            LeakCheck::Summary => {
+                diagnostics.check_leaks(&self.guest, self.kernel.threads(), LeakListing::SummaryOnly)
+            }
+            LeakCheck::Full => diagnostics.check_leaks(&self.guest, self.kernel.threads(), LeakListing::All),
+        }
+    }
+
+    /// Calls a library's function for freeing its own memory, if there is one. Natively it would not
+    /// run, so it may leave no trace: glibc's would flush the streams that `_exit` means to drop.
+    fn clean_up(&mut self, function: &str) {
+        let Some(entry) = self.checker.diagnostics.tracer.function_named(function) else { return };
+        let at_exit = self.guest.cpu.clone();
+        let frame = (at_exit.get(Slot::RSP).wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
+        if self.guest.memory.write(frame, &RETURN_TRAP.to_le_bytes()).is_err() {
+            return;
+        }
+        self.guest.cpu.set(Slot::RSP, frame);
+        (self.guest.cpu.rip, self.guest.cpu.ticks_left) = (entry, CLEAN_UP_TICKS);
+        self.checker.diagnostics.silence_thread(true);
+        while self.run_engine() == Stop::Syscall {
+            match self.guest.cpu.get(Slot::RAX) as i64 {
+                libc::SYS_munmap => self.syscall(),
+                libc::SYS_futex => break,
+                _ => self.guest.cpu.set(Slot::RAX, -libc::EIO as u64),
+            }
+        }
+        self.checker.diagnostics.silence_thread(false);
+        *self.guest.cpu = at_exit;
+    }
+}
+
+/// What a fault's `si_code` means, in the words that Valgrind's users know.
+fn fault_event(signal: i32, code: i32) -> &'static str {
+    match (signal, code) {
+        (libc::SIGSEGV, 1) => "Access not within mapped region",
+        (libc::SIGSEGV, 2) => "Bad permissions for mapped region",
+        (libc::SIGSEGV, _) => "General Protection Fault",
+        (libc::SIGBUS, libc::BUS_ADRALN) => "Invalid address alignment",
+        (libc::SIGBUS, _) => "Non-existent physical address",
+        (libc::SIGILL, _) => "Illegal opcode",
+        (libc::SIGFPE, 1) => "Integer divide by zero",
+        (libc::SIGFPE, _) => "Floating-point exception",
+        _ => "Trap",
+    }
+}

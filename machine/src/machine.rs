@@ -1,0 +1,154 @@
+//! Start-up and the run loop.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+
+use jit::{Engine, EngineOptions, Stop, Tiers};
+use kernel_shim::{Kernel, Launch, with_spare_descriptors};
+use report::{ErrorKind, Invocation, Reporter, Verbosity};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use shadow::heap::{Heap, Settings};
+use shadow::{Fault, Guest};
+
+use crate::checker::{Checker, EngineHooks, KernelObserver};
+use crate::options::{EngineChoice, Options};
+use crate::requests::Requests;
+use crate::{StartError, own_faults};
+
+pub struct Machine {
+    pub guest: Guest,
+    pub engine: Engine,
+    pub kernel: Kernel,
+    pub checker: Checker,
+    requests: Requests,
+}
+
+impl Machine {
+    pub fn start(options: Options) -> Result<Self, StartError> {
+        let mut guest =
+            Guest::new().or_else(|error| Err(StartError::AddressSpace(restart_with_finite_stack(error))))?;
+        own_faults::explain_panics(&guest);
+        configure(&mut guest, &options);
+        let mut engine = Engine::new(engine_options(&options));
+
+        let launch = launch(&options);
+        let invocation = Invocation {
+            tool: texts(std::iter::once(&options.tool_name).chain(&options.tool_arguments)),
+            command: texts(&options.command),
+        };
+        let in_force = format!("Options: {}", invocation.tool[1..].join(" "));
+        let reporter =
+            with_spare_descriptors(|floor| Reporter::open(options.report.clone(), invocation, floor))?;
+        let mut checker = Checker::new(options, reporter);
+        let kernel = Kernel::start(
+            launch,
+            &mut guest,
+            &mut KernelObserver { checker: &mut checker, engine: &mut engine },
+        )?;
+
+        let diagnostics = &mut checker.diagnostics;
+        diagnostics.reporter.start();
+        if diagnostics.options.report.verbosity == Verbosity::Verbose {
+            diagnostics.reporter.inform(&in_force);
+        }
+        Ok(Self { guest, engine, kernel, checker, requests: Requests::default() })
+    }
+
+    pub fn run(mut self) -> ! {
+        loop {
+            let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };
+            if let Some(ending) = self.kernel.schedule(&mut self.guest, &mut observer) {
+                self.end(ending);
+            }
+            self.checker.diagnostics.enter_thread(self.kernel.threads().current_number(), &self.guest);
+            match self.run_engine() {
+                Stop::Syscall => self.syscall(),
+                Stop::ClientRequest => self.client_request(),
+                Stop::Fault(fault) => self.fault(fault),
+                Stop::OutOfTicks | Stop::Requested => {}
+            }
+        }
+    }
+
+    pub fn run_engine(&mut self) -> Stop {
+        self.engine
+            .run(&mut self.guest, &mut EngineHooks { checker: &mut self.checker, kernel: &mut self.kernel })
+    }
+
+    pub fn syscall(&mut self) {
+        self.kernel.syscall(
+            &mut self.guest,
+            &mut KernelObserver { checker: &mut self.checker, engine: &mut self.engine },
+        );
+    }
+
+    fn client_request(&mut self) {
+        // RIP is past the marker, perhaps on the next source line. Reports belong to the request's own.
+        self.guest.cpu.rip -= 1;
+        self.requests.answer(&mut self.guest, &mut self.checker.diagnostics, self.kernel.threads());
+        self.guest.cpu.rip += 1;
+    }
+
+    fn fault(&mut self, fault: Fault) {
+        let (guest, diagnostics) = (&mut self.guest, &mut self.checker.diagnostics);
+        match fault {
+            Fault::Fetch { address } if guest.memory.mappings.at(address).is_none() => {
+                diagnostics.report_address(guest, ErrorKind::InvalidJump, address);
+            }
+            Fault::Unsupported => diagnostics.unsupported_instruction(guest),
+            _ => {}
+        }
+        self.kernel.fault(guest, fault);
+    }
+}
+
+fn configure(guest: &mut Guest, options: &Options) {
+    guest.memory.origins.enabled = options.track_origins;
+    guest.memory.partial_loads_ok = options.partial_loads_ok;
+    guest.memory.heap = Heap::new(Settings {
+        redzone: options.heap.redzone_size,
+        alignment: options.heap.alignment,
+        quarantine: options.heap.freelist_volume,
+        allocation_fill: options.heap.malloc_fill,
+        free_fill: options.heap.free_fill,
+    });
+}
+
+fn engine_options(options: &Options) -> EngineOptions {
+    let tiers = match options.engine {
+        EngineChoice::Auto => Tiers::Auto,
+        EngineChoice::Interpreter => Tiers::Interpreter,
+        EngineChoice::Jit => Tiers::Jit,
+    };
+    EngineOptions { tiers, statistics: options.stats, ..EngineOptions::default() }
+}
+
+fn launch(options: &Options) -> Launch {
+    let program = options.command.first().cloned().unwrap_or_default();
+    let name = options.argument_zero.clone().unwrap_or_else(|| program.clone());
+    Launch {
+        program,
+        arguments: std::iter::once(name).chain(options.command.iter().skip(1).cloned()).collect(),
+        environment: std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect(),
+        main_stack_size: options.main_stack_size,
+        sysroot: None,
+    }
+}
+
+fn texts<'a>(words: impl IntoIterator<Item = &'a OsString>) -> Vec<String> {
+    words.into_iter().map(|word| word.to_string_lossy().into()).collect()
+}
+
+/// Under a huge stack limit, Linux maps our own libraries where the shadow planes belong. Starts
+/// again with a finite limit if that may be the cause of `error`, and otherwise returns it.
+fn restart_with_finite_stack(error: std::io::Error) -> std::io::Error {
+    const LIMIT: u64 = 1 << 30;
+    let Rlimit { current, maximum } = getrlimit(Resource::Stack);
+    if current.is_some_and(|current| current <= LIMIT)
+        || setrlimit(Resource::Stack, Rlimit { current: Some(LIMIT), maximum }).is_err()
+    {
+        return error;
+    }
+    let mut words = std::env::args_os();
+    std::process::Command::new("/proc/self/exe").arg0(words.next().unwrap_or_default()).args(words).exec()
+}

@@ -1,0 +1,143 @@
+//! Takes stack traces, and gives them symbols when a report needs them.
+
+use cpu::Slot;
+use cpu::ir::Width;
+use loader::{Activation, Call, Objects, Registers, Site, StackMemory, SymbolKind};
+use report::{Frame, SourceLine, Stack};
+use shadow::{Guest, Memory};
+
+use crate::Options;
+
+/// A search for the frame that holds an address gives up at this depth.
+const DEEPEST_SEARCH: usize = 500;
+
+pub struct Tracer {
+    pub objects: Objects,
+    /// The latest trace: the numbers of its [`Site`]s.
+    sites: Vec<u64>,
+    show_below_main: bool,
+}
+
+pub struct GuestStack<'a>(pub &'a Memory);
+
+impl StackMemory for GuestStack<'_> {
+    #[inline(always)]
+    fn word(&self, address: u64) -> Option<u64> {
+        self.0.read(address, Width::W64).ok()
+    }
+
+    fn is_live(&self, address: u64) -> bool {
+        self.0.first_undefined(address, 8).is_none()
+    }
+
+    fn is_code(&self, address: u64) -> bool {
+        self.0.mappings.at(address).is_some_and(|mapping| mapping.is_executable())
+    }
+}
+
+#[inline(always)]
+fn registers(guest: &Guest) -> Registers {
+    let cpu = &guest.cpu;
+    Registers { rip: cpu.rip, rsp: cpu.get(Slot::RSP), rbp: cpu.get(Slot::RBP), rbx: cpu.get(Slot::RBX) }
+}
+
+impl Tracer {
+    pub fn new(options: &Options) -> Self {
+        let show_below_main = options.report.show_below_main;
+        Self { objects: Objects::new(&options.debug_directory), sites: Vec::new(), show_below_main }
+    }
+
+    /// The running thread's innermost `depth` frames.
+    #[inline]
+    pub fn unwind(&mut self, guest: &Guest, depth: usize) -> &[u64] {
+        self.sites.clear();
+        self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+            self.sites.push(frame.site.0);
+            self.sites.len() < depth
+        });
+        &self.sites
+    }
+
+    /// The running thread's frames, with their registers.
+    pub fn activations(&mut self, guest: &Guest) -> Vec<Activation> {
+        let mut frames = Vec::new();
+        self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+            frames.push(frame);
+            frames.len() < DEEPEST_SEARCH
+        });
+        frames
+    }
+
+    /// The number of the running thread's frame that holds `address`, and its function's first line.
+    pub fn frame_holding(&mut self, guest: &Guest, address: u64) -> Option<(usize, Frame)> {
+        let frames = self.activations(guest);
+        let number = frames.iter().position(|frame| frame.frame_address.is_some_and(|top| address < top))?;
+        Some((number, self.function_entry(frames[number].site.address()).pop()?))
+    }
+
+    /// A stack of one frame: the start of the function that holds the code at `address`.
+    pub fn function_entry(&self, address: u64) -> Stack {
+        let symbol = self.objects.at(address).and_then(|object| object.symbol_at(address));
+        let mut stack = self.frames_at(symbol.map_or(address, |symbol| symbol.address));
+        stack.split_off(stack.len() - 1)
+    }
+
+    /// The calls at an address in code that is mapped now.
+    pub fn frames_at(&self, address: u64) -> Stack {
+        self.frames(&[self.objects.site(address).0])
+    }
+
+    pub fn frames(&self, sites: &[u64]) -> Stack {
+        let mut stack = Stack::new();
+        for &site in sites {
+            // Lines below `main` are never shown, and would cost the reading of libc's DWARF.
+            let wants_lines =
+                self.show_below_main || !stack.iter().any(|frame| frame.symbol.as_deref() == Some("main"));
+            stack.extend(self.symbolise(Site(site), wants_lines));
+        }
+        stack
+    }
+
+    /// Never empty.
+    fn symbolise(&self, site: Site, wants_lines: bool) -> Stack {
+        let (address, object) = (site.address(), self.objects.of(site));
+        let replacement = self.objects.replacement(site);
+        let mut calls = object
+            .filter(|_| wants_lines && replacement.is_none())
+            .map(|object| object.calls(address))
+            .unwrap_or_default();
+        // The symbol table has the name that callers and suppressions use, where DWARF may have an alias.
+        let symbol = || Some(String::from_utf8_lossy(object?.symbol_at(address)?.name()).into_owned());
+        let outermost = calls.pop().unwrap_or_default();
+        calls.push(Call {
+            function: replacement.map(String::from).or_else(symbol).or(outermost.function),
+            ..outermost
+        });
+        let frame = |Call { function, line }| Frame {
+            address,
+            object: object.map(|object| object.path().display().to_string()),
+            demangled: function.as_deref().and_then(|name: &str| loader::demangle(name.split('@').next()?)),
+            symbol: function,
+            source: line.map(source_line),
+            intercepted: replacement.is_some(),
+        };
+        calls.into_iter().map(frame).collect()
+    }
+
+    /// The variable that covers `address`, and the offset in it.
+    pub fn data_symbol(&self, address: u64) -> Option<(String, u64)> {
+        let symbol =
+            self.objects.at(address)?.symbol_at(address).filter(|symbol| symbol.kind == SymbolKind::Data)?;
+        let name = String::from_utf8_lossy(symbol.name());
+        Some((loader::demangle(&name).unwrap_or(name.into()), address - symbol.address))
+    }
+
+    pub fn function_named(&self, name: &str) -> Option<u64> {
+        let mut symbols = self.objects.iter().flat_map(|object| object.symbols());
+        Some(symbols.find(|symbol| symbol.kind == SymbolKind::Function && symbol.is_named(name))?.address)
+    }
+}
+
+pub fn source_line(line: loader::Line) -> SourceLine {
+    SourceLine { path: line.path, line: line.number, column: line.column }
+}

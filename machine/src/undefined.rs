@@ -1,0 +1,170 @@
+//! Describes the undefined values that a report is about: their names, bits and origins.
+
+use std::ops::Range;
+
+use loader::Probe;
+use report::{Details, Origin, OriginExtent, OriginKind, UndefinedRange, VariableState};
+use shadow::Birth;
+use shadow::heap::StackId;
+
+use crate::naming::{self, Named};
+use crate::scene::Scene;
+
+/// More ranges than this in one buffer would bury the rest of the report.
+const MOST_RANGES: usize = 8;
+
+impl Scene<'_> {
+    /// The details of a value whose `undefined` bits decided a branch or went to the kernel.
+    pub fn undefined_value(&mut self, undefined: u64, origin: cpu::Origin) -> Details {
+        self.value_details(undefined, origin, false)
+    }
+
+    /// The details of a value whose `undefined` bits formed an address or a jump's target.
+    pub fn undefined_address(&mut self, undefined: u64, origin: cpu::Origin) -> Details {
+        self.value_details(undefined, origin, true)
+    }
+
+    fn value_details(&mut self, undefined: u64, origin: cpu::Origin, is_address: bool) -> Details {
+        let loaded = self.loaded_from(origin);
+        let named = loaded.and_then(|probe| self.name(probe));
+        let length = loaded.map_or(1, |probe| {
+            let load_end = probe.offset + probe.access.min(8) - probe.offset % probe.access.clamp(1, 8);
+            let end = named
+                .as_ref()
+                .map_or(load_end, |named| named.bits.end.div_ceil(8).min(probe.offset + probe.access));
+            self.undefined_length(probe.offset..end).max(1)
+        });
+        let unknown = Probe { offset: 0, bits: 0xff, access: 0, span: 1 };
+        let described = self.origin(origin, length, loaded.unwrap_or(unknown));
+        let variable = named.zip(loaded).map(|(named, probe)| {
+            let state = if is_address && named.is_pointer {
+                VariableState::UninitialisedPointer
+            } else if self.is_wholly_undefined(&named.bits)
+                && self.is_birthplace(&named, probe, origin, described.as_ref())
+            {
+                VariableState::NeverWritten
+            } else {
+                VariableState::HoldsUndefined
+            };
+            report::Variable { state, ..named.variable }
+        });
+        Details {
+            variable,
+            undefined_bits: Some(undefined).filter(|&bits| bits != 0),
+            origin: described,
+            ..Details::default()
+        }
+    }
+
+    /// The bits of this origin that were loaded last, if memory still holds them.
+    fn loaded_from(&mut self, origin: cpu::Origin) -> Option<Probe> {
+        let load = self.guest.memory.origins.last_load(origin)?;
+        let (access, end) = (u64::from(load.size), load.address + u64::from(load.size));
+        let birth = self.guest.memory.origins.explain(origin)?;
+        let offset = (load.address..end).find(|&address| {
+            let here = self.guest.origin_at(address);
+            // Bytes in the red zone are numbered anew by each instruction that reads them.
+            let is_same = match (birth, self.guest.memory.origins.explain(here)) {
+                ((Birth::RedZone { .. }, offset), Some((Birth::RedZone { .. }, offset_here))) => {
+                    offset == offset_here
+                }
+                _ => here == origin,
+            };
+            is_same && self.undefined_length(address..address + 1) == 1
+        })?;
+        // An origin stands for four bytes of a load.
+        let lane_end = end.min(offset + 4 - (offset - load.address) % 4);
+        let shadow = self.guest.memory.shadow(offset, lane_end - offset);
+        Some(Probe {
+            offset,
+            bits: shadow.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
+            access,
+            span: 1,
+        })
+    }
+
+    fn name(&mut self, probe: Probe) -> Option<Named> {
+        let frames = self.tracer.activations(self.guest);
+        naming::in_memory(self.guest, &self.tracer.objects, &frames, probe)
+    }
+
+    fn is_wholly_undefined(&self, bits: &Range<u64>) -> bool {
+        let is_undefined = |bit: u64| {
+            self.guest.memory.shadow(bit / 8, 1).first().is_some_and(|byte| byte >> (bit % 8) & 1 != 0)
+        };
+        bits.end - bits.start <= 512 && bits.clone().all(is_undefined)
+    }
+
+    fn is_birthplace(
+        &self,
+        named: &Named,
+        probe: Probe,
+        origin: cpu::Origin,
+        described: Option<&Origin>,
+    ) -> bool {
+        match self.guest.memory.origins.explain(origin) {
+            Some((Birth::Heap { stack, size }, Some(offset))) => {
+                self.guest.memory.heap.live_block(probe.offset).is_some_and(|block| {
+                    (block.allocated.0, block.size, block.start + offset) == (stack, size, probe.offset)
+                })
+            }
+            _ => described.and_then(|origin| origin.variable.as_ref()).is_some_and(|born| {
+                (&born.name, &born.declared) == (&named.variable.name, &named.variable.declared)
+            }),
+        }
+    }
+
+    /// Where `length` undefined bytes were born. `probe` is how they were found.
+    fn origin(&mut self, origin: cpu::Origin, length: u64, probe: Probe) -> Option<Origin> {
+        let (birth, offset) = self.guest.memory.origins.explain(origin)?;
+        let (kind, stack, extent) = match birth {
+            Birth::Heap { stack, size } => {
+                let bytes = offset.map(|offset| offset..size.min(offset + length));
+                let extent = bytes.map(|bytes| OriginExtent { bytes, block_size: size });
+                (OriginKind::Heap, self.frames(StackId(stack)), extent)
+            }
+            Birth::Frame { pc, .. } | Birth::RedZone { pc, .. } => {
+                (OriginKind::Stack, self.tracer.function_entry(pc), None)
+            }
+            Birth::DynamicFrame { pc } => (OriginKind::Stack, self.tracer.frames_at(pc), None),
+            Birth::Request { stack } => (OriginKind::ClientRequest, self.frames(StackId(stack)), None),
+        };
+        // A copy keeps its bits in place, but arithmetic does not, so only the first byte is trusted.
+        let probe = offset.map(|offset| Probe { offset, bits: 0xff, ..probe });
+        let named = probe.and_then(|probe| naming::at_birth(self.guest, &self.tracer.objects, birth, probe));
+        Some(Origin { kind, stack, extent, variable: named.map(|named| named.variable) })
+    }
+
+    /// The details of a buffer that should have been wholly defined from `first` on.
+    pub fn undefined_buffer(&mut self, buffer: Range<u64>, first: u64) -> Details {
+        let mut details = Details { address: Some(self.address(first)), ..Details::default() };
+        let mut rest = first.clamp(buffer.start, buffer.end);
+        while details.undefined_ranges.len() < MOST_RANGES
+            && let Some(start) = self.guest.memory.first_undefined(rest, buffer.end - rest)
+        {
+            let span = self.undefined_length(start..buffer.end);
+            let probe =
+                Probe { offset: start, bits: self.guest.memory.shadow(start, 1)[0].into(), access: 0, span };
+            let named = self.name(probe);
+            rest = named
+                .as_ref()
+                .map_or(u64::MAX, |named| named.bits.end.div_ceil(8))
+                .clamp(start + 1, start + span);
+            if details.undefined_ranges.is_empty() {
+                let origin = self.guest.origin_at(start);
+                details.origin = self.origin(origin, rest - start, probe);
+            }
+            let bytes = start - buffer.start..rest - buffer.start;
+            details
+                .undefined_ranges
+                .push(UndefinedRange { bytes, variable: named.map(|named| named.variable) });
+        }
+        details
+    }
+
+    /// How many bytes at the start of `range` have undefined bits.
+    fn undefined_length(&self, range: Range<u64>) -> u64 {
+        let shadow = self.guest.memory.shadow(range.start, range.end.saturating_sub(range.start));
+        shadow.iter().take_while(|&&byte| byte != 0).count() as u64
+    }
+}

@@ -1,0 +1,100 @@
+//! Valgrind's options that have no counterpart here: those that are harmless to ignore, and those that are not.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use wildmatch::WildMatch;
+
+/// They tune Valgrind's own machinery, or ask for what shadowemu always does.
+const IGNORED: &[&str] = &[
+    "allow-mismatched-debuginfo",
+    "aspace-minaddr",
+    "avg-transtab-entry-size",
+    "command-line-only",
+    "dsymutil",
+    "enable-debuginfod",
+    "expensive-definedness-checks",
+    "fair-sched",
+    "freelist-big-blocks",
+    "input-fd",
+    "keep-debuginfo",
+    "keep-stacktraces",
+    "kernel-variant",
+    "max-stackframe",
+    "max-threads",
+    "merge-recursive-frames",
+    "num-transtab-sectors",
+    "px-default",
+    "px-file-backed",
+    "read-inline-info",
+    "read-var-info",
+    "show-emwarns",
+    "sigill-diagnostics",
+    "sim-hints",
+    "smc-check",
+    "sym-offsets",
+    "unw-stack-scan-*",
+    "valgrind-stacksize",
+    "vex-*",
+    "vgdb",
+    "vgdb-poll",
+    "vgdb-prefix",
+    "vgdb-shadow-registers",
+];
+
+/// Ignoring these would leave the user waiting for something that never comes.
+const REFUSED: &[(&[&str], &str)] = &[
+    (&["vgdb-error", "vgdb-stop-at", "db-attach", "db-command"], "shadowemu has no gdb server"),
+    (&["xtree-*"], "shadowemu writes no execution trees; --json-file has every allocation stack of a leak"),
+    (&["logfile", "logfile-fd", "logsocket", "log-file-exactly"], "use --log-file, --log-fd or --log-socket"),
+    (&["extra-debuginfo-path", "debuginfo-server"], "use --debug-dir"),
+    (
+        &["ignore-range-below-sp", "workaround-gcc296-bugs"],
+        "accesses below the red zone are always reported; use a suppression",
+    ),
+    (
+        &[
+            "history-level",
+            "track-lockorders",
+            "free-is-write",
+            "check-stack-var",
+            "heap",
+            "stacks",
+            "pages-as-heap",
+            "time-unit",
+            "cache-sim",
+            "branch-sim",
+            "dump-instr",
+            "collect-*",
+            "instr-atstart",
+            "*grind-out-file",
+            "massif-out-file",
+            "dhat-out-file",
+        ],
+        "it belongs to another Valgrind tool, and shadowemu replaces only memcheck",
+    ),
+];
+
+/// The option as clap should see it, or `None` if it has no effect.
+pub fn screen(word: OsString) -> Result<Option<OsString>, String> {
+    if let Some(option) = word.as_bytes().strip_prefix(b"--memcheck:") {
+        return screen(OsString::from_vec([b"--", option].concat()));
+    }
+    let text = word.to_string_lossy();
+    let Some(name) = text.split('=').next().and_then(|name| name.strip_prefix("--")) else {
+        return Ok(Some(word));
+    };
+    let is_among = |patterns: &[&str]| patterns.iter().any(|pattern| WildMatch::new(pattern).matches(name));
+    let is_for_another_tool = name.contains(':');
+    if is_for_another_tool || is_among(IGNORED) {
+        return Ok(None);
+    }
+    match REFUSED.iter().find(|(patterns, _)| is_among(patterns)) {
+        Some((_, reason)) => Err(format!("Unsupported option: {text}\n{reason}")),
+        None => Ok(Some(word)),
+    }
+}
+
+pub fn tool(name: &str) -> Result<String, &'static str> {
+    (name == "memcheck").then(|| name.into()).ok_or("shadowemu replaces only Valgrind's memcheck tool")
+}
