@@ -1,0 +1,142 @@
+//! Builds each guest in `tests/guests`, runs it under each engine, and judges it by its own expectation.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, OnceLock};
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::case::{Case, Mark};
+use crate::workspace::{Outcome, SHADOWEMU, Workspace, finish, holds, tests_directory};
+
+const ENGINES: [&str; 3] = ["interpreter", "jit", "auto"];
+
+/// Marks for secondary stacks, and where an error's JSON has each one.
+const SECONDARY: [(&str, &str); 3] =
+    [("origin", "/origin/stack"), ("allocated", "/address/allocated"), ("freed", "/address/freed")];
+
+/// One way to build a case. The engines share the binary and its native run.
+struct Build {
+    case: Arc<Case>,
+    command: String,
+    binary: OnceLock<(Workspace, PathBuf)>,
+    native: OnceLock<Outcome>,
+}
+
+pub fn trials() -> Vec<Trial> {
+    let entries =
+        |directory: PathBuf| std::fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
+    let root = tests_directory().join("guests");
+    let paths: BTreeSet<_> = entries(root.clone()).filter(|topic| topic.is_dir()).flat_map(entries).collect();
+    let host_cpu = std::fs::read_to_string("/proc/cpuinfo").unwrap();
+    let mut trials = Vec::new();
+    for case in paths.iter().filter_map(|path| Case::read(path)).map(Arc::new) {
+        let file = case.path.strip_prefix(&root).unwrap().display();
+        let lacked = case
+            .words("needs-cpu")
+            .into_iter()
+            .find(|needed| !host_cpu.split_whitespace().any(|has| has == *needed));
+        for command in case.builds() {
+            let (binary, native) = (OnceLock::new(), OnceLock::new());
+            let build = Arc::new(Build { case: case.clone(), command: command.into(), binary, native });
+            for engine in ENGINES {
+                let build = build.clone();
+                let compiler = command.split_whitespace().take(1).collect();
+                let trial = crate::trial(format!("{file} ({command}) {engine}"), compiler, move || {
+                    build.judge(engine)
+                });
+                trials.push(match lacked {
+                    Some(feature) => trial.with_kind(format!("host lacks {feature}")).with_ignored_flag(true),
+                    None => trial,
+                });
+            }
+        }
+    }
+    trials
+}
+
+impl Build {
+    fn binary(&self) -> &PathBuf {
+        let compile = || {
+            let workspace = Workspace::new();
+            let binary = workspace.path(self.case.path.file_stem().unwrap());
+            let mut words = self.command.split_whitespace();
+            let mut compiler = Command::new(words.next().unwrap());
+            compiler.args(words).arg(&self.case.path).arg("-o").arg(&binary).args(self.case.words("link"));
+            finish(&mut compiler).assert_status("0");
+            (workspace, binary)
+        };
+        &self.binary.get_or_init(compile).1
+    }
+
+    fn native(&self) -> &Outcome {
+        self.native.get_or_init(|| Workspace::new().run(self.binary(), self.case.words("args")))
+    }
+
+    fn judge(&self, engine: &str) {
+        let workspace = Workspace::new();
+        let mut command = workspace.command(SHADOWEMU);
+        command.args([&format!("--engine={engine}"), "--log-file=log", "--json-file=json"]);
+        let outcome =
+            finish(command.args(self.case.words("options")).arg(self.binary()).args(self.case.words("args")));
+        let log = workspace.read("log");
+        let mut problems = self.misplaced_reports(&workspace.read_json_lines("json"));
+        problems.extend(self.misworded_log(&log));
+        problems.extend(self.wrong_behaviour(&outcome));
+        assert!(problems.is_empty(), "{}\n--- log\n{log}--- stderr\n{}", problems.join("\n"), outcome.stderr);
+    }
+
+    fn misplaced_reports(&self, events: &[Value]) -> Vec<String> {
+        let file = self.case.path.file_name().unwrap();
+        let own_line = |stack: &Value| {
+            let mut sources = stack.as_array().unwrap().iter().filter_map(|frame| frame.get("source"));
+            let own = sources.find(|at| PathBuf::from(at["path"].as_str().unwrap()).ends_with(file));
+            own.map_or(0, |at| at["line"].as_u64().unwrap())
+        };
+        let (mut reports, mut secondary) = (BTreeSet::<Mark>::new(), BTreeSet::<Mark>::new());
+        for error in events.iter().filter(|event| event["event"] == "error") {
+            reports.insert((error["kind"].as_str().unwrap().into(), own_line(&error["stack"])));
+            for (name, pointer) in SECONDARY {
+                let stack = error.pointer(pointer).filter(|stack| stack.is_array());
+                secondary.extend(stack.map(|stack| (name.into(), own_line(stack))));
+            }
+        }
+        let marks = self.case.marks();
+        let missed = marks.difference(&reports).filter(|mark| !secondary.contains(mark));
+        let missed = missed.map(|(kind, line)| format!("missed {kind} at line {line}"));
+        missed
+            .chain(reports.difference(&marks).map(|(kind, line)| format!("unexpected {kind} at line {line}")))
+            .collect()
+    }
+
+    fn misworded_log(&self, log: &str) -> Vec<String> {
+        let mut wanted = self.case.values("log");
+        if self.case.values("unfinished").is_empty() {
+            wanted.push("ERROR SUMMARY");
+        }
+        let lacking =
+            wanted.into_iter().filter(|text| !holds(log, text)).map(|text| format!("the log lacks `{text}`"));
+        let unwanted = self.case.values("not-log").into_iter().filter(|text| holds(log, text));
+        lacking.chain(unwanted.map(|text| format!("the log holds `{text}`"))).collect()
+    }
+
+    /// A correct program behaves as it does natively, unless the case says how it behaves.
+    fn wrong_behaviour(&self, outcome: &Outcome) -> Vec<String> {
+        let (lines, status) = (self.case.values("stdout"), self.case.values("status"));
+        let is_native = lines.is_empty() && status.is_empty() && self.case.marks().is_empty();
+        let (stdout, status) = if is_native {
+            (Some(self.native().stdout.clone()), Some(self.native().status.as_str()))
+        } else {
+            ((!lines.is_empty()).then(|| lines.join("\n") + "\n"), status.first().copied())
+        };
+        let stdout = stdout.filter(|expected| *expected != outcome.stdout);
+        let stdout = stdout.map(|expected| format!("printed:\n{}in place of:\n{expected}", outcome.stdout));
+        let status = status.filter(|expected| *expected != outcome.status);
+        stdout
+            .into_iter()
+            .chain(status.map(|expected| format!("status {}, not {expected}", outcome.status)))
+            .collect()
+    }
+}
