@@ -1,54 +1,78 @@
-//! The floating-point and vector part of a signal frame.
+//! The floating-point and vector part of a signal frame: an `xsave` image with Linux's marks.
 
-use super::frame::{store_shadowed, word_origin};
-use crate::syscall::Detour;
 use crate::user_memory::UserMemory;
-use cpu::ir::Upper;
-use cpu::{Cpu, Slot, VectorValue};
-use shadow::Guest;
+use cpu::xsave::{self, Area};
+use cpu::{Cpu, VectorValue};
+use shadow::{Fault, Guest, Memory};
 
-pub(super) fn size(_cpu: &Cpu) -> u64 {
-    832
+/// Bytes of the image that the hardware leaves to software.
+const DESCRIPTION: u64 = 464;
+const OPENING_MARK: u32 = 0x4650_5853;
+const CLOSING_MARK: u32 = 0x4650_5845;
+
+/// Guest memory from `address`, reached with its shadow but without checks, as the kernel does.
+pub(super) struct Unchecked<'a> {
+    pub memory: &'a mut Memory,
+    pub address: u64,
 }
 
-fn halves(area: u64, register: usize) -> [u64; 2] {
-    [160, 576].map(|base| area + base + 16 * register as u64)
-}
+impl Area for Unchecked<'_> {
+    type Error = Fault;
+    const INVALID: Fault = Fault::Protection;
 
-pub(super) fn save(guest: &mut Guest, area: u64) -> Result<(), Detour> {
-    guest.memory.write(area, &[0; 832])?;
-    guest.memory.write_u32(area + 24, guest.cpu.mxcsr())?;
-    for register in 0..16 {
-        let value = guest.cpu.read_vector(Slot::vector(register), 32);
-        for (at, place) in [0, 16].into_iter().zip(halves(area, register)) {
-            let part =
-                (&value.bits.0[at..at + 16], &value.undefined.0[at..at + 16], &value.origins[at / 4..]);
-            store_shadowed(&mut guest.memory, place, part)?;
-        }
-    }
-    Ok(())
-}
-
-pub(super) fn restore(guest: &mut Guest, area: u64) -> Result<(), Detour> {
-    guest.cpu.set_mxcsr(guest.memory.u32_at(area + 24)? & 0xffff);
-    for register in 0..16 {
-        let mut value = VectorValue::default();
-        for (at, place) in [0, 16].into_iter().zip(halves(area, register)) {
-            value.bits.0[at..at + 16].copy_from_slice(guest.memory.bytes(place, 16)?);
-            value.undefined.0[at..at + 16].copy_from_slice(guest.memory.shadow(place, 16));
-            for word in 0..4 {
-                value.origins[at / 4 + word] = word_origin(&mut guest.memory, place + 4 * word as u64);
+    fn load(&mut self, offset: u64, bytes: usize) -> Result<VectorValue, Fault> {
+        let (address, mut value) = (self.address.wrapping_add(offset), VectorValue::default());
+        value.bits.0[..bytes].copy_from_slice(self.memory.bytes(address, bytes as u64)?);
+        value.undefined.0[..bytes].copy_from_slice(self.memory.shadow(address, bytes as u64));
+        for (lane, shadow) in value.undefined.0[..bytes].chunks(4).enumerate() {
+            if let Some(first) = shadow.iter().position(|&byte| byte != 0) {
+                value.origins[lane] = self.memory.origin_at(address + (4 * lane + first) as u64);
             }
         }
-        guest.cpu.write_vector(Slot::vector(register), &value, 32, Upper::Zero);
+        Ok(value)
     }
-    Ok(())
+
+    fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
+        let address = self.address.wrapping_add(offset);
+        self.memory.write(address, &value.bits.0[..bytes])?;
+        for (lane, shadow) in value.undefined.0[..bytes].chunks(4).enumerate() {
+            if shadow.iter().any(|&byte| byte != 0) {
+                let (word, length) = (address + 4 * lane as u64, shadow.len() as u64);
+                self.memory.shadow_mut(word, length).copy_from_slice(shadow);
+                self.memory.set_origin(word, length, value.origins[lane]);
+            }
+        }
+        Ok(())
+    }
 }
 
-pub(super) fn reset(cpu: &mut Cpu) {
+/// The room that the image of `components` takes, with its closing mark.
+pub(super) fn size(components: u64) -> u64 {
+    xsave::size(components) + 4
+}
+
+pub(super) fn save(guest: &mut Guest, address: u64, components: u64) -> Result<(), Fault> {
+    let (memory, image_size) = (&mut guest.memory, xsave::size(components));
+    memory.write(address, &vec![0; image_size as usize])?;
+    let description = [size(components) << 32 | u64::from(OPENING_MARK), components, image_size];
+    memory.write_words(address + DESCRIPTION, &description)?;
+    memory.write_u32(address + image_size, CLOSING_MARK)?;
+    xsave::save(guest.cpu, &mut Unchecked { memory, address }, components, false)
+}
+
+/// A frame that the guest made up itself may have no image, or only that of `fxsave`.
+pub(super) fn restore(guest: &mut Guest, address: u64, components: u64) -> Result<(), Fault> {
+    if address != 0 && guest.memory.u32_at(address.wrapping_add(DESCRIPTION))? == OPENING_MARK {
+        let mut image = Unchecked { memory: &mut guest.memory, address };
+        return xsave::restore(guest.cpu, &mut image, components, components);
+    }
+    reset(guest.cpu, components);
+    let present = if address == 0 { 0 } else { xsave::LEGACY };
+    xsave::restore_registers(guest.cpu, &mut Unchecked { memory: &mut guest.memory, address }, present, None)
+}
+
+/// The state in which a handler starts.
+pub(super) fn reset(cpu: &mut Cpu, components: u64) {
+    xsave::initialise(cpu, components);
     cpu.set_mxcsr(Cpu::DEFAULT_MXCSR);
-}
-
-pub(super) fn unmasked_x87_exceptions(_cpu: &Cpu) -> u32 {
-    0
 }

@@ -1,0 +1,232 @@
+//! The memory images of the floating-point and vector registers: those of `xsave`, `fxsave` and
+//! `fsave`. Shadows go with the bits. The x87's pointers to its last instruction are always zero.
+
+use crate::ir::Upper;
+use crate::{Cpu, Slot, Value, VectorValue, X87};
+
+// The state components, as bits of XCR0.
+pub const X87_STATE: u64 = 1;
+pub const SSE: u64 = 2;
+const AVX: u64 = 4;
+/// The components that `fxsave` handles.
+pub const LEGACY: u64 = X87_STATE | SSE;
+/// The bits of MXCSR that exist.
+pub const MXCSR_MASK: u32 = 0xffff;
+
+const MXCSR: u64 = 24;
+const STACK: u64 = 32;
+const HEADER: u64 = 512;
+const EXTENDED: u64 = HEADER + 64;
+const COMPACTED: u64 = 1 << 63;
+
+/// The memory that holds an image.
+pub trait Area {
+    type Error;
+    /// The error for an image that the processor refuses.
+    const INVALID: Self::Error;
+
+    /// Up to 64 bytes. The rest of the result is a defined zero.
+    fn load(&mut self, offset: u64, bytes: usize) -> Result<VectorValue, Self::Error>;
+    fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Self::Error>;
+}
+
+/// The same bytes of each of a run of registers.
+struct Component {
+    bit: u64,
+    /// Where it lies in the standard format.
+    offset: u64,
+    first: Slot,
+    count: usize,
+    from_byte: usize,
+    bytes: usize,
+}
+
+const COMPONENTS: [Component; 5] = [
+    Component { bit: SSE, offset: 160, first: Slot::vector(0), count: 16, from_byte: 0, bytes: 16 },
+    Component { bit: AVX, offset: EXTENDED, first: Slot::vector(0), count: 16, from_byte: 16, bytes: 16 },
+    Component { bit: 1 << 5, offset: 1088, first: Slot::mask(0), count: 8, from_byte: 0, bytes: 8 },
+    Component { bit: 1 << 6, offset: 1152, first: Slot::vector(0), count: 16, from_byte: 32, bytes: 32 },
+    Component { bit: 1 << 7, offset: 1664, first: Slot::vector(16), count: 16, from_byte: 0, bytes: 64 },
+];
+
+impl Component {
+    fn size(&self) -> u64 {
+        (self.count * self.bytes) as u64
+    }
+
+    /// Each register with its offset, in an image that is compacted to `packed` if that is given.
+    fn places(&self, packed: Option<u64>) -> impl Iterator<Item = (Slot, u64)> {
+        let start = match packed {
+            Some(packed) if self.bit > SSE => {
+                let before = COMPONENTS[1..].iter().filter(|other| other.bit < self.bit && packed & other.bit != 0);
+                EXTENDED + before.map(Component::size).sum::<u64>()
+            }
+            _ => self.offset,
+        };
+        let slot = if self.first.is_vector() { Slot::vector } else { Slot::scalar };
+        (self.first.index()..).map(slot).zip((start..).step_by(self.bytes)).take(self.count)
+    }
+
+    fn write(&self, cpu: &mut Cpu, register: Slot, part: &VectorValue) {
+        let mut whole = cpu.read_vector(register, 64);
+        copy_bytes(&mut whole, self.from_byte, part, 0, self.bytes);
+        cpu.write_vector(register, &whole, 64, Upper::Zero);
+    }
+}
+
+/// Positions and the length are multiples of four.
+fn copy_bytes(to: &mut VectorValue, to_byte: usize, from: &VectorValue, from_byte: usize, bytes: usize) {
+    to.bits.0[to_byte..][..bytes].copy_from_slice(&from.bits.0[from_byte..][..bytes]);
+    to.undefined.0[to_byte..][..bytes].copy_from_slice(&from.undefined.0[from_byte..][..bytes]);
+    to.origins[to_byte / 4..][..bytes / 4].copy_from_slice(&from.origins[from_byte / 4..][..bytes / 4]);
+}
+
+fn store_word<A: Area>(area: &mut A, offset: u64, bytes: usize, bits: u64) -> Result<(), A::Error> {
+    area.store(offset, bytes, &Value::defined(bits).into())
+}
+
+/// The size of the standard image of `components`, header included.
+pub fn size(components: u64) -> u64 {
+    let present = COMPONENTS.iter().filter(|component| components & component.bit != 0);
+    present.map(|component| component.offset + component.size()).fold(EXTENDED, u64::max)
+}
+
+/// Writes the registers of `components`, and no header: with [`LEGACY`], this is `fxsave`.
+pub fn save_registers<A: Area>(cpu: &Cpu, area: &mut A, components: u64, packed: Option<u64>) -> Result<(), A::Error> {
+    if components & X87_STATE != 0 {
+        let x87 = &cpu.x87;
+        store_word(area, 0, 2, x87.control.into())?;
+        area.store(2, 2, &x87.status_word().into())?;
+        store_word(area, 4, 20, x87.occupied.into())?;
+        for position in 0..8 {
+            area.store(STACK + 16 * position as u64, 16, &x87.registers[x87.physical(position)].into())?;
+        }
+    }
+    if components & (SSE | AVX) != 0 {
+        store_word(area, MXCSR, 8, u64::from(MXCSR_MASK) << 32 | u64::from(cpu.mxcsr()))?;
+    }
+    for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
+        for (register, offset) in component.places(packed) {
+            let mut part = VectorValue::default();
+            copy_bytes(&mut part, 0, &cpu.read_vector(register, 64), component.from_byte, component.bytes);
+            area.store(offset, component.bytes, &part)?;
+        }
+    }
+    Ok(())
+}
+
+/// `xsave`, or `xsavec` if `compacted`. Every component counts as in use, which the manual allows.
+pub fn save<A: Area>(cpu: &Cpu, area: &mut A, components: u64, compacted: bool) -> Result<(), A::Error> {
+    save_registers(cpu, area, components, compacted.then_some(components))?;
+    if compacted {
+        store_word(area, HEADER, 8, components)?;
+        return store_word(area, HEADER + 8, 8, COMPACTED | components);
+    }
+    let old = area.load(HEADER, 8)?.low();
+    area.store(HEADER, 8, &Value { bits: old.bits | components, undefined: old.undefined & !components, ..old }.into())
+}
+
+/// Loads the registers of `components`, and nothing else: with [`LEGACY`], this is `fxrstor`.
+pub fn restore_registers<A: Area>(cpu: &mut Cpu, area: &mut A, components: u64, packed: Option<u64>) -> Result<(), A::Error> {
+    if components & SSE != 0 {
+        restore_mxcsr(cpu, area)?;
+    }
+    if components & X87_STATE != 0 {
+        let x87 = &mut cpu.x87;
+        x87.set_control(area.load(0, 2)?.low().bits as u16);
+        x87.set_status_word(area.load(2, 2)?.low());
+        x87.occupied = area.load(4, 1)?.low().bits as u8;
+        load_stack(x87, area, STACK, 16)?;
+    }
+    for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
+        for (register, offset) in component.places(packed) {
+            component.write(cpu, register, &area.load(offset, component.bytes)?);
+        }
+    }
+    Ok(())
+}
+
+fn load_stack<A: Area>(x87: &mut X87, area: &mut A, offset: u64, stride: u64) -> Result<(), A::Error> {
+    for position in 0..8 {
+        x87.registers[x87.physical(position)] = (&area.load(offset + stride * position as u64, 10)?).into();
+    }
+    Ok(())
+}
+
+fn restore_mxcsr<A: Area>(cpu: &mut Cpu, area: &mut A) -> Result<(), A::Error> {
+    let mxcsr = area.load(MXCSR, 4)?.low().bits as u32;
+    if mxcsr & !MXCSR_MASK != 0 {
+        return Err(A::INVALID);
+    }
+    cpu.set_mxcsr(mxcsr);
+    Ok(())
+}
+
+/// `xrstor` of `components`, on a processor that has those of `enabled`.
+pub fn restore<A: Area>(cpu: &mut Cpu, area: &mut A, components: u64, enabled: u64) -> Result<(), A::Error> {
+    let header = area.load(HEADER, 24)?.bits.0;
+    let [saved, layout, reserved] = [0, 1, 2].map(|word| u64::from_le_bytes(header.as_chunks().0[word]));
+    let packed = (layout & COMPACTED != 0).then_some(layout & !COMPACTED);
+    let is_valid = match packed {
+        Some(packed) => packed & !enabled == 0 && saved & !packed == 0,
+        None => layout == 0 && saved & !enabled == 0,
+    };
+    if !is_valid || reserved != 0 {
+        return Err(A::INVALID);
+    }
+    // In the standard format MXCSR is loaded whatever the header says.
+    if packed.is_none() && components & (SSE | AVX) != 0 {
+        restore_mxcsr(cpu, area)?;
+    } else if components & !saved & SSE != 0 {
+        cpu.set_mxcsr(Cpu::DEFAULT_MXCSR);
+    }
+    restore_registers(cpu, area, components & saved, packed)?;
+    initialise(cpu, components & !saved);
+    Ok(())
+}
+
+/// Puts `components` in their first state. MXCSR stays.
+pub fn initialise(cpu: &mut Cpu, components: u64) {
+    if components & X87_STATE != 0 {
+        cpu.x87 = X87::default();
+    }
+    for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
+        component.places(None).for_each(|(register, _)| component.write(cpu, register, &VectorValue::default()));
+    }
+}
+
+/// The image of `fnstenv`, or with `registers` that of `fnsave`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Environment {
+    /// Whether its seven fields take two bytes each rather than four.
+    pub narrow: bool,
+    pub registers: bool,
+}
+
+impl Environment {
+    fn field_size(self) -> u64 {
+        if self.narrow { 2 } else { 4 }
+    }
+
+    pub fn save<A: Area>(self, x87: &X87, area: &mut A) -> Result<(), A::Error> {
+        const RESERVED: u64 = 0xffff_0000;
+        let (size, status) = (self.field_size(), x87.status_word());
+        let fields = [x87.control.into(), status.bits, x87.tag_word().into()].map(|bits: u64| bits | RESERVED);
+        for (at, bits) in (0..).zip(fields.into_iter().chain([0, 0, 0, RESERVED])) {
+            let value = if at == 1 { Value { bits, ..status } } else { Value::defined(bits) };
+            area.store(at * size, size as usize, &value.into())?;
+        }
+        for position in (0..8).filter(|_| self.registers) {
+            area.store(7 * size + 10 * position as u64, 10, &x87.registers[x87.physical(position)].into())?;
+        }
+        Ok(())
+    }
+
+    pub fn restore<A: Area>(self, x87: &mut X87, area: &mut A) -> Result<(), A::Error> {
+        let size = self.field_size();
+        x87.set_control(area.load(0, 2)?.low().bits as u16);
+        x87.set_status_word(area.load(size, 2)?.low());
+        x87.set_tag_word(area.load(2 * size, 2)?.low().bits as u16);
+        if self.registers { load_stack(x87, area, 7 * size, 10) } else { Ok(()) }
+    }
+}
