@@ -2,7 +2,7 @@
 
 use crate::flags::{self, Recipe};
 use crate::ir::Upper;
-use crate::{Slot, SlotSet, Vector};
+use crate::{Slot, SlotSet, Vector, X87};
 
 /// Names the byte where undefined bits were born. `shadow` hands these out and explains them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
@@ -125,6 +125,7 @@ pub struct Cpu {
     pub vectors: [Vector; Slot::VECTORS],
     pub vector_shadows: [Vector; Slot::VECTORS],
     pub vector_origins: [[Origin; 16]; Slot::VECTORS],
+    pub x87: X87,
 }
 
 impl Default for Cpu {
@@ -142,6 +143,7 @@ impl Default for Cpu {
             vectors: [Vector::ZERO; _],
             vector_shadows: [Vector::ZERO; _],
             vector_origins: [[Origin::UNKNOWN; _]; _],
+            x87: X87::default(),
         }
     }
 }
@@ -241,6 +243,15 @@ impl Cpu {
             Value { bits: value.bits & arithmetic, undefined: value.undefined & arithmetic, ..value },
         );
         self.set(Slot::CONTROL_FLAGS, value.bits & flags::CONTROL);
+    }
+
+    /// Copies what `xsave` saves.
+    pub fn take_float_state(&mut self, other: &Cpu) {
+        (self.vectors, self.vector_shadows) = (other.vectors, other.vector_shadows);
+        (self.vector_origins, self.undefined.vectors) = (other.vector_origins, other.undefined.vectors);
+        (0..8).map(Slot::mask).for_each(|mask| self.write(mask, other.read(mask)));
+        self.x87.clone_from(&other.x87);
+        self.set_mxcsr(other.mxcsr);
     }
 
     pub fn mxcsr(&self) -> u32 {

@@ -91,7 +91,8 @@ impl X87 {
 
     pub fn set_status_word(&mut self, word: Value) {
         self.status = word.bits as u16 & !X87::SUMMARY;
-        (self.status_undefined, self.status_origin) = (word.undefined as u16 & X87::CONDITION_CODES, word.origin());
+        (self.status_undefined, self.status_origin) =
+            (word.undefined as u16 & X87::CONDITION_CODES, word.origin());
     }
 
     pub fn clear_exceptions(&mut self) {

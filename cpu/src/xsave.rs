@@ -58,7 +58,8 @@ impl Component {
     fn places(&self, packed: Option<u64>) -> impl Iterator<Item = (Slot, u64)> {
         let start = match packed {
             Some(packed) if self.bit > SSE => {
-                let before = COMPONENTS[1..].iter().filter(|other| other.bit < self.bit && packed & other.bit != 0);
+                let before =
+                    COMPONENTS[1..].iter().filter(|other| other.bit < self.bit && packed & other.bit != 0);
                 EXTENDED + before.map(Component::size).sum::<u64>()
             }
             _ => self.offset,
@@ -92,7 +93,12 @@ pub fn size(components: u64) -> u64 {
 }
 
 /// Writes the registers of `components`, and no header: with [`LEGACY`], this is `fxsave`.
-pub fn save_registers<A: Area>(cpu: &Cpu, area: &mut A, components: u64, packed: Option<u64>) -> Result<(), A::Error> {
+pub fn save_registers<A: Area>(
+    cpu: &Cpu,
+    area: &mut A,
+    components: u64,
+    packed: Option<u64>,
+) -> Result<(), A::Error> {
     if components & X87_STATE != 0 {
         let x87 = &cpu.x87;
         store_word(area, 0, 2, x87.control.into())?;
@@ -123,11 +129,20 @@ pub fn save<A: Area>(cpu: &Cpu, area: &mut A, components: u64, compacted: bool) 
         return store_word(area, HEADER + 8, 8, COMPACTED | components);
     }
     let old = area.load(HEADER, 8)?.low();
-    area.store(HEADER, 8, &Value { bits: old.bits | components, undefined: old.undefined & !components, ..old }.into())
+    area.store(
+        HEADER,
+        8,
+        &Value { bits: old.bits | components, undefined: old.undefined & !components, ..old }.into(),
+    )
 }
 
 /// Loads the registers of `components`, and nothing else: with [`LEGACY`], this is `fxrstor`.
-pub fn restore_registers<A: Area>(cpu: &mut Cpu, area: &mut A, components: u64, packed: Option<u64>) -> Result<(), A::Error> {
+pub fn restore_registers<A: Area>(
+    cpu: &mut Cpu,
+    area: &mut A,
+    components: u64,
+    packed: Option<u64>,
+) -> Result<(), A::Error> {
     if components & SSE != 0 {
         restore_mxcsr(cpu, area)?;
     }
@@ -191,7 +206,9 @@ pub fn initialise(cpu: &mut Cpu, components: u64) {
         cpu.x87 = X87::default();
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
-        component.places(None).for_each(|(register, _)| component.write(cpu, register, &VectorValue::default()));
+        component
+            .places(None)
+            .for_each(|(register, _)| component.write(cpu, register, &VectorValue::default()));
     }
 }
 
@@ -211,7 +228,8 @@ impl Environment {
     pub fn save<A: Area>(self, x87: &X87, area: &mut A) -> Result<(), A::Error> {
         const RESERVED: u64 = 0xffff_0000;
         let (size, status) = (self.field_size(), x87.status_word());
-        let fields = [x87.control.into(), status.bits, x87.tag_word().into()].map(|bits: u64| bits | RESERVED);
+        let fields =
+            [x87.control.into(), status.bits, x87.tag_word().into()].map(|bits: u64| bits | RESERVED);
         for (at, bits) in (0..).zip(fields.into_iter().chain([0, 0, 0, RESERVED])) {
             let value = if at == 1 { Value { bits, ..status } } else { Value::defined(bits) };
             area.store(at * size, size as usize, &value.into())?;

@@ -30,6 +30,7 @@ pub use threads::Threads;
 /// The kernel's state for one guest process.
 pub struct Kernel {
     host: Box<dyn host::Host>,
+    model: cpu::cpuid::Model,
     threads: Threads,
     signals: signal::ProcessSignals,
     futexes: futex::Futexes,

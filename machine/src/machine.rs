@@ -132,6 +132,7 @@ fn launch(options: &Options) -> Launch {
         environment: std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect(),
         main_stack_size: options.main_stack_size,
         sysroot: None,
+        model: Default::default(),
     }
 }
 

@@ -3,12 +3,17 @@
 
 use super::Width;
 use crate::Slot;
+use crate::xsave::Environment;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Special {
     String(StringOp),
     Cpuid,
     Xgetbv,
+    FloatState {
+        op: FloatStateOp,
+        address: Slot,
+    },
     /// `rdtsc`, or `rdtscp`, which also gives a processor number.
     Timestamp {
         with_processor: bool,
@@ -57,4 +62,30 @@ pub enum Repeat {
     Once,
     WhileEqual,
     WhileUnequal,
+}
+
+/// An operation on the floating-point units as a whole.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum FloatStateOp {
+    /// `fxsave` and `fxrstor`.
+    SaveLegacy,
+    RestoreLegacy,
+    /// `xsave` and `xrstor`.
+    Save {
+        compacted: bool,
+    },
+    Restore,
+    StoreMxcsr,
+    LoadMxcsr,
+    /// The rest are the x87's.
+    StoreControl,
+    LoadControl,
+    StoreStatus,
+    StatusToAx,
+    StoreEnvironment(Environment),
+    LoadEnvironment(Environment),
+    Initialise,
+    ClearExceptions,
+    Wait,
+    EmptyStack,
 }

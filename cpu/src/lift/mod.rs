@@ -2,6 +2,7 @@
 
 mod bits;
 mod control;
+mod float_state;
 mod integer;
 mod operand;
 mod system;
@@ -85,7 +86,11 @@ impl Lifter {
 
     /// Each family returns whether the instruction is one of its own.
     fn lift_instruction(&mut self) -> bool {
-        self.lift_integer() || self.lift_control() || self.lift_bits() || self.lift_system()
+        self.lift_integer()
+            || self.lift_control()
+            || self.lift_bits()
+            || self.lift_float_state()
+            || self.lift_system()
     }
 
     /// Checks the code at the block's start, and the rest of it again after each store.

@@ -30,17 +30,27 @@ impl Executor<'_> {
         use FloatStateOp::*;
         let (address, enabled) = (self.address_in(address), self.model.xcr0());
         let cpu = &mut *self.guest.cpu;
-        if matches!(op, LoadControl | LoadEnvironment(_) | Wait | EmptyStack) && cpu.x87.unmasked_exceptions() != 0 {
+        if matches!(op, LoadControl | LoadEnvironment(_) | Wait | EmptyStack)
+            && cpu.x87.unmasked_exceptions() != 0
+        {
             return Err(Fault::X87Float);
         }
         // Every component that exists is in the low half of the mask.
         let (requested, mxcsr, control) = (cpu.get(Slot::RAX) & enabled, cpu.mxcsr(), cpu.x87.control);
         let status = cpu.x87.status_word();
         match op {
-            SaveLegacy => self.with_image(address, 16, |cpu, image| xsave::save_registers(cpu, image, xsave::LEGACY, None))?,
-            RestoreLegacy => self.with_image(address, 16, |cpu, image| xsave::restore_registers(cpu, image, xsave::LEGACY, None))?,
-            Save { compacted } => self.with_image(address, 64, |cpu, image| xsave::save(cpu, image, requested, compacted))?,
-            Restore => self.with_image(address, 64, |cpu, image| xsave::restore(cpu, image, requested, enabled))?,
+            SaveLegacy => self.with_image(address, 16, |cpu, image| {
+                xsave::save_registers(cpu, image, xsave::LEGACY, None)
+            })?,
+            RestoreLegacy => self.with_image(address, 16, |cpu, image| {
+                xsave::restore_registers(cpu, image, xsave::LEGACY, None)
+            })?,
+            Save { compacted } => {
+                self.with_image(address, 64, |cpu, image| xsave::save(cpu, image, requested, compacted))?
+            }
+            Restore => {
+                self.with_image(address, 64, |cpu, image| xsave::restore(cpu, image, requested, enabled))?
+            }
             StoreMxcsr => self.store(address, Width::W32, Value::defined(mxcsr.into()))?,
             LoadMxcsr => match self.load_controls(address, Width::W32)? {
                 mxcsr if mxcsr & !xsave::MXCSR_MASK != 0 => return Err(Fault::Protection),
@@ -54,7 +64,8 @@ impl Executor<'_> {
             StoreStatus => self.store(address, Width::W16, status)?,
             StatusToAx => {
                 let (old, kept) = (cpu.read(Slot::RAX), !Width::W16.mask());
-                let (bits, undefined) = (old.bits & kept | status.bits, old.undefined & kept | status.undefined);
+                let (bits, undefined) =
+                    (old.bits & kept | status.bits, old.undefined & kept | status.undefined);
                 let origins = if status.undefined != 0 { status.origins } else { old.origins };
                 cpu.write(Slot::RAX, Value { bits, undefined, origins });
             }
@@ -65,7 +76,9 @@ impl Executor<'_> {
                     false => self.guest.cpu.x87.control |= X87::EXCEPTIONS,
                 }
             }
-            LoadEnvironment(format) => self.with_image(address, 1, |cpu, image| format.restore(&mut cpu.x87, image))?,
+            LoadEnvironment(format) => {
+                self.with_image(address, 1, |cpu, image| format.restore(&mut cpu.x87, image))?
+            }
             Initialise => cpu.x87.initialise(),
             ClearExceptions => cpu.x87.clear_exceptions(),
             Wait => {}

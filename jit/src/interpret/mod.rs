@@ -3,6 +3,7 @@
 
 mod defined;
 mod exact;
+mod float_state;
 mod special;
 mod string;
 

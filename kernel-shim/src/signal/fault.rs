@@ -1,6 +1,6 @@
 //! The signal that Linux raises for each processor exception.
 
-use super::{Exception, SignalInfo, float_state};
+use super::{Exception, SignalInfo};
 use crate::{FatalSignal, Kernel};
 use cpu::{Cpu, Slot};
 use libc::{SI_KERNEL, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
@@ -47,7 +47,7 @@ impl Kernel {
             Fault::Divide => (SIGFPE, FPE_INTDIV, rip, trap(0)),
             Fault::VectorFloat => (SIGFPE, float_code(mxcsr & !(mxcsr >> 7)), rip, trap(19)),
             Fault::X87Float => {
-                (SIGFPE, float_code(float_state::unmasked_x87_exceptions(guest.cpu)), rip, trap(16))
+                (SIGFPE, float_code(guest.cpu.x87.unmasked_exceptions().into()), rip, trap(16))
             }
             Fault::InvalidOpcode | Fault::Unsupported => (SIGILL, ILL_ILLOPN, rip, trap(6)),
             Fault::Breakpoint => (SIGTRAP, SI_KERNEL, 0, trap(3)),

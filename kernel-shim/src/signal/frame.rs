@@ -1,13 +1,15 @@
 //! Signal frames. Registers go into the frame with their shadows and come back from it, so a
 //! handler sees exact state, its edits take effect, and what was undefined stays undefined.
 
-use super::{Action, SignalInfo, SignalSet, ThreadSignals, float_state};
+use super::float_state::{self, Unchecked};
+use super::{Action, SignalInfo, SignalSet, ThreadSignals};
 use crate::syscall::{Detour, fail};
 use crate::user_memory::UserMemory;
 use cpu::ir::StackWrite;
-use cpu::{Origin, OriginPair, Slot, StackState, Value};
+use cpu::xsave::Area;
+use cpu::{Slot, StackState, Value};
+use shadow::Guest;
 use shadow::layout::RED_ZONE;
-use shadow::{Fault, Guest, Memory};
 
 // Offsets in the frame, which starts with the handler's return address.
 const CONTEXT: u64 = 8;
@@ -117,35 +119,6 @@ pub(super) struct FrameNote {
     lazy_flags: [Value; 6],
 }
 
-/// Writes `bytes` with the shadow `undefined`, and one origin for each four bytes.
-pub(super) fn store_shadowed(
-    memory: &mut Memory,
-    address: u64,
-    (bytes, undefined, origins): (&[u8], &[u8], &[Origin]),
-) -> Result<(), Fault> {
-    memory.write(address, bytes)?;
-    for ((word, shadow), &origin) in (address..).step_by(4).zip(undefined.chunks(4)).zip(origins) {
-        if shadow.iter().any(|&byte| byte != 0) {
-            let plane = memory.shadow_mut(word, shadow.len() as u64);
-            plane.iter_mut().zip(shadow).for_each(|(byte, undefined)| *byte |= undefined);
-            memory.set_origin(word, 4, origin);
-        }
-    }
-    Ok(())
-}
-
-/// The origin of the first undefined byte in the four at `address`.
-pub(super) fn word_origin(memory: &mut Memory, address: u64) -> Origin {
-    memory.first_undefined(address, 4).map_or(Origin::UNKNOWN, |first| memory.origin_at(first))
-}
-
-fn load_register(memory: &mut Memory, address: u64) -> Result<Value, Fault> {
-    let bits = memory.u64_at(address)?;
-    let [undefined] = crate::user_memory::to_words(memory.shadow(address, 8));
-    let origins = OriginPair::new(word_origin(memory, address), word_origin(memory, address + 4));
-    Ok(Value { bits, undefined, origins })
-}
-
 impl ThreadSignals {
     /// Saves the thread's state on a stack and points it at the handler.
     pub(super) fn push_frame(
@@ -154,6 +127,7 @@ impl ThreadSignals {
         info: SignalInfo,
         action: Action,
         mask_after: SignalSet,
+        components: u64,
     ) -> Result<(), Detour> {
         let (pointer, alternate) = (guest.cpu.get(Slot::RSP), self.alternate_stack);
         let switches = action.has(libc::SA_ONSTACK) && alternate.size != 0 && !alternate.is_in_use(pointer);
@@ -162,7 +136,7 @@ impl ThreadSignals {
         } else {
             pointer.wrapping_sub(RED_ZONE)
         };
-        let float_area = top.wrapping_sub(float_state::size(guest.cpu)) & !63;
+        let float_area = top.wrapping_sub(float_state::size(components)) & !63;
         let frame = (float_area.wrapping_sub(FRAME_SIZE) & !15).wrapping_sub(8);
         if (switches || alternate.is_in_use(pointer)) && !alternate.holds(frame) {
             return fail(libc::EFAULT);
@@ -173,16 +147,14 @@ impl ThreadSignals {
         memory.write(frame, &[0; FRAME_SIZE as usize])?;
         memory.write_words(frame, &[action.restorer, CONTEXT_FLAGS])?;
         memory.write_words(frame + STACK, &alternate.to_words(pointer))?;
-        for (place, register) in (frame + REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
-            let Value { bits, undefined, origins } = cpu.read(register);
-            let origins = [origins.low(), origins.high()];
-            store_shadowed(memory, place, (&bits.to_le_bytes(), &undefined.to_le_bytes(), &origins))?;
+        for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
+            Unchecked { memory, address: frame }.store(offset, 8, &cpu.read(register).into())?;
         }
         let rest = [cpu.rip, rflags, SELECTORS, error, number, mask_after.0, address, float_area];
         memory.write_words(frame + RIP, &rest)?;
         memory.write_words(frame + MASK, &[mask_after.0])?;
         memory.write_words(frame + INFO, &info.0)?;
-        float_state::save(guest, float_area)?;
+        float_state::save(guest, float_area, components)?;
 
         self.note_frame(guest, frame, top);
         if switches {
@@ -201,7 +173,7 @@ impl ThreadSignals {
         cpu.set(Slot::RDX, frame + CONTEXT);
         cpu.set(Slot::RAX, 0);
         cpu.set_rflags(Value::defined(rflags & !TRAP_AND_DIRECTION_FLAGS));
-        float_state::reset(cpu);
+        float_state::reset(cpu, components);
         Ok(())
     }
 
@@ -223,18 +195,18 @@ impl ThreadSignals {
     }
 
     /// Takes the thread's state from the frame whose handler has just returned. Returns its mask.
-    pub(super) fn pop_frame(&mut self, guest: &mut Guest) -> Result<SignalSet, Detour> {
+    pub(super) fn pop_frame(&mut self, guest: &mut Guest, components: u64) -> Result<SignalSet, Detour> {
         let frame = guest.cpu.get(Slot::RSP).wrapping_sub(8);
         guest.memory.bytes(frame, INFO)?;
         let [rip, rflags, _, _, _, _, _, float_area] = guest.memory.words(frame + RIP)?;
         let (mask, stack) = (guest.memory.u64_at(frame + MASK)?, guest.memory.words(frame + STACK)?);
-        match float_area {
-            0 => float_state::reset(guest.cpu),
-            _ => float_state::restore(guest, float_area)?,
-        }
+        float_state::restore(guest, float_area, components)?;
         guest.release_stack();
-        for (place, register) in (frame + REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
-            guest.cpu.write(register, load_register(&mut guest.memory, place)?);
+        for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
+            guest.cpu.write(
+                register,
+                Unchecked { memory: &mut guest.memory, address: frame }.load(offset, 8)?.low(),
+            );
         }
         let pointer = guest.cpu.get(Slot::RSP);
         guest.cpu.set(Slot::RSP, pointer);

@@ -345,7 +345,7 @@ impl Kernel {
         }
         signals.awaited = SignalSet::EMPTY;
         let mask_after = signals.saved_mask.take().unwrap_or(signals.mask);
-        if signals.push_frame(guest, info, action, mask_after).is_err() {
+        if signals.push_frame(guest, info, action, mask_after, self.model.xcr0()).is_err() {
             signals.fault = Some(SignalInfo::new(libc::SIGSEGV, libc::SI_KERNEL, guest.cpu.get(Slot::RSP)));
             if signal == libc::SIGSEGV {
                 self.set_action(signal, Action::default());

@@ -41,6 +41,8 @@ pub struct Launch {
     pub main_stack_size: Option<u64>,
     /// A directory whose files stand in for the host's of the same absolute path.
     pub sysroot: Option<PathBuf>,
+    /// The processor, which decides what signal frames hold.
+    pub model: cpu::cpuid::Model,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -103,6 +105,7 @@ impl Kernel {
             std::fs::canonicalize(&program.elf.path).unwrap_or_else(|_| program.elf.path.clone());
         let mut kernel = Kernel {
             host,
+            model: launch.model,
             threads: Threads::new(Thread::new(process, 1, guest.cpu, thread_signals)),
             signals,
             futexes: Default::default(),
@@ -179,7 +182,7 @@ impl Kernel {
         main: &Image,
         interpreter: Option<&Image>,
     ) -> Result<Vec<u64>, i32> {
-        let [.., features] = cpu::cpuid::Model::default().cpuid(1, 0);
+        let [.., features] = self.model.cpuid(1, 0);
         let entries = [
             [AT_MINSIGSTKSZ, MINIMUM_SIGNAL_STACK],
             [libc::AT_HWCAP, features.into()],
