@@ -76,6 +76,10 @@ impl VectorValue {
         self.undefined.0.iter().position(|&byte| byte != 0).map(|byte| self.origins[byte / 4])
     }
 
+    pub fn undefined_at(&self, byte: usize) -> bool {
+        self.undefined.0[byte] != 0
+    }
+
     /// The low eight bytes.
     pub fn low(&self) -> Value {
         let origins = OriginPair::new(self.origins[0], self.origins[1]);

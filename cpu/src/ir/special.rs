@@ -8,6 +8,8 @@ use crate::xsave::Environment;
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Special {
     String(StringOp),
+    MaskedMove(super::MaskedMove),
+    Gather(super::Gather),
     Cpuid,
     Xgetbv,
     FloatState {

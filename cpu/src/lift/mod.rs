@@ -6,6 +6,7 @@ mod float_state;
 mod integer;
 mod operand;
 mod system;
+mod vector;
 
 use crate::ir::{Block, Exit, InstructionStart, Op, Trap, Width};
 use crate::{Slot, SlotSet};
@@ -88,7 +89,7 @@ impl Lifter {
     fn lift_instruction(&mut self) -> bool {
         self.lift_integer()
             || self.lift_control()
-            || self.lift_bits()
+            || self.lift_bits() || self.lift_vector()
             || self.lift_float_state()
             || self.lift_system()
     }

@@ -4,6 +4,7 @@
 mod defined;
 mod exact;
 mod float_state;
+mod masked;
 mod special;
 mod string;
 

@@ -13,6 +13,8 @@ impl Executor<'_> {
         match special {
             Special::String(op) => self.run_string(op)?,
             Special::FloatState { op, address } => self.run_float_state(op, address)?,
+            Special::MaskedMove(op) => self.run_masked_move(op)?,
+            Special::Gather(op) => self.run_gather(op)?,
             Special::Cpuid => {
                 let answer = self.model.cpuid(cpu.get(Slot::RAX) as u32, cpu.get(Slot::RCX) as u32);
                 for (slot, word) in [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer) {

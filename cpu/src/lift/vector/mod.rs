@@ -1,0 +1,150 @@
+//! SSE and AVX. This module fetches operands and writes results, and the others hold the rows.
+
+mod float;
+mod integer;
+mod moves;
+
+use super::Lifter;
+use crate::Slot;
+use crate::ir::{Op, Upper, VectorKind, VectorOp, Width};
+use iced_x86::{EncodingKind, Mnemonic, OpKind};
+
+impl Lifter {
+    pub(super) fn lift_vector(&mut self) -> bool {
+        let instruction = &self.instruction;
+        let on_mmx = (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_mm());
+        let known_encoding = matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::VEX);
+        known_encoding && !on_mmx && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
+    }
+
+    pub(super) fn vector_temporary(&mut self) -> Slot {
+        self.next_vector += 1;
+        Slot::vector(self.next_vector - 1)
+    }
+
+    fn is_vex(&self) -> bool {
+        self.instruction.encoding() == EncodingKind::VEX
+    }
+
+    fn upper(&self) -> Upper {
+        if self.is_vex() { Upper::Zero } else { Upper::Keep }
+    }
+
+    fn is_vector_register(&self, operand: u32) -> bool {
+        self.instruction.op_register(operand).is_vector_register()
+    }
+
+    fn vector_register(&self, operand: u32) -> Slot {
+        Slot::vector(self.instruction.op_register(operand).number())
+    }
+
+    fn memory_bytes(&self) -> u8 {
+        self.instruction.memory_size().size() as u8
+    }
+
+    /// The size of the widest operand, and at least 16.
+    fn vector_bytes(&self) -> u8 {
+        let registers = (0..self.instruction.op_count()).map(|operand| self.instruction.op_register(operand).size() as u8);
+        registers.fold(self.memory_bytes().max(16), u8::max)
+    }
+
+    /// The last operand that is not an immediate.
+    fn last_operand(&self) -> u32 {
+        let last = self.instruction.op_count() - 1;
+        last - u32::from(self.instruction.op_kind(last) == OpKind::Immediate8)
+    }
+
+    fn immediate(&self) -> u8 {
+        self.instruction.try_immediate(self.instruction.op_count() - 1).unwrap_or(0) as u8
+    }
+
+    fn needs_alignment(&self) -> bool {
+        use Mnemonic::*;
+        match self.instruction.mnemonic() {
+            Vmovaps | Vmovapd | Vmovdqa | Vmovntps | Vmovntpd | Vmovntdq | Vmovntdqa => true,
+            Movups | Movupd | Movdqu | Lddqu | Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64 => false,
+            _ => !self.is_vex() && self.memory_bytes() == 16,
+        }
+    }
+
+    fn load_vector(&mut self, dst: Slot, upper: Upper) {
+        let address = self.address();
+        self.emit(Op::VectorLoad { dst, bytes: self.memory_bytes(), upper, aligned: self.needs_alignment(), address });
+    }
+
+    /// A vector register, a general register, or memory. Small operands come as scalars, which
+    /// the tiers handle better when they hold undefined bits.
+    fn input(&mut self, operand: u32) -> Slot {
+        if self.is_vector_register(operand) {
+            self.vector_register(operand)
+        } else if self.is_memory(operand) && self.memory_bytes() > 8 {
+            let loaded = self.vector_temporary();
+            self.load_vector(loaded, Upper::Zero);
+            loaded
+        } else {
+            self.read(operand)
+        }
+    }
+
+    fn last_input(&mut self) -> Slot {
+        self.input(self.last_operand())
+    }
+
+    /// The two sources. Without VEX, the first is also the destination.
+    fn sources(&mut self) -> [Slot; 2] {
+        [self.input(self.last_operand() - 1), self.last_input()]
+    }
+
+    /// An operation at the instruction's size and with its immediate, as yet with no destination.
+    fn operation(&self, kind: VectorKind, lane: Width, inputs: &[Slot]) -> VectorOp {
+        let inputs = std::array::from_fn(|at| inputs.get(at).copied().unwrap_or(Slot::ZERO));
+        VectorOp { kind, lane, bytes: self.vector_bytes(), upper: Upper::Zero, dst: Slot::DISCARD, inputs, immediate: self.immediate() }
+    }
+
+    fn in_temporary(&mut self, op: VectorOp) -> Slot {
+        let dst = self.vector_temporary();
+        self.emit(Op::Vector(VectorOp { dst, ..op }));
+        dst
+    }
+
+    fn in_scalar(&mut self, op: VectorOp) -> Slot {
+        self.compute(|dst| Op::Vector(VectorOp { dst, ..op }))
+    }
+
+    /// Gives the result to the first operand, whatever that is.
+    fn output(&mut self, op: VectorOp) {
+        if self.is_vector_register(0) {
+            self.emit(Op::Vector(VectorOp { dst: self.vector_register(0), upper: self.upper(), ..op }));
+        } else if self.is_memory(0) && self.memory_bytes() > 8 {
+            let result = self.in_temporary(op);
+            self.store_vector(result);
+        } else {
+            let result = self.in_scalar(op);
+            self.write(0, result);
+        }
+    }
+
+    fn store_vector(&mut self, src: Slot) {
+        let address = self.address();
+        self.emit(Op::VectorStore { src, bytes: self.memory_bytes(), aligned: self.needs_alignment(), address });
+    }
+
+    fn with_two_sources(&mut self, kind: VectorKind, lane: Width) {
+        let sources = self.sources();
+        self.output(self.operation(kind, lane, &sources));
+    }
+
+    /// The one source is both `a` and `b`.
+    fn with_one_source(&mut self, kind: VectorKind, lane: Width) {
+        let source = self.last_input();
+        self.output(self.operation(kind, lane, &[source, source]));
+    }
+
+    /// Applies `kind` to each pair of neighbouring lanes.
+    fn horizontal(&mut self, kind: VectorKind, lane: Width) {
+        use crate::ir::Shuffle::{Evens, Odds};
+        let sources = self.sources();
+        let halves = [Evens, Odds].map(|half| self.in_temporary(self.operation(VectorKind::Shuffle(half), lane, &sources)));
+        self.output(self.operation(kind, lane, &halves));
+    }
+}

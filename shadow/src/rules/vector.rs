@@ -1,0 +1,215 @@
+//! The rules for vector operations. Undefined bits stay in their lane, and follow it when it moves.
+
+use super::scalar::{self, bounds};
+use super::{Integers, Shadowed, flags};
+use cpu::flags::{ARITHMETIC, CARRY, PARITY, Test, ZERO};
+use cpu::ir::{AesStep, BinaryOp, FloatOp, LaneOp, Lookup, StringOutput, VectorKind, VectorOp, Width};
+use cpu::vector::{evaluate_integer, lane_result, pack, saturate};
+use cpu::{Origin, Vector, VectorValue};
+
+type Lane = Shadowed<u64>;
+
+fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Lane {
+    Shadowed { bits: input.bits.lane(width, lane), undefined: input.undefined.lane(width, lane), origins: 0 }
+}
+
+fn all_if(undefined: bool) -> u64 {
+    u64::from(undefined).wrapping_neg()
+}
+
+/// The result `bits` of `op` with its shadow and origins, when some input has undefined bits.
+pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> VectorValue {
+    let undefined = undefined_bits(op, inputs);
+    let origins = std::array::from_fn(|word| match undefined.0[4 * word..][..4].iter().position(|&byte| byte != 0) {
+        Some(byte) => origin_of(op, inputs, 4 * word + byte),
+        None => Origin::UNKNOWN,
+    });
+    VectorValue { bits, undefined, origins }
+}
+
+/// The origin of the byte that a shuffle moved here, or else of the first input that is undefined
+/// in the same lane, or anywhere.
+fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
+    let size = op.lane.bytes() as usize;
+    let at = |input: &VectorValue, byte: usize| {
+        let first = input.undefined.0[byte / 4 * 4..=byte].iter().position(|&shadow| shadow != 0).unwrap_or(byte % 4);
+        let origin = input.origins[byte / 4];
+        if origin == Origin::UNKNOWN { origin } else { Origin(origin.0 + (byte % 4 - first) as u32) }
+    };
+    if let VectorKind::Shuffle(shuffle) = op.kind
+        && let Some((input, lane)) = op.source(shuffle, byte / size)
+    {
+        return at(&inputs[input], lane * size + byte % size);
+    }
+    let in_lane = |input| (byte / size * size..).take(size).find(|&byte| VectorValue::undefined_at(input, byte)).map(|byte| at(input, byte));
+    let in_place = inputs.iter().find(|input| input.undefined_at(byte)).map(|input| at(input, byte));
+    in_place.or_else(|| inputs.iter().find_map(in_lane)).or_else(|| inputs.iter().find_map(VectorValue::origin)).unwrap_or_default()
+}
+
+fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
+    let ([a, b, c], width, lanes) = (inputs, op.lane, op.lanes());
+    let each_lane = |rule: &dyn Fn(usize) -> u64| Vector::from_lanes(width, lanes, rule);
+    let any_in = |input: &VectorValue, start: usize, length: usize| input.undefined.0[start..][..length].iter().any(|&byte| byte != 0);
+    let merged = |width, first: u64| {
+        let mut undefined = a.undefined;
+        undefined.set_lane(width, 0, first);
+        undefined
+    };
+    match op.kind {
+        // Exact: these only move bits.
+        VectorKind::Move | VectorKind::Shuffle(_) | VectorKind::Widen { .. } | VectorKind::SignMask => {
+            evaluate_integer(op, [&a.undefined, &b.undefined, &c.undefined])
+        }
+        VectorKind::Lanes(lane_op) => each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane))),
+        VectorKind::ShiftAll(shift) => each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0))),
+        VectorKind::Pack { signed } => pack(op, |input, lane, half| pack_rule(lane_of(&inputs[input], width, lane), width, half, signed)),
+        // Exact for defined lane numbers.
+        VectorKind::Lookup(lookup) => {
+            let moved = evaluate_integer(op, [&a.undefined, &b.bits, &c.bits]);
+            each_lane(&|lane| {
+                let number = lane_of(b, width, lane);
+                let used = match (lookup, width) {
+                    (Lookup::Bytes, _) if number.bits & !number.undefined & 0x80 != 0 => 0,
+                    (Lookup::Bytes, _) => 0x8f,
+                    (Lookup::InBlock, Width::W64) => 2,
+                    (Lookup::InBlock, _) => 3,
+                    (Lookup::Anywhere, _) => lanes as u64 - 1,
+                };
+                moved.lane(width, lane) | all_if(number.undefined & used != 0)
+            })
+        }
+        // Exact.
+        VectorKind::BlendBySign => each_lane(&|lane| {
+            let [a, b, c] = inputs.each_ref().map(|input| lane_of(input, width, lane));
+            let sign = Shadowed { bits: c.bits & width.sign_bit(), undefined: c.undefined & width.sign_bit(), origins: 0 };
+            scalar::select(&mut Integers, sign, b, a).undefined
+        }),
+        // Exact: one defined set bit decides.
+        VectorKind::IsZero => {
+            let decided = (0..lanes).map(|lane| lane_of(a, width, lane)).any(|lane| lane.bits & !lane.undefined != 0);
+            u64::from(!decided && any_in(a, 0, op.bytes.into())).into()
+        }
+        // The rest over-approximate: a result is all undefined if anything that it is made from is.
+        VectorKind::Float { op: float_op, scalar } => {
+            let used = if float_op.is_unary() { &inputs[1..2] } else { &inputs[..] };
+            let constant = float_op == FloatOp::Compare && matches!(cpu::vector::accepted_orders(op.immediate), 0 | 15);
+            let rule = |lane| all_if(!constant && used.iter().any(|input| input.undefined.lane(width, lane) != 0));
+            if scalar { merged(width, rule(0)) } else { each_lane(&rule) }
+        }
+        VectorKind::FloatFlags { .. } => (all_if(a.undefined.lane(width, 0) | b.undefined.lane(width, 0) != 0) & (ZERO | PARITY | CARRY)).into(),
+        VectorKind::Convert { from, to, scalar, .. } => {
+            let rule = |lane| all_if(b.undefined.lane(from.width(), lane) != 0);
+            let lanes = usize::from(op.bytes) >> from.width().max(to.width()) as usize;
+            if scalar { merged(to.width(), rule(0)) } else { Vector::from_lanes(to.width(), lanes, rule) }
+        }
+        VectorKind::DotProduct => each_lane(&|lane| {
+            let (per_block, chosen) = (16 >> width as usize, |bit: usize| op.immediate >> bit & 1 != 0);
+            let is_undefined = |at: usize| [a, b].iter().any(|input| input.undefined.lane(width, lane / per_block * per_block + at) != 0);
+            all_if(chosen(lane % per_block) && (0..per_block).any(|at| chosen(4 + at) && is_undefined(at)))
+        }),
+        VectorKind::MinimumPosition => (all_if(any_in(a, 0, 16)) & 0x7_ffff).into(),
+        VectorKind::CarrylessMultiply => each_lane(&|lane| {
+            let half = |input: &VectorValue, bit: u8| input.undefined.lane(width, lane & !1 | usize::from(op.immediate >> bit & 1));
+            all_if(half(a, 0) | half(b, 4) != 0)
+        }),
+        // A round's key is only added at the end.
+        VectorKind::Aes(step) => each_lane(&|lane| {
+            let mixed = if matches!(step, AesStep::InverseMix | AesStep::KeyAssist) { b } else { a };
+            all_if(any_in(mixed, lane / 2 * 16, 16)) | b.undefined.lane(width, lane)
+        }),
+        VectorKind::SlidingDifferences => each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16))),
+        VectorKind::CompareStrings { output, explicit } => string_rule(op, output, explicit, inputs),
+    }
+}
+
+/// The bits that can differ among the values from `least` to `greatest`.
+fn span(least: u64, greatest: u64) -> u64 {
+    u64::MAX.checked_shr((least ^ greatest).leading_zeros()).unwrap_or(0)
+}
+
+/// The extremes of a lane, as unsigned numbers in the order of the lane's own.
+fn ordered_bounds(lane: Lane, width: Width, signed: bool) -> (u64, u64) {
+    bounds(&mut Integers, Shadowed { bits: lane.bits ^ if signed { width.sign_bit() } else { 0 }, ..lane })
+}
+
+fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
+    let like = |op, a, b| scalar::binary(&mut Integers, op, width, a, b).undefined;
+    let comparing = |test, a, b| all_if(flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0));
+    match op {
+        _ if a.undefined | b.undefined == 0 => 0,
+        // As exact as their scalar twins.
+        LaneOp::And => like(BinaryOp::And, a, b),
+        LaneOp::AndNot => like(BinaryOp::And, Shadowed { bits: !a.bits, ..a }, b),
+        LaneOp::Or => like(BinaryOp::Or, a, b),
+        LaneOp::Xor => like(BinaryOp::Xor, a, b),
+        LaneOp::Add => like(BinaryOp::Add, a, b),
+        LaneOp::Sub => like(BinaryOp::Sub, a, b),
+        LaneOp::Multiply => like(BinaryOp::Multiply, a, b),
+        LaneOp::Equal => comparing(Test::Equal, a, b),
+        LaneOp::Greater => comparing(Test::Less, b, a),
+        LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0),
+        // Exact where the order is decided. String scans fold a terminator into undefined bytes so.
+        LaneOp::Minimum { signed } | LaneOp::Maximum { signed } => {
+            let (of_a, of_b, minimum) = (ordered_bounds(a, width, signed), ordered_bounds(b, width, signed), matches!(op, LaneOp::Minimum { .. }));
+            if of_a.1 <= of_b.0 || of_b.1 <= of_a.0 {
+                return if (of_a.1 <= of_b.0) == minimum { a.undefined } else { b.undefined };
+            }
+            let pick = if minimum { u64::min } else { u64::max };
+            span(pick(of_a.0, of_b.0), pick(of_a.1, of_b.1)) & (a.undefined | b.undefined | a.bits ^ b.bits)
+        }
+        // These are monotonic, so the bits above where the extreme results differ are defined.
+        LaneOp::AddSaturating { signed: false } | LaneOp::SubSaturating { signed: false } | LaneOp::Average => {
+            let (a, b) = (bounds(&mut Integers, a), bounds(&mut Integers, b));
+            let b = if matches!(op, LaneOp::SubSaturating { .. }) { (b.1, b.0) } else { b };
+            span(lane_result(op, width, a.0, b.0), lane_result(op, width, a.1, b.1))
+        }
+        // The rest over-approximate: all or nothing, of the parts that they read.
+        LaneOp::MultiplyHalves { .. } => all_if((a.undefined | b.undefined) & Width::W32.mask() != 0),
+        LaneOp::SumOfDifferences => 0x7ff,
+        LaneOp::MultiplyAddWords | LaneOp::MultiplyAddBytes => {
+            // Filters pad their coefficients with zeros, and read undefined samples under them.
+            let half = width.mask() >> (width.bits() / 2);
+            all_if([half, !half].into_iter().any(|part| {
+                let is_zero = |lane: Lane| (lane.bits | lane.undefined) & part == 0;
+                (a.undefined | b.undefined) & part != 0 && !is_zero(a) && !is_zero(b)
+            }))
+        }
+        LaneOp::AddSaturating { .. } | LaneOp::SubSaturating { .. } | LaneOp::MultiplyHigh { .. } | LaneOp::MultiplyHighRounded | LaneOp::ApplySign => u64::MAX,
+    }
+}
+
+/// Exact where the lane always saturates or never does.
+fn pack_rule(lane: Lane, width: Width, half: Width, signed: bool) -> u64 {
+    let (least, greatest) = ordered_bounds(lane, width, true);
+    let [least, greatest] = [least, greatest].map(|bound| width.sign_extend(bound ^ width.sign_bit()));
+    let [low, high] = [least, greatest].map(|bound| saturate(bound, half, signed));
+    let number = |narrow: u64| if signed { half.sign_extend(narrow) } else { narrow as i64 };
+    if low == high {
+        0
+    } else if number(low) == least && number(high) == greatest {
+        lane.undefined
+    } else {
+        u64::MAX
+    }
+}
+
+/// Defined if both strings are, up to their ends. What follows an end never matters.
+fn string_rule(op: &VectorOp, output: StringOutput, explicit: bool, [a, b, lengths]: &[VectorValue; 3]) -> Vector {
+    let width = if op.immediate & 1 == 0 { Width::W8 } else { Width::W16 };
+    let count = 16 >> width as usize;
+    let is_undefined = |(at, string): (usize, &VectorValue)| {
+        let elements = (0..count).map(|lane| lane_of(string, width, lane));
+        if explicit {
+            let length = lane_of(lengths, Width::W64, at);
+            length.undefined != 0 || elements.take((length.bits as i64).unsigned_abs() as usize).any(|lane| lane.undefined != 0)
+        } else {
+            elements.take_while(|lane| lane.bits | lane.undefined != 0).any(|lane| lane.undefined != 0)
+        }
+    };
+    match output {
+        _ if ![a, b].into_iter().enumerate().any(is_undefined) => Vector::ZERO,
+        StringOutput::Index => 31.into(),
+        StringOutput::Flags => ARITHMETIC.into(),
+        StringOutput::Mask => Vector([0xff; 64]),
+    }
+}
