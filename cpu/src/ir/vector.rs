@@ -27,9 +27,14 @@ pub enum VectorKind {
     ShiftAll(LaneOp),
     Shuffle(Shuffle),
     /// Extends the low lanes of `a` from this width.
-    Widen { from: Width, signed: bool },
+    Widen {
+        from: Width,
+        signed: bool,
+    },
     /// Narrows signed lanes to half their width with saturation: in each block, `a`'s, then `b`'s.
-    Pack { signed: bool },
+    Pack {
+        signed: bool,
+    },
     /// Lanes of `a`, numbered by the lanes of `b`.
     Lookup(Lookup),
     /// `b` where the lane of `c` is negative, else `a`.
@@ -40,18 +45,31 @@ pub enum VectorKind {
     IsZero,
     /// Operations with one operand take `b`. If `scalar`, only the first lane is computed, and the
     /// others are those of `a`.
-    Float { op: FloatOp, scalar: bool },
+    Float {
+        op: FloatOp,
+        scalar: bool,
+    },
     /// ZF, PF and CF of comparing the first lanes of `a` and `b`.
-    FloatFlags { signalling: bool },
+    FloatFlags {
+        signalling: bool,
+    },
     /// Converts the lanes of `b` that fit, leaving zeros above them; or if `scalar`, as in `Float`.
-    Convert { from: Number, to: Number, truncate: bool, scalar: bool },
+    Convert {
+        from: Number,
+        to: Number,
+        truncate: bool,
+        scalar: bool,
+    },
     DotProduct,
     MinimumPosition,
     SlidingDifferences,
     CarrylessMultiply,
     Aes(AesStep),
     /// SSE4.2's comparisons. If `explicit`, the first two quadwords of `c` are the lengths.
-    CompareStrings { output: StringOutput, explicit: bool },
+    CompareStrings {
+        output: StringOutput,
+        explicit: bool,
+    },
 }
 
 /// `a op b` in each lane.
@@ -64,19 +82,31 @@ pub enum LaneOp {
     Xor,
     Add,
     Sub,
-    AddSaturating { signed: bool },
-    SubSaturating { signed: bool },
-    Minimum { signed: bool },
-    Maximum { signed: bool },
+    AddSaturating {
+        signed: bool,
+    },
+    SubSaturating {
+        signed: bool,
+    },
+    Minimum {
+        signed: bool,
+    },
+    Maximum {
+        signed: bool,
+    },
     /// These two give all ones or zero.
     Equal,
     Greater,
     Average,
     Multiply,
-    MultiplyHigh { signed: bool },
+    MultiplyHigh {
+        signed: bool,
+    },
     MultiplyHighRounded,
     /// The full product of the lanes' low halves.
-    MultiplyHalves { signed: bool },
+    MultiplyHalves {
+        signed: bool,
+    },
     /// The sum of the products of both signed halves.
     MultiplyAddWords,
     /// The same, saturated, of unsigned bytes of `a` and signed bytes of `b`.
@@ -144,7 +174,10 @@ pub enum FloatOp {
     ReciprocalRoot,
     /// The immediate's digits, in base four, number the two factors and the addend among the inputs.
     /// Bit 0 of `subtract` is for the even lanes, and bit 1 for the odd ones.
-    Fused { negate: bool, subtract: u8 },
+    Fused {
+        negate: bool,
+        subtract: u8,
+    },
 }
 
 impl FloatOp {
@@ -210,7 +243,8 @@ impl VectorOp {
     pub fn source(&self, shuffle: Shuffle, lane: usize) -> Option<(usize, usize)> {
         let (per_block, immediate) = (16 >> self.lane as usize, usize::from(self.immediate));
         let (at, half) = (lane & (per_block - 1), per_block / 2);
-        let (block, side, field) = (lane - at, usize::from(at >= half), |number: usize| immediate >> (2 * number) & 3);
+        let (block, side, field) =
+            (lane - at, usize::from(at >= half), |number: usize| immediate >> (2 * number) & 3);
         Some(match shuffle {
             Shuffle::InterleaveLow => (at % 2, block + at / 2),
             Shuffle::InterleaveHigh => (at % 2, block + half + at / 2),

@@ -89,7 +89,8 @@ impl Lifter {
     fn lift_instruction(&mut self) -> bool {
         self.lift_integer()
             || self.lift_control()
-            || self.lift_bits() || self.lift_vector()
+            || self.lift_bits()
+            || self.lift_vector()
             || self.lift_float_state()
             || self.lift_system()
     }

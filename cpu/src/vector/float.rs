@@ -19,7 +19,11 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
         VectorKind::Convert { from, to, truncate, scalar } => {
             let of_lane = |lane| host::convert(from, to, truncate, op.immediate, b.lane(from.width(), lane));
             let lanes = usize::from(op.bytes) >> from.width().max(to.width()) as usize;
-            if scalar { merged(to.width(), of_lane(0)) } else { Vector::from_lanes(to.width(), lanes, of_lane) }
+            if scalar {
+                merged(to.width(), of_lane(0))
+            } else {
+                Vector::from_lanes(to.width(), lanes, of_lane)
+            }
         }
         _ => dot_product(op, a, b),
     }
@@ -29,11 +33,20 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
 fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]) -> u64 {
     let ([a, b, _], width) = (operands, op.lane);
     match float_op {
-        FloatOp::SubAdd => host::arithmetic(if lane.is_multiple_of(2) { FloatOp::Sub } else { FloatOp::Add }, width, a, b),
+        FloatOp::SubAdd => {
+            host::arithmetic(if lane.is_multiple_of(2) { FloatOp::Sub } else { FloatOp::Add }, width, a, b)
+        }
         FloatOp::Compare => compare(op.immediate, width, a, b),
         FloatOp::Round => host::round(width, op.immediate, b),
-        FloatOp::Reciprocal | FloatOp::ReciprocalRoot => host::estimate(float_op == FloatOp::ReciprocalRoot, b as u32).into(),
-        FloatOp::Fused { negate, subtract } => host::fused(width, negate, subtract >> (lane % 2) & 1 != 0, op.fused_order().map(|at| operands[at])),
+        FloatOp::Reciprocal | FloatOp::ReciprocalRoot => {
+            host::estimate(float_op == FloatOp::ReciprocalRoot, b as u32).into()
+        }
+        FloatOp::Fused { negate, subtract } => host::fused(
+            width,
+            negate,
+            subtract >> (lane % 2) & 1 != 0,
+            op.fused_order().map(|at| operands[at]),
+        ),
         _ => host::arithmetic(float_op, width, a, b),
     }
 }
@@ -59,11 +72,18 @@ fn dot_product(op: &VectorOp, a: &Vector, b: &Vector) -> Vector {
     for first in (0..op.lanes()).step_by(per_block) {
         let product = |at: usize| match op.immediate >> (4 + at) & 1 {
             0 => 0,
-            _ => host::arithmetic(FloatOp::Multiply, width, a.lane(width, first + at), b.lane(width, first + at)),
+            _ => host::arithmetic(
+                FloatOp::Multiply,
+                width,
+                a.lane(width, first + at),
+                b.lane(width, first + at),
+            ),
         };
         let low = add(product(0), product(1));
         let sum = if per_block == 2 { low } else { add(low, add(product(2), product(3))) };
-        (0..per_block).filter(|at| op.immediate >> at & 1 != 0).for_each(|at| result.set_lane(width, first + at, sum));
+        (0..per_block)
+            .filter(|at| op.immediate >> at & 1 != 0)
+            .for_each(|at| result.set_lane(width, first + at, sum));
     }
     result
 }

@@ -117,7 +117,8 @@ pub fn estimate(root: bool, value: u32) -> u32 {
     const FLUSH_BOTH: u32 = 0x8040;
     let saved = read_mxcsr();
     write_mxcsr(FLUSH_BOTH);
-    let divisor = if root { arithmetic(FloatOp::SquareRoot, Width::W32, 0, value.into()) } else { value.into() };
+    let divisor =
+        if root { arithmetic(FloatOp::SquareRoot, Width::W32, 0, value.into()) } else { value.into() };
     let quotient = arithmetic(FloatOp::Divide, Width::W32, const { 1f32.to_bits() as u64 }, divisor);
     write_mxcsr(saved);
     quotient as u32
@@ -170,14 +171,21 @@ pub fn convert(from: Number, to: Number, truncate: bool, immediate: u8, value: u
             (F64, I64, true) => between!("cvttsd2si {}, {}", reg, xmm_reg),
             // These two convert four lanes, so the others must hold zeros.
             (F16, F32, _) => between!("vmovd {0}, {1:e}; vcvtph2ps {0}, {0}", xmm_reg, reg),
-            (F32, F16, _) => rounding_by(immediate, || between!("vmovd {0}, {1:e}; vcvtps2ph {0}, {0}, 4", xmm_reg, reg)),
+            (F32, F16, _) => {
+                rounding_by(immediate, || between!("vmovd {0}, {1:e}; vcvtps2ph {0}, {0}, 4", xmm_reg, reg))
+            }
             _ => unreachable!("no instruction converts {from:?} to {to:?}"),
         }
 }
 
 fn on_blocks(a: u128, b: u128, compute: impl FnOnce(__m128i, __m128i) -> __m128i) -> u128 {
     // SAFETY: both types are 16 bytes for which every bit pattern is valid.
-    unsafe { std::mem::transmute(compute(std::mem::transmute::<u128, __m128i>(a), std::mem::transmute::<u128, __m128i>(b))) }
+    unsafe {
+        std::mem::transmute(compute(
+            std::mem::transmute::<u128, __m128i>(a),
+            std::mem::transmute::<u128, __m128i>(b),
+        ))
+    }
 }
 
 pub fn carryless_multiply(a: u64, b: u64) -> u128 {

@@ -6,7 +6,11 @@ use crate::scalar::binary;
 
 /// The nearest value that a lane can hold.
 pub fn saturate(value: i64, width: Width, signed: bool) -> u64 {
-    let (least, greatest) = if signed { (-(width.sign_bit() as i64), width.sign_bit() as i64 - 1) } else { (0, width.mask() as i64) };
+    let (least, greatest) = if signed {
+        (-(width.sign_bit() as i64), width.sign_bit() as i64 - 1)
+    } else {
+        (0, width.mask() as i64)
+    };
     value.clamp(least, greatest) as u64 & width.mask()
 }
 
@@ -35,9 +39,17 @@ pub fn lane_result(op: LaneOp, width: Width, a: u64, b: u64) -> u64 {
         LaneOp::MultiplyHighRounded => ((number(a, true) * number(b, true) + 0x4000) >> 15) as u64,
         LaneOp::MultiplyHalves { signed: true } => (part(a, Width::W32, 0) * part(b, Width::W32, 0)) as u64,
         LaneOp::MultiplyHalves { signed: false } => u64::from(a as u32) * u64::from(b as u32),
-        LaneOp::MultiplyAddWords => (0..2).map(|at| part(a, Width::W16, at) * part(b, Width::W16, at)).sum::<i64>() as u64,
-        LaneOp::MultiplyAddBytes => saturate((0..2).map(|at| (a >> (8 * at) & 0xff) as i64 * part(b, Width::W8, at)).sum(), width, true),
-        LaneOp::SumOfDifferences => a.to_le_bytes().into_iter().zip(b.to_le_bytes()).map(|(a, b)| u64::from(a.abs_diff(b))).sum(),
+        LaneOp::MultiplyAddWords => {
+            (0..2).map(|at| part(a, Width::W16, at) * part(b, Width::W16, at)).sum::<i64>() as u64
+        }
+        LaneOp::MultiplyAddBytes => saturate(
+            (0..2).map(|at| (a >> (8 * at) & 0xff) as i64 * part(b, Width::W8, at)).sum(),
+            width,
+            true,
+        ),
+        LaneOp::SumOfDifferences => {
+            a.to_le_bytes().into_iter().zip(b.to_le_bytes()).map(|(a, b)| u64::from(a.abs_diff(b))).sum()
+        }
         LaneOp::ApplySign => a.wrapping_mul(number(b, true).signum() as u64),
         LaneOp::ShiftLeft | LaneOp::ShiftRight if b >= width.bits() => 0,
         LaneOp::ShiftLeft => a << b,
@@ -48,7 +60,8 @@ pub fn lane_result(op: LaneOp, width: Width, a: u64, b: u64) -> u64 {
 
 /// `phminposuw`.
 pub fn minimum_position(a: &Vector) -> Vector {
-    let (least, position) = (0..8).map(|lane| (a.lane(Width::W16, lane), lane as u64)).min().unwrap_or_default();
+    let (least, position) =
+        (0..8).map(|lane| (a.lane(Width::W16, lane), lane as u64)).min().unwrap_or_default();
     (position << 16 | least).into()
 }
 
@@ -56,7 +69,8 @@ pub fn minimum_position(a: &Vector) -> Vector {
 pub fn sliding_differences(op: &VectorOp, a: &Vector, b: &Vector) -> Vector {
     Vector::from_lanes(Width::W16, usize::from(op.bytes / 2), |lane| {
         let (start, choice) = (lane / 8 * 16, usize::from(op.immediate) >> (lane / 8 * 3));
-        let (window, pattern) = (&a.0[start + (choice & 4) + lane % 8..][..4], &b.0[start + (choice & 3) * 4..][..4]);
+        let (window, pattern) =
+            (&a.0[start + (choice & 4) + lane % 8..][..4], &b.0[start + (choice & 3) * 4..][..4]);
         window.iter().zip(pattern).map(|(a, b)| u64::from(a.abs_diff(*b))).sum()
     })
 }

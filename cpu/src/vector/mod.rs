@@ -86,7 +86,11 @@ pub struct FloatTrap;
 /// controls to the host's MXCSR. Scalar inputs come extended with zeros. Bytes of the inputs and of
 /// the result beyond `op.bytes` mean nothing.
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<Vector, FloatTrap> {
-    if op.is_float() { host::under_controls(mxcsr, || float::evaluate(op, inputs)) } else { Ok(evaluate_integer(op, inputs)) }
+    if op.is_float() {
+        host::under_controls(mxcsr, || float::evaluate(op, inputs))
+    } else {
+        Ok(evaluate_integer(op, inputs))
+    }
 }
 
 /// Computes an operation that MXCSR has no bearing on.
@@ -95,37 +99,55 @@ pub fn evaluate_integer(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
     let is_negative = |vector: &Vector, lane| vector.lane(width, lane) & width.sign_bit() != 0;
     match op.kind {
         VectorKind::Move => *a,
-        VectorKind::Lanes(lane_op) => {
-            Vector::from_lanes(width, lanes, |lane| lane_result(lane_op, width, a.lane(width, lane), b.lane(width, lane)))
+        VectorKind::Lanes(lane_op) => Vector::from_lanes(width, lanes, |lane| {
+            lane_result(lane_op, width, a.lane(width, lane), b.lane(width, lane))
+        }),
+        VectorKind::ShiftAll(shift) => {
+            Vector::from_lanes(width, lanes, |lane| lane_result(shift, width, a.lane(width, lane), b.low()))
         }
-        VectorKind::ShiftAll(shift) => Vector::from_lanes(width, lanes, |lane| lane_result(shift, width, a.lane(width, lane), b.low())),
-        VectorKind::Shuffle(shuffle) => {
-            Vector::from_lanes(width, lanes, |lane| op.source(shuffle, lane).map_or(0, |(input, from)| inputs[input].lane(width, from)))
-        }
-        VectorKind::Widen { from, signed } => {
-            Vector::from_lanes(width, lanes, |lane| if signed { from.sign_extend(a.lane(from, lane)) as u64 } else { a.lane(from, lane) })
-        }
-        VectorKind::Pack { signed } => pack(op, |input, lane, half| saturate(width.sign_extend(inputs[input].lane(width, lane)), half, signed)),
+        VectorKind::Shuffle(shuffle) => Vector::from_lanes(width, lanes, |lane| {
+            op.source(shuffle, lane).map_or(0, |(input, from)| inputs[input].lane(width, from))
+        }),
+        VectorKind::Widen { from, signed } => Vector::from_lanes(width, lanes, |lane| {
+            if signed { from.sign_extend(a.lane(from, lane)) as u64 } else { a.lane(from, lane) }
+        }),
+        VectorKind::Pack { signed } => pack(op, |input, lane, half| {
+            saturate(width.sign_extend(inputs[input].lane(width, lane)), half, signed)
+        }),
         VectorKind::Lookup(lookup) => Vector::from_lanes(width, lanes, |lane| {
             let (number, within) = (b.lane(width, lane) as usize, (16 >> width as usize) - 1);
             match lookup {
                 Lookup::Bytes if is_negative(b, lane) => 0,
                 // `vpermilpd` takes its choice from bit 1.
-                Lookup::Bytes | Lookup::InBlock => a.lane(width, lane & !within | number >> usize::from(width == Width::W64) & within),
+                Lookup::Bytes | Lookup::InBlock => {
+                    a.lane(width, lane & !within | number >> usize::from(width == Width::W64) & within)
+                }
                 Lookup::Anywhere => a.lane(width, number & (lanes - 1)),
             }
         }),
-        VectorKind::BlendBySign => Vector::from_lanes(width, lanes, |lane| if is_negative(c, lane) { b } else { a }.lane(width, lane)),
-        VectorKind::SignMask => (0..lanes).map(|lane| u64::from(is_negative(a, lane)) << lane).sum::<u64>().into(),
+        VectorKind::BlendBySign => Vector::from_lanes(width, lanes, |lane| {
+            if is_negative(c, lane) { b } else { a }.lane(width, lane)
+        }),
+        VectorKind::SignMask => {
+            (0..lanes).map(|lane| u64::from(is_negative(a, lane)) << lane).sum::<u64>().into()
+        }
         VectorKind::IsZero => u64::from((0..lanes).all(|lane| a.lane(width, lane) == 0)).into(),
         VectorKind::MinimumPosition => integer::minimum_position(a),
         VectorKind::SlidingDifferences => integer::sliding_differences(op, a, b),
         VectorKind::CarrylessMultiply => each_block(op, a, b, |a, b| {
-            host::carryless_multiply((a >> (64 * (op.immediate & 1))) as u64, (b >> (64 * (op.immediate >> 4 & 1))) as u64)
+            host::carryless_multiply(
+                (a >> (64 * (op.immediate & 1))) as u64,
+                (b >> (64 * (op.immediate >> 4 & 1))) as u64,
+            )
         }),
         VectorKind::Aes(step) => each_block(op, a, b, |a, b| host::aes(step, a, b, op.immediate)),
-        VectorKind::CompareStrings { output, explicit } => strings::compare(op.immediate, output, a, b, explicit.then_some(c)),
-        VectorKind::Float { .. } | VectorKind::FloatFlags { .. } | VectorKind::Convert { .. } | VectorKind::DotProduct => {
+        VectorKind::CompareStrings { output, explicit } => {
+            strings::compare(op.immediate, output, a, b, explicit.then_some(c))
+        }
+        VectorKind::Float { .. }
+        | VectorKind::FloatFlags { .. }
+        | VectorKind::Convert { .. }
+        | VectorKind::DotProduct => {
             unreachable!("{op:?} needs MXCSR")
         }
     }
@@ -134,7 +156,9 @@ pub fn evaluate_integer(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
 /// Builds the result of a pack from `narrow(input, lane, result's width)`.
 pub fn pack(op: &VectorOp, narrow: impl Fn(usize, usize, Width) -> u64) -> Vector {
     let (half, per_block) = (Width::of_bytes(op.lane.bytes() as usize / 2), 16 >> op.lane as usize);
-    Vector::from_lanes(half, 2 * op.lanes(), |lane| narrow(lane / per_block % 2, lane / (2 * per_block) * per_block + lane % per_block, half))
+    Vector::from_lanes(half, 2 * op.lanes(), |lane| {
+        narrow(lane / per_block % 2, lane / (2 * per_block) * per_block + lane % per_block, half)
+    })
 }
 
 fn each_block(op: &VectorOp, a: &Vector, b: &Vector, compute: impl Fn(u128, u128) -> u128) -> Vector {

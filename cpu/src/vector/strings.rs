@@ -12,11 +12,17 @@ pub fn compare(mode: u8, output: StringOutput, a: &Vector, b: &Vector, lengths: 
         Some(lengths) => (lengths.lane(Width::W64, at) as i64).unsigned_abs().min(count as u64) as usize,
         None => (0..count).find(|&lane| string.lane(width, lane) == 0).unwrap_or(count),
     });
-    let element = |string: &Vector, at| if mode & 2 == 0 { string.lane(width, at) as i64 } else { width.sign_extend(string.lane(width, at)) };
+    let element = |string: &Vector, at| {
+        if mode & 2 == 0 { string.lane(width, at) as i64 } else { width.sign_extend(string.lane(width, at)) }
+    };
     let equal = |in_a, in_b| in_b < b_length && element(a, in_a) == element(b, in_b);
     let matches = |at: usize| match mode >> 2 & 3 {
         0 => (0..a_length).any(|in_a| equal(in_a, at)),
-        1 => at < b_length && (0..a_length / 2).any(|pair| (element(a, 2 * pair)..=element(a, 2 * pair + 1)).contains(&element(b, at))),
+        1 => {
+            at < b_length
+                && (0..a_length / 2)
+                    .any(|pair| (element(a, 2 * pair)..=element(a, 2 * pair + 1)).contains(&element(b, at)))
+        }
         2 if at >= a_length => at >= b_length,
         2 => equal(at, at),
         _ => (0..a_length.min(count - at)).all(|in_a| equal(in_a, at + in_a)),
@@ -26,11 +32,20 @@ pub fn compare(mode: u8, output: StringOutput, a: &Vector, b: &Vector, lengths: 
     let alternative = mode & 0x40 != 0;
     match output {
         StringOutput::Index if found == 0 => (count as u64).into(),
-        StringOutput::Index => u64::from(if alternative { found.ilog2() } else { found.trailing_zeros() }).into(),
-        StringOutput::Mask if alternative => Vector::from_lanes(width, count, |at| (found >> at & 1).wrapping_neg()),
+        StringOutput::Index => {
+            u64::from(if alternative { found.ilog2() } else { found.trailing_zeros() }).into()
+        }
+        StringOutput::Mask if alternative => {
+            Vector::from_lanes(width, count, |at| (found >> at & 1).wrapping_neg())
+        }
         StringOutput::Mask => found.into(),
         StringOutput::Flags => {
-            let set = [(found != 0, flags::CARRY), (b_length < count, flags::ZERO), (a_length < count, flags::SIGN), (found & 1 != 0, flags::OVERFLOW)];
+            let set = [
+                (found != 0, flags::CARRY),
+                (b_length < count, flags::ZERO),
+                (a_length < count, flags::SIGN),
+                (found & 1 != 0, flags::OVERFLOW),
+            ];
             set.into_iter().filter_map(|(set, flag)| set.then_some(flag)).sum::<u64>().into()
         }
     }

@@ -16,7 +16,8 @@ fn set_lane(vector: &mut VectorValue, width: Width, lane: usize, value: Value) {
     vector.bits.set_lane(width, lane, value.bits);
     vector.undefined.set_lane(width, lane, value.undefined);
     let words = width.bytes() as usize / 4;
-    vector.origins[lane * words..][..words].copy_from_slice(&[value.origins.low(), value.origins.high()][..words]);
+    vector.origins[lane * words..][..words]
+        .copy_from_slice(&[value.origins.low(), value.origins.high()][..words]);
 }
 
 impl Executor<'_> {
@@ -28,13 +29,19 @@ impl Executor<'_> {
 
     pub(super) fn run_masked_move(&mut self, op: MaskedMove) -> Result<(), Fault> {
         let (base, mask) = (self.address_in(op.address), self.guest.cpu.read_vector(op.mask, op.bytes));
-        let lanes = (0..usize::from(op.bytes) >> op.lane as usize).filter(|&lane| self.is_selected(&mask, op.lane, lane));
-        let places: Vec<_> = lanes.map(|lane| (lane, base.wrapping_add(lane as u64 * op.lane.bytes()))).collect();
+        let lanes = (0..usize::from(op.bytes) >> op.lane as usize)
+            .filter(|&lane| self.is_selected(&mask, op.lane, lane));
+        let places: Vec<_> =
+            lanes.map(|lane| (lane, base.wrapping_add(lane as u64 * op.lane.bytes()))).collect();
         if op.store {
             // Nothing is written unless every lane can be.
-            let unwritable = places.iter().position(|&(_, address)| self.guest.memory.bytes_mut(address, op.lane.bytes()).is_err());
+            let unwritable = places
+                .iter()
+                .position(|&(_, address)| self.guest.memory.bytes_mut(address, op.lane.bytes()).is_err());
             let data = self.guest.cpu.read_vector(op.data, op.bytes);
-            return places[unwritable.unwrap_or(0)..].iter().try_for_each(|&(lane, address)| self.store(address, op.lane, lane_of(&data, op.lane, lane)));
+            return places[unwritable.unwrap_or(0)..].iter().try_for_each(|&(lane, address)| {
+                self.store(address, op.lane, lane_of(&data, op.lane, lane))
+            });
         }
         let mut data = VectorValue::default();
         for (lane, address) in places {
@@ -47,7 +54,8 @@ impl Executor<'_> {
     /// Each lane's mask is cleared as it is loaded, so that a fault leaves only the rest to do.
     pub(super) fn run_gather(&mut self, op: Gather) -> Result<(), Fault> {
         let base = self.address_in(op.base);
-        let [mut data, mut mask, indices] = [op.dst, op.mask, op.indices].map(|slot| self.guest.cpu.read_vector(slot, 32));
+        let [mut data, mut mask, indices] =
+            [op.dst, op.mask, op.indices].map(|slot| self.guest.cpu.read_vector(slot, 32));
         let done = (0..usize::from(op.lanes)).try_for_each(|lane| {
             if self.is_selected(&mask, op.lane, lane) {
                 let index = lane_of(&indices, op.index_width, lane);

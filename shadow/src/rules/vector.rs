@@ -20,10 +20,11 @@ fn all_if(undefined: bool) -> u64 {
 /// The result `bits` of `op` with its shadow and origins, when some input has undefined bits.
 pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> VectorValue {
     let undefined = undefined_bits(op, inputs);
-    let origins = std::array::from_fn(|word| match undefined.0[4 * word..][..4].iter().position(|&byte| byte != 0) {
-        Some(byte) => origin_of(op, inputs, 4 * word + byte),
-        None => Origin::UNKNOWN,
-    });
+    let origins =
+        std::array::from_fn(|word| match undefined.0[4 * word..][..4].iter().position(|&byte| byte != 0) {
+            Some(byte) => origin_of(op, inputs, 4 * word + byte),
+            None => Origin::UNKNOWN,
+        });
     VectorValue { bits, undefined, origins }
 }
 
@@ -32,7 +33,8 @@ pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> Vecto
 fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
     let size = op.lane.bytes() as usize;
     let at = |input: &VectorValue, byte: usize| {
-        let first = input.undefined.0[byte / 4 * 4..=byte].iter().position(|&shadow| shadow != 0).unwrap_or(byte % 4);
+        let first =
+            input.undefined.0[byte / 4 * 4..=byte].iter().position(|&shadow| shadow != 0).unwrap_or(byte % 4);
         let origin = input.origins[byte / 4];
         if origin == Origin::UNKNOWN { origin } else { Origin(origin.0 + (byte % 4 - first) as u32) }
     };
@@ -41,15 +43,25 @@ fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
     {
         return at(&inputs[input], lane * size + byte % size);
     }
-    let in_lane = |input| (byte / size * size..).take(size).find(|&byte| VectorValue::undefined_at(input, byte)).map(|byte| at(input, byte));
+    let in_lane = |input| {
+        (byte / size * size..)
+            .take(size)
+            .find(|&byte| VectorValue::undefined_at(input, byte))
+            .map(|byte| at(input, byte))
+    };
     let in_place = inputs.iter().find(|input| input.undefined_at(byte)).map(|input| at(input, byte));
-    in_place.or_else(|| inputs.iter().find_map(in_lane)).or_else(|| inputs.iter().find_map(VectorValue::origin)).unwrap_or_default()
+    in_place
+        .or_else(|| inputs.iter().find_map(in_lane))
+        .or_else(|| inputs.iter().find_map(VectorValue::origin))
+        .unwrap_or_default()
 }
 
 fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
     let ([a, b, c], width, lanes) = (inputs, op.lane, op.lanes());
     let each_lane = |rule: &dyn Fn(usize) -> u64| Vector::from_lanes(width, lanes, rule);
-    let any_in = |input: &VectorValue, start: usize, length: usize| input.undefined.0[start..][..length].iter().any(|&byte| byte != 0);
+    let any_in = |input: &VectorValue, start: usize, length: usize| {
+        input.undefined.0[start..][..length].iter().any(|&byte| byte != 0)
+    };
     let merged = |width, first: u64| {
         let mut undefined = a.undefined;
         undefined.set_lane(width, 0, first);
@@ -60,9 +72,15 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         VectorKind::Move | VectorKind::Shuffle(_) | VectorKind::Widen { .. } | VectorKind::SignMask => {
             evaluate_integer(op, [&a.undefined, &b.undefined, &c.undefined])
         }
-        VectorKind::Lanes(lane_op) => each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane))),
-        VectorKind::ShiftAll(shift) => each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0))),
-        VectorKind::Pack { signed } => pack(op, |input, lane, half| pack_rule(lane_of(&inputs[input], width, lane), width, half, signed)),
+        VectorKind::Lanes(lane_op) => {
+            each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
+        }
+        VectorKind::ShiftAll(shift) => {
+            each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0)))
+        }
+        VectorKind::Pack { signed } => {
+            pack(op, |input, lane, half| pack_rule(lane_of(&inputs[input], width, lane), width, half, signed))
+        }
         // Exact for defined lane numbers.
         VectorKind::Lookup(lookup) => {
             let moved = evaluate_integer(op, [&a.undefined, &b.bits, &c.bits]);
@@ -81,22 +99,32 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         // Exact.
         VectorKind::BlendBySign => each_lane(&|lane| {
             let [a, b, c] = inputs.each_ref().map(|input| lane_of(input, width, lane));
-            let sign = Shadowed { bits: c.bits & width.sign_bit(), undefined: c.undefined & width.sign_bit(), origins: 0 };
+            let sign = Shadowed {
+                bits: c.bits & width.sign_bit(),
+                undefined: c.undefined & width.sign_bit(),
+                origins: 0,
+            };
             scalar::select(&mut Integers, sign, b, a).undefined
         }),
         // Exact: one defined set bit decides.
         VectorKind::IsZero => {
-            let decided = (0..lanes).map(|lane| lane_of(a, width, lane)).any(|lane| lane.bits & !lane.undefined != 0);
+            let decided =
+                (0..lanes).map(|lane| lane_of(a, width, lane)).any(|lane| lane.bits & !lane.undefined != 0);
             u64::from(!decided && any_in(a, 0, op.bytes.into())).into()
         }
         // The rest over-approximate: a result is all undefined if anything that it is made from is.
         VectorKind::Float { op: float_op, scalar } => {
             let used = if float_op.is_unary() { &inputs[1..2] } else { &inputs[..] };
-            let constant = float_op == FloatOp::Compare && matches!(cpu::vector::accepted_orders(op.immediate), 0 | 15);
-            let rule = |lane| all_if(!constant && used.iter().any(|input| input.undefined.lane(width, lane) != 0));
+            let constant =
+                float_op == FloatOp::Compare && matches!(cpu::vector::accepted_orders(op.immediate), 0 | 15);
+            let rule =
+                |lane| all_if(!constant && used.iter().any(|input| input.undefined.lane(width, lane) != 0));
             if scalar { merged(width, rule(0)) } else { each_lane(&rule) }
         }
-        VectorKind::FloatFlags { .. } => (all_if(a.undefined.lane(width, 0) | b.undefined.lane(width, 0) != 0) & (ZERO | PARITY | CARRY)).into(),
+        VectorKind::FloatFlags { .. } => {
+            (all_if(a.undefined.lane(width, 0) | b.undefined.lane(width, 0) != 0) & (ZERO | PARITY | CARRY))
+                .into()
+        }
         VectorKind::Convert { from, to, scalar, .. } => {
             let rule = |lane| all_if(b.undefined.lane(from.width(), lane) != 0);
             let lanes = usize::from(op.bytes) >> from.width().max(to.width()) as usize;
@@ -104,12 +132,16 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         }
         VectorKind::DotProduct => each_lane(&|lane| {
             let (per_block, chosen) = (16 >> width as usize, |bit: usize| op.immediate >> bit & 1 != 0);
-            let is_undefined = |at: usize| [a, b].iter().any(|input| input.undefined.lane(width, lane / per_block * per_block + at) != 0);
+            let is_undefined = |at: usize| {
+                [a, b].iter().any(|input| input.undefined.lane(width, lane / per_block * per_block + at) != 0)
+            };
             all_if(chosen(lane % per_block) && (0..per_block).any(|at| chosen(4 + at) && is_undefined(at)))
         }),
         VectorKind::MinimumPosition => (all_if(any_in(a, 0, 16)) & 0x7_ffff).into(),
         VectorKind::CarrylessMultiply => each_lane(&|lane| {
-            let half = |input: &VectorValue, bit: u8| input.undefined.lane(width, lane & !1 | usize::from(op.immediate >> bit & 1));
+            let half = |input: &VectorValue, bit: u8| {
+                input.undefined.lane(width, lane & !1 | usize::from(op.immediate >> bit & 1))
+            };
             all_if(half(a, 0) | half(b, 4) != 0)
         }),
         // A round's key is only added at the end.
@@ -117,7 +149,9 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
             let mixed = if matches!(step, AesStep::InverseMix | AesStep::KeyAssist) { b } else { a };
             all_if(any_in(mixed, lane / 2 * 16, 16)) | b.undefined.lane(width, lane)
         }),
-        VectorKind::SlidingDifferences => each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16))),
+        VectorKind::SlidingDifferences => {
+            each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16)))
+        }
         VectorKind::CompareStrings { output, explicit } => string_rule(op, output, explicit, inputs),
     }
 }
@@ -134,7 +168,11 @@ fn ordered_bounds(lane: Lane, width: Width, signed: bool) -> (u64, u64) {
 
 fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
     let like = |op, a, b| scalar::binary(&mut Integers, op, width, a, b).undefined;
-    let comparing = |test, a, b| all_if(flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0));
+    let comparing = |test, a, b| {
+        all_if(
+            flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0),
+        )
+    };
     match op {
         _ if a.undefined | b.undefined == 0 => 0,
         // As exact as their scalar twins.
@@ -147,10 +185,16 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
         LaneOp::Multiply => like(BinaryOp::Multiply, a, b),
         LaneOp::Equal => comparing(Test::Equal, a, b),
         LaneOp::Greater => comparing(Test::Less, b, a),
-        LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0),
+        LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => {
+            lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0)
+        }
         // Exact where the order is decided. String scans fold a terminator into undefined bytes so.
         LaneOp::Minimum { signed } | LaneOp::Maximum { signed } => {
-            let (of_a, of_b, minimum) = (ordered_bounds(a, width, signed), ordered_bounds(b, width, signed), matches!(op, LaneOp::Minimum { .. }));
+            let (of_a, of_b, minimum) = (
+                ordered_bounds(a, width, signed),
+                ordered_bounds(b, width, signed),
+                matches!(op, LaneOp::Minimum { .. }),
+            );
             if of_a.1 <= of_b.0 || of_b.1 <= of_a.0 {
                 return if (of_a.1 <= of_b.0) == minimum { a.undefined } else { b.undefined };
             }
@@ -158,7 +202,9 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
             span(pick(of_a.0, of_b.0), pick(of_a.1, of_b.1)) & (a.undefined | b.undefined | a.bits ^ b.bits)
         }
         // These are monotonic, so the bits above where the extreme results differ are defined.
-        LaneOp::AddSaturating { signed: false } | LaneOp::SubSaturating { signed: false } | LaneOp::Average => {
+        LaneOp::AddSaturating { signed: false }
+        | LaneOp::SubSaturating { signed: false }
+        | LaneOp::Average => {
             let (a, b) = (bounds(&mut Integers, a), bounds(&mut Integers, b));
             let b = if matches!(op, LaneOp::SubSaturating { .. }) { (b.1, b.0) } else { b };
             span(lane_result(op, width, a.0, b.0), lane_result(op, width, a.1, b.1))
@@ -174,7 +220,11 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
                 (a.undefined | b.undefined) & part != 0 && !is_zero(a) && !is_zero(b)
             }))
         }
-        LaneOp::AddSaturating { .. } | LaneOp::SubSaturating { .. } | LaneOp::MultiplyHigh { .. } | LaneOp::MultiplyHighRounded | LaneOp::ApplySign => u64::MAX,
+        LaneOp::AddSaturating { .. }
+        | LaneOp::SubSaturating { .. }
+        | LaneOp::MultiplyHigh { .. }
+        | LaneOp::MultiplyHighRounded
+        | LaneOp::ApplySign => u64::MAX,
     }
 }
 
@@ -194,14 +244,20 @@ fn pack_rule(lane: Lane, width: Width, half: Width, signed: bool) -> u64 {
 }
 
 /// Defined if both strings are, up to their ends. What follows an end never matters.
-fn string_rule(op: &VectorOp, output: StringOutput, explicit: bool, [a, b, lengths]: &[VectorValue; 3]) -> Vector {
+fn string_rule(
+    op: &VectorOp,
+    output: StringOutput,
+    explicit: bool,
+    [a, b, lengths]: &[VectorValue; 3],
+) -> Vector {
     let width = if op.immediate & 1 == 0 { Width::W8 } else { Width::W16 };
     let count = 16 >> width as usize;
     let is_undefined = |(at, string): (usize, &VectorValue)| {
         let elements = (0..count).map(|lane| lane_of(string, width, lane));
         if explicit {
             let length = lane_of(lengths, Width::W64, at);
-            length.undefined != 0 || elements.take((length.bits as i64).unsigned_abs() as usize).any(|lane| lane.undefined != 0)
+            length.undefined != 0
+                || elements.take((length.bits as i64).unsigned_abs() as usize).any(|lane| lane.undefined != 0)
         } else {
             elements.take_while(|lane| lane.bits | lane.undefined != 0).any(|lane| lane.undefined != 0)
         }

@@ -133,7 +133,9 @@ impl Lifter {
     fn lanewise(&mut self, op: LaneOp, lane: Width) {
         let mut sources = self.sources();
         // The result is the same for any value, so it must not depend on an undefined one.
-        if sources[0] == sources[1] && matches!(op, AndNot | Xor | Sub | SubSaturating { .. } | Equal | Greater | SumOfDifferences) {
+        if sources[0] == sources[1]
+            && matches!(op, AndNot | Xor | Sub | SubSaturating { .. } | Equal | Greater | SumOfDifferences)
+        {
             sources = [Slot::ZERO; 2];
         }
         let kind = if sources[0] == Slot::ZERO && op != Equal { Move } else { Lanes(op) };
@@ -142,7 +144,11 @@ impl Lifter {
 
     fn shift_lanes(&mut self, op: LaneOp, lane: Width) {
         let by_immediate = self.last_operand() + 1 < self.instruction.op_count();
-        let sources = if by_immediate { [self.last_input(), self.constant(self.immediate().into())] } else { self.sources() };
+        let sources = if by_immediate {
+            [self.last_input(), self.constant(self.immediate().into())]
+        } else {
+            self.sources()
+        };
         self.output(self.operation(ShiftAll(op), lane, &sources));
     }
 
@@ -164,10 +170,12 @@ impl Lifter {
     fn compare_strings(&mut self, output: StringOutput, length_width: Option<Width>) {
         let ([a, b], explicit) = (self.sources(), length_width.is_some());
         let lengths = length_width.map_or(Slot::ZERO, |from| {
-            let both = [Slot::RAX, Slot::RDX].map(|src| self.compute(|dst| Op::SignExtend { dst, src, from, to: W64 }));
+            let both = [Slot::RAX, Slot::RDX]
+                .map(|src| self.compute(|dst| Op::SignExtend { dst, src, from, to: W64 }));
             self.in_temporary(self.operation(Shuffle(crate::ir::Shuffle::InterleaveLow), W64, &both))
         });
-        let [result, flags] = [output, StringOutput::Flags].map(|output| self.operation(CompareStrings { output, explicit }, W8, &[a, b, lengths]));
+        let [result, flags] = [output, StringOutput::Flags]
+            .map(|output| self.operation(CompareStrings { output, explicit }, W8, &[a, b, lengths]));
         let flags = self.in_scalar(flags);
         let dst = if output == StringOutput::Index { Slot::RCX } else { Slot::vector(0) };
         self.emit(Op::Vector(VectorOp { dst, upper: self.upper(), ..result }));

@@ -14,7 +14,9 @@ impl Lifter {
         let instruction = &self.instruction;
         let on_mmx = (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_mm());
         let known_encoding = matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::VEX);
-        known_encoding && !on_mmx && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
+        known_encoding
+            && !on_mmx
+            && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
     }
 
     pub(super) fn vector_temporary(&mut self) -> Slot {
@@ -44,7 +46,8 @@ impl Lifter {
 
     /// The size of the widest operand, and at least 16.
     fn vector_bytes(&self) -> u8 {
-        let registers = (0..self.instruction.op_count()).map(|operand| self.instruction.op_register(operand).size() as u8);
+        let registers = (0..self.instruction.op_count())
+            .map(|operand| self.instruction.op_register(operand).size() as u8);
         registers.fold(self.memory_bytes().max(16), u8::max)
     }
 
@@ -62,14 +65,21 @@ impl Lifter {
         use Mnemonic::*;
         match self.instruction.mnemonic() {
             Vmovaps | Vmovapd | Vmovdqa | Vmovntps | Vmovntpd | Vmovntdq | Vmovntdqa => true,
-            Movups | Movupd | Movdqu | Lddqu | Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm | Pcmpestri64 | Pcmpestrm64 => false,
+            Movups | Movupd | Movdqu | Lddqu | Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm
+            | Pcmpestri64 | Pcmpestrm64 => false,
             _ => !self.is_vex() && self.memory_bytes() == 16,
         }
     }
 
     fn load_vector(&mut self, dst: Slot, upper: Upper) {
         let address = self.address();
-        self.emit(Op::VectorLoad { dst, bytes: self.memory_bytes(), upper, aligned: self.needs_alignment(), address });
+        self.emit(Op::VectorLoad {
+            dst,
+            bytes: self.memory_bytes(),
+            upper,
+            aligned: self.needs_alignment(),
+            address,
+        });
     }
 
     /// A vector register, a general register, or memory. Small operands come as scalars, which
@@ -98,7 +108,15 @@ impl Lifter {
     /// An operation at the instruction's size and with its immediate, as yet with no destination.
     fn operation(&self, kind: VectorKind, lane: Width, inputs: &[Slot]) -> VectorOp {
         let inputs = std::array::from_fn(|at| inputs.get(at).copied().unwrap_or(Slot::ZERO));
-        VectorOp { kind, lane, bytes: self.vector_bytes(), upper: Upper::Zero, dst: Slot::DISCARD, inputs, immediate: self.immediate() }
+        VectorOp {
+            kind,
+            lane,
+            bytes: self.vector_bytes(),
+            upper: Upper::Zero,
+            dst: Slot::DISCARD,
+            inputs,
+            immediate: self.immediate(),
+        }
     }
 
     fn in_temporary(&mut self, op: VectorOp) -> Slot {
@@ -126,7 +144,12 @@ impl Lifter {
 
     fn store_vector(&mut self, src: Slot) {
         let address = self.address();
-        self.emit(Op::VectorStore { src, bytes: self.memory_bytes(), aligned: self.needs_alignment(), address });
+        self.emit(Op::VectorStore {
+            src,
+            bytes: self.memory_bytes(),
+            aligned: self.needs_alignment(),
+            address,
+        });
     }
 
     fn with_two_sources(&mut self, kind: VectorKind, lane: Width) {
@@ -144,7 +167,8 @@ impl Lifter {
     fn horizontal(&mut self, kind: VectorKind, lane: Width) {
         use crate::ir::Shuffle::{Evens, Odds};
         let sources = self.sources();
-        let halves = [Evens, Odds].map(|half| self.in_temporary(self.operation(VectorKind::Shuffle(half), lane, &sources)));
+        let halves = [Evens, Odds]
+            .map(|half| self.in_temporary(self.operation(VectorKind::Shuffle(half), lane, &sources)));
         self.output(self.operation(kind, lane, &halves));
     }
 }

@@ -12,8 +12,9 @@ impl Lifter {
         use Mnemonic::*;
         let shuffle = VectorKind::Shuffle;
         match self.instruction.mnemonic() {
-            Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Lddqu | Movntps | Movntpd | Movntdq | Movntdqa | Vmovaps | Vmovapd
-            | Vmovups | Vmovupd | Vmovdqa | Vmovdqu | Vlddqu | Vmovntps | Vmovntpd | Vmovntdq | Vmovntdqa => self.move_whole(),
+            Movaps | Movapd | Movups | Movupd | Movdqa | Movdqu | Lddqu | Movntps | Movntpd | Movntdq
+            | Movntdqa | Vmovaps | Vmovapd | Vmovups | Vmovupd | Vmovdqa | Vmovdqu | Vlddqu | Vmovntps
+            | Vmovntpd | Vmovntdq | Vmovntdqa => self.move_whole(),
             Movsd if self.instruction.is_string_instruction() => return false,
             Movss | Vmovss => self.move_first_lane(W32),
             Movsd | Vmovsd => self.move_first_lane(W64),
@@ -43,8 +44,12 @@ impl Lifter {
             Punpckhqdq | Vpunpckhqdq | Unpckhpd | Vunpckhpd => self.rearrange(InterleaveHigh, W64, 0),
             Shufps | Vshufps => self.with_two_sources(shuffle(Choose), W32),
             Shufpd | Vshufpd => self.with_two_sources(shuffle(Choose), W64),
-            Vpermilps if self.last_operand() == 2 => self.with_two_sources(VectorKind::Lookup(Lookup::InBlock), W32),
-            Vpermilpd if self.last_operand() == 2 => self.with_two_sources(VectorKind::Lookup(Lookup::InBlock), W64),
+            Vpermilps if self.last_operand() == 2 => {
+                self.with_two_sources(VectorKind::Lookup(Lookup::InBlock), W32)
+            }
+            Vpermilpd if self.last_operand() == 2 => {
+                self.with_two_sources(VectorKind::Lookup(Lookup::InBlock), W64)
+            }
             Pshufd | Vpshufd | Vpermilps => self.with_one_source(shuffle(Choose), W32),
             Vpermilpd => self.with_one_source(shuffle(Choose), W64),
             Pshuflw | Vpshuflw => self.with_one_source(shuffle(LowWords), W16),
@@ -71,7 +76,9 @@ impl Lifter {
             Vpbroadcastq | Vbroadcastsd => self.rearrange_one(Broadcast, W64, 0),
             Vbroadcastf128 | Vbroadcasti128 => self.rearrange_one(Blocks, W64, 0),
             Vperm2f128 | Vperm2i128 => self.with_two_sources(shuffle(Blocks), W64),
-            Vinsertf128 | Vinserti128 => self.rearrange(Blocks, W64, if self.immediate() & 1 == 0 { 0x12 } else { 0x20 }),
+            Vinsertf128 | Vinserti128 => {
+                self.rearrange(Blocks, W64, if self.immediate() & 1 == 0 { 0x12 } else { 0x20 })
+            }
             Vextractf128 | Vextracti128 => self.rearrange_one(Blocks, W64, 0x80 | self.immediate() & 1),
             Pinsrb | Vpinsrb => self.with_two_sources(shuffle(Insert), W8),
             Pinsrw | Vpinsrw => self.with_two_sources(shuffle(Insert), W16),
@@ -112,11 +119,19 @@ impl Lifter {
     }
 
     fn move_first_lane(&mut self, lane: Width) {
-        if self.is_memory(0) || self.is_memory(1) { self.move_whole() } else { self.rearrange(Insert, lane, 0) }
+        if self.is_memory(0) || self.is_memory(1) {
+            self.move_whole()
+        } else {
+            self.rearrange(Insert, lane, 0)
+        }
     }
 
     fn move_extended(&mut self, lane: Width) {
-        if self.is_memory(0) || self.is_memory(1) { self.move_whole() } else { self.rearrange_one(Extract, lane, 0) }
+        if self.is_memory(0) || self.is_memory(1) {
+            self.move_whole()
+        } else {
+            self.rearrange_one(Extract, lane, 0)
+        }
     }
 
     fn rearrange(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
@@ -126,31 +141,54 @@ impl Lifter {
 
     fn rearrange_one(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
         let source = self.last_input();
-        self.output(VectorOp { immediate, ..self.operation(VectorKind::Shuffle(shuffle), lane, &[source, source]) });
+        self.output(VectorOp {
+            immediate,
+            ..self.operation(VectorKind::Shuffle(shuffle), lane, &[source, source])
+        });
     }
 
     fn clear_registers(&mut self, keep_low: bool) {
         for dst in (0..16).map(Slot::vector) {
             let inputs = [if keep_low { dst } else { Slot::ZERO }, Slot::ZERO, Slot::ZERO];
-            self.emit(Op::Vector(VectorOp { kind: VectorKind::Move, lane: W64, bytes: 16, upper: Upper::Zero, dst, inputs, immediate: 0 }));
+            self.emit(Op::Vector(VectorOp {
+                kind: VectorKind::Move,
+                lane: W64,
+                bytes: 16,
+                upper: Upper::Zero,
+                dst,
+                inputs,
+                immediate: 0,
+            }));
         }
     }
 
     fn shift_bytes(&mut self, left: bool) {
         let (source, count) = (self.last_input(), self.immediate().min(16));
-        let (inputs, immediate) = if left { ([source, Slot::ZERO], 16 - count) } else { ([Slot::ZERO, source], count) };
+        let (inputs, immediate) =
+            if left { ([source, Slot::ZERO], 16 - count) } else { ([Slot::ZERO, source], count) };
         self.output(VectorOp { immediate, ..self.operation(VectorKind::Shuffle(Align), W8, &inputs) });
     }
 
     fn blend_by_sign(&mut self, lane: Width) {
-        let inputs = if self.is_vex() { [1, 2, 3].map(|operand| self.input(operand)) } else { [self.input(0), self.input(1), Slot::vector(0)] };
+        let inputs = if self.is_vex() {
+            [1, 2, 3].map(|operand| self.input(operand))
+        } else {
+            [self.input(0), self.input(1), Slot::vector(0)]
+        };
         self.output(self.operation(VectorKind::BlendBySign, lane, &inputs));
     }
 
     fn masked_move(&mut self, lane: Width) {
         let (store, address) = (self.is_memory(0), self.address_slot());
         let (data, mask) = (self.vector_register(if store { 2 } else { 0 }), self.vector_register(1));
-        self.emit(Op::Special(Special::MaskedMove(MaskedMove { store, data, mask, address, lane, bytes: self.vector_bytes() })));
+        self.emit(Op::Special(Special::MaskedMove(MaskedMove {
+            store,
+            data,
+            mask,
+            address,
+            lane,
+            bytes: self.vector_bytes(),
+        })));
     }
 
     fn masked_store_of_bytes(&mut self) {
@@ -158,14 +196,33 @@ impl Lifter {
         let pointer = self.copy(if narrow { W32 } else { W64 }, Slot::RDI);
         let address = self.in_segment(Address::at(pointer, 0)).base;
         let (data, mask) = (self.vector_register(1), self.vector_register(2));
-        self.emit(Op::Special(Special::MaskedMove(MaskedMove { store: true, data, mask, address, lane: W8, bytes: 16 })));
+        self.emit(Op::Special(Special::MaskedMove(MaskedMove {
+            store: true,
+            data,
+            mask,
+            address,
+            lane: W8,
+            bytes: 16,
+        })));
     }
 
     fn gather(&mut self, index_width: Width, lane: Width) {
         let (instruction, base) = (self.instruction, self.address_slot());
-        let (index, shift) = (instruction.memory_index(), instruction.memory_index_scale().trailing_zeros() as u8);
-        let lanes = (index.size() >> index_width as usize).min(instruction.op0_register().size() >> lane as usize) as u8;
-        let (dst, mask, indices) = (self.vector_register(0), self.vector_register(2), Slot::vector(index.number()));
-        self.emit(Op::Special(Special::Gather(ir::Gather { dst, mask, base, indices, index_width, shift, lane, lanes })));
+        let (index, shift) =
+            (instruction.memory_index(), instruction.memory_index_scale().trailing_zeros() as u8);
+        let lanes = (index.size() >> index_width as usize)
+            .min(instruction.op0_register().size() >> lane as usize) as u8;
+        let (dst, mask, indices) =
+            (self.vector_register(0), self.vector_register(2), Slot::vector(index.number()));
+        self.emit(Op::Special(Special::Gather(ir::Gather {
+            dst,
+            mask,
+            base,
+            indices,
+            index_width,
+            shift,
+            lane,
+            lanes,
+        })));
     }
 }
