@@ -3,8 +3,19 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-const DIRECTIVES: [&str; 10] =
-    ["build", "link", "options", "args", "log", "not-log", "stdout", "status", "needs-cpu", "unfinished"];
+const DIRECTIVES: [&str; 11] = [
+    "build",
+    "link",
+    "options",
+    "args",
+    "log",
+    "not-log",
+    "stdout",
+    "status",
+    "needs-cpu",
+    "unfinished",
+    "elsewhere",
+];
 
 /// A kind of report, or of secondary stack, and its line in the guest's source.
 pub type Mark = (String, u64);
@@ -56,6 +67,7 @@ impl Case {
             self.text.lines().zip(1..).filter_map(|(line, number)| Some((line.split_once("//~")?.1, number)));
         marked
             .flat_map(|(kinds, number)| kinds.split(',').map(move |kind| (kind.trim().into(), number)))
+            .chain(self.words("elsewhere").into_iter().map(|kind| (kind.into(), 0)))
             .collect()
     }
 }

@@ -6,6 +6,7 @@
 mod case;
 mod clients;
 mod command_line;
+mod debug_files;
 mod guests;
 mod outputs;
 mod suppressions;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         command_line::trials(),
         outputs::trials(),
         suppressions::trials(),
+        debug_files::trials(),
         clients::trials(),
         guests::trials(),
     ];

@@ -1,0 +1,73 @@
+//! Debug info that is kept apart from the program, damaged, or gone with its library.
+
+use crate::workspace::{Outcome, Workspace};
+
+crate::trials! {
+    names_need_no_source_files,
+    a_debug_link_is_followed_unless_it_is_stale,
+    a_build_id_finds_its_file,
+    dwz_supplements_are_read needs ["dwz"],
+    damaged_debug_info_falls_back_to_symbols,
+    an_unloaded_library_keeps_its_names,
+}
+
+fn run_script(workspace: &Workspace, script: &str) {
+    workspace.run("sh", ["-ec", script]).assert_status("0");
+}
+
+#[track_caller]
+fn assert_fully_named(outcome: Outcome) {
+    outcome.assert_says("decide (buggy.c:15)").assert_says("peer->retry_budget (int) was never written");
+}
+
+fn names_need_no_source_files() {
+    let workspace = Workspace::with_program("buggy");
+    run_script(&workspace, "rm buggy.c");
+    assert_fully_named(workspace.check("./buggy"));
+}
+
+fn a_debug_link_is_followed_unless_it_is_stale() {
+    let workspace = Workspace::with_program("buggy");
+    run_script(
+        &workspace,
+        "objcopy --only-keep-debug buggy info; objcopy --strip-all --add-gnu-debuglink=info buggy",
+    );
+    assert_fully_named(workspace.check("./buggy"));
+    run_script(&workspace, "gcc -g -w -O1 buggy.c -o info");
+    workspace.check("./buggy").assert_says("??? (in */buggy)").assert_never_says("buggy.c");
+}
+
+fn a_build_id_finds_its_file() {
+    let workspace = Workspace::with_program("buggy");
+    let script = "gcc -g -w buggy.c -o buggy -Wl,--build-id=0xabcdef01; mkdir -p debug/.build-id/ab
+                  objcopy --only-keep-debug --compress-debug-sections buggy debug/.build-id/ab/cdef01.debug; strip buggy";
+    run_script(&workspace, script);
+    assert_fully_named(workspace.check("--debug-dir=debug ./buggy"));
+}
+
+fn dwz_supplements_are_read() {
+    let workspace = Workspace::with_program("buggy");
+    run_script(&workspace, "cp buggy twin; dwz -m shared -M shared buggy twin");
+    assert_fully_named(workspace.check("./buggy"));
+}
+
+fn damaged_debug_info_falls_back_to_symbols() {
+    let workspace = Workspace::with_program("buggy");
+    run_script(&workspace, "objcopy --update-section .debug_info=buggy.c buggy");
+    workspace
+        .check("./buggy")
+        .assert_status("0")
+        .assert_says("decide (in */buggy)")
+        .assert_never_says("never written");
+}
+
+fn an_unloaded_library_keeps_its_names() {
+    let workspace = Workspace::with_program("plugins");
+    let script = "for name in first second; do
+                      echo \"void *malloc(); void *make(void) { return malloc(8); }\" > $name.c
+                      gcc -g -w -shared -fPIC $name.c -o $name.so
+                  done";
+    run_script(&workspace, script);
+    let outcome = workspace.check("--leak-check=full --show-leak-kinds=all ./plugins ./first.so ./second.so");
+    outcome.assert_says("make (first.c:1)").assert_says("make (second.c:1)");
+}

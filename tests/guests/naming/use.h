@@ -1,0 +1,13 @@
+#include <stdlib.h>
+
+#define NOINLINE __attribute__((noinline))
+/* Makes the compiler assume that anything may have happened to the memory at `pointer`. */
+#define ESCAPE(pointer) __asm__ volatile("" : : "r"(pointer) : "memory")
+/* A real branch on `condition`. */
+#define BRANCH(condition) do { if (condition) __asm__ volatile("nop" : : : "memory"); } while (0)
+
+static inline void *fresh(size_t size) {
+    void *block = malloc(size);
+    __asm__ volatile("" : "+r"(block) : : "memory");
+    return block;
+}
