@@ -212,6 +212,9 @@ pub struct Arguments {
     /// Size of the main thread's stack, in bytes
     #[arg(long, value_name = "N", value_parser = number(0..=1u64 << 36), help_heading = PROCESS)]
     pub main_stacksize: Option<u64>,
+    /// Take libraries from another system's files in DIR
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = PROCESS)]
+    pub sysroot: Option<PathBuf>,
 
     /// The only tool; for Valgrind's sake
     #[arg(long, value_name = "memcheck", value_parser = compatibility::tool, help_heading = GENERAL)]

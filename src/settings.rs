@@ -25,6 +25,10 @@ pub fn options(
         return Err("Bad option: --track-origins=yes\nit has no effect with --undef-value-errors=no".into());
     }
     let report = report_options(&given, matches)?;
+    let sysroot = given.sysroot.map(|directory| report.directory.join(directory));
+    if let Some(directory) = sysroot.as_ref().filter(|directory| !directory.is_dir()) {
+        return Err(format!("Bad option: --sysroot={}\nit is not a directory", directory.display()));
+    }
     let patterns =
         |list: Option<String>| list.iter().flat_map(|list| list.split(',')).map(String::from).collect();
     Ok(Options {
@@ -72,6 +76,7 @@ pub fn options(
         ignore_ranges: given.ignore_ranges,
         track_fds: given.track_fds,
         main_stack_size: given.main_stacksize.filter(|&size| size != 0),
+        sysroot,
         debug_directory: report.directory.join(given.debug_dir),
         stats: given.stats == Some(true),
         report,

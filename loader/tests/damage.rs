@@ -5,7 +5,7 @@ use std::process::Command;
 use loader::{FrameState, Objects, Probe, Scope, SymbolKind};
 
 const SOURCE: &str = "
-    struct node { struct node *next; int flags : 3; union { long whole; char parts[2][4]; }; } head;
+    struct node { struct node *next; int flags : 3; union { long whole; char parts[2][3]; }; } head;
     static inline int peek(struct node *node) { return node->parts[1][2]; }
     int walk(struct node *start) { struct node copy = *start; return peek(&copy) + head.flags; }
 ";
@@ -22,7 +22,7 @@ fn interrogate(objects: &mut Objects, path: &std::path::Path, code_offset: u64) 
         names.extend(object.symbol_at(address).map(|symbol| String::from_utf8_lossy(symbol.name()).into()));
         names.extend(object.frame_rule(address).map(|rule| format!("{rule:?}")));
         for variable in
-            object.locals(address, &frame, Scope::Current).into_iter().chain(object.globals(address))
+            object.locals(address, &frame, Scope::Current).into_iter().chain(object.globals(address, None))
         {
             let part = variable.of_type.part(Probe { offset: 16, bits: 0xff, access: 8, span: 1 });
             names.extend(part.map(|part| format!("{}{}", variable.name, part.path)));

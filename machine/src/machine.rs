@@ -131,7 +131,7 @@ fn launch(options: &Options) -> Launch {
         arguments: std::iter::once(name).chain(options.command.iter().skip(1).cloned()).collect(),
         environment: std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect(),
         main_stack_size: options.main_stack_size,
-        sysroot: None,
+        sysroot: options.sysroot.clone(),
         model: Default::default(),
     }
 }

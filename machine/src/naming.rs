@@ -5,18 +5,21 @@ use std::ops::Range;
 
 use cpu::Slot;
 use cpu::ir::Width;
-use loader::{Activation, FrameRule, FrameState, Object, Objects, Part, Probe, Scope, Storage, Type};
+use loader::{
+    Activation, FrameRule, FrameState, Object, Objects, Part, Probe, Scope, Storage, Symbol, SymbolKind, Type,
+};
 use report::{Variable, VariableState};
 use shadow::layout::RED_ZONE;
 use shadow::{Birth, Guest};
 
-use crate::tracer::source_line;
+use crate::tracer::{GuestStack, source_line};
 
 /// The registers in DWARF's order, by their numbers in instructions.
 const DWARF_ORDER: [usize; 16] = [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15];
 const RBX: usize = 3;
 const RBP: usize = 6;
 const RSP: usize = 7;
+const R12: usize = 12;
 
 /// How far the search through pointers goes: frames, pointers in all, and records within records.
 const SEARCHED_FRAMES: usize = 8;
@@ -40,8 +43,8 @@ struct Lead<'a> {
     chain: usize,
 }
 
-fn named(expression: String, part: Part<'_>, start: u64) -> Named {
-    let name = if part.of_type.is_some() { expression } else { format!("padding after {expression}") };
+/// `start` is the address of the object that `part` belongs to.
+fn named(name: String, part: Part<'_>, start: u64) -> Named {
     let type_name = part.of_type.as_ref().and_then(Type::name);
     Named {
         variable: Variable { name, type_name, state: VariableState::HoldsUndefined, declared: None },
@@ -50,56 +53,87 @@ fn named(expression: String, part: Part<'_>, start: u64) -> Named {
     }
 }
 
+fn named_part(expression: String, part: Part<'_>, start: u64) -> Named {
+    named(
+        if part.of_type.is_some() { expression } else { format!("padding after {expression}") },
+        part,
+        start,
+    )
+}
+
 /// `probe.offset` is an address here, and throughout this module.
 fn within(variable: &loader::Variable<'_>, probe: Probe) -> Option<Named> {
     let Storage::Memory(start) = variable.storage else { return None };
     let part = variable.of_type.part(Probe { offset: probe.offset.checked_sub(start)?, ..probe })?;
-    let mut found = named(variable.name.clone() + &part.path, part, start);
+    let mut found = named_part(variable.name.clone() + &part.path, part, start);
     found.variable.declared = variable.declared().map(source_line);
     Some(found)
 }
 
-/// Names the bytes that `probe` picks out, as the running thread's `frames` could refer to them.
-pub fn in_memory(guest: &Guest, objects: &Objects, frames: &[Activation], probe: Probe) -> Option<Named> {
-    let frames = frames.iter().enumerate().filter(|(_, frame)| objects.replacement(frame.site).is_none());
-    let frames = frames
-        .filter_map(|(depth, frame)| Some((objects.of(frame.site)?, frame, state(guest, frame, depth))));
-    let locals = |(object, frame, state): (_, &Activation, _)| {
-        Object::locals(object, frame.site.address(), &state, Scope::Current)
-    };
-
-    let mut from_owner =
-        frames.clone().skip_while(|(_, _, state)| state.address.is_some_and(|top| top <= probe.offset));
-    // Arguments passed in memory lie in the caller's frame, but it is the callee that names them.
-    let callee = frames
-        .clone()
-        .take_while(|(_, _, state)| state.address.is_some_and(|top| top <= probe.offset))
-        .last();
-    let is_on_stack = guest.stack_floor(probe.offset).is_some();
-    let holders = from_owner.next().into_iter().chain(callee).filter(|_| is_on_stack);
-    if let Some(found) = holders.flat_map(locals).find_map(|variable| within(&variable, probe)) {
-        return Some(found);
-    }
-    frames.take(SEARCHED_FRAMES).find_map(|entry @ (object, frame, _)| {
-        let mut variables = locals(entry);
-        variables.extend(object.globals(frame.site.address()));
-        variables
-            .iter()
-            .find_map(|variable| within(variable, probe))
-            .or_else(|| through_pointers(guest, &variables, probe))
-    })
+/// A frame of the guest's own code.
+struct Frame<'a> {
+    object: &'a Object,
+    address: u64,
+    state: FrameState,
 }
 
-fn state(guest: &Guest, frame: &Activation, depth: usize) -> FrameState {
-    let defined = |number| {
-        Some(guest.cpu.read(Slot::general(number))).filter(|value| value.undefined == 0 && depth == 0)
-    };
-    let mut registers = DWARF_ORDER.map(|number| defined(number).map(|value| value.bits));
-    if depth > 0 {
-        let known = frame.registers;
-        [registers[RBX], registers[RBP], registers[RSP]] = [known.rbx, known.rbp, known.rsp].map(Some);
+impl<'a> Frame<'a> {
+    fn locals(&self) -> Vec<loader::Variable<'a>> {
+        self.object.locals(self.address, &self.state, Scope::Current)
     }
-    FrameState { address: frame.frame_address, registers }
+}
+
+/// Names the bytes that `probe` picks out, as the running thread's frames could refer to them.
+pub fn in_memory(
+    guest: &Guest,
+    objects: &Objects,
+    activations: &[Activation],
+    probe: Probe,
+) -> Option<Named> {
+    let frames = frames(guest, objects, activations);
+    let owner =
+        frames.iter().take_while(|frame| frame.state.address.is_some_and(|top| top <= probe.offset)).count();
+    // Arguments passed in memory lie in the caller's frame, but it is the callee that names them.
+    let holders = frames.get(owner).into_iter().chain(frames[..owner].last());
+    let holders = holders.filter(|_| guest.stack_floor(probe.offset).is_some());
+    let symbol = objects.at(probe.offset).and_then(|object| object.symbol_at(probe.offset));
+    let symbol = symbol.filter(|symbol| symbol.kind == SymbolKind::Data);
+    let in_scope = |frame: &Frame<'_>| {
+        let mut variables = frame.locals();
+        variables.extend(frame.object.globals(frame.address, symbol));
+        let direct = variables.iter().find_map(|variable| within(variable, probe));
+        direct.or_else(|| through_pointers(guest, &variables, probe))
+    };
+    (holders.flat_map(Frame::locals).find_map(|variable| within(&variable, probe)))
+        .or_else(|| frames.iter().take(SEARCHED_FRAMES).find_map(in_scope))
+        .or_else(|| symbol.map(by_symbol))
+}
+
+fn by_symbol(symbol: Symbol) -> Named {
+    let name = String::from_utf8_lossy(symbol.name());
+    let whole = Part { path: String::new(), of_type: None, bits: 0..symbol.size.saturating_mul(8) };
+    named(loader::demangle(&name).unwrap_or(name.into()), whole, symbol.address)
+}
+
+fn frames<'a>(guest: &Guest, objects: &'a Objects, activations: &[Activation]) -> Vec<Frame<'a>> {
+    let values = DWARF_ORDER.map(|number| guest.cpu.read(Slot::general(number)));
+    let mut registers = values.map(|value| (value.undefined == 0).then_some(value.bits));
+    let mut frames = Vec::new();
+    for activation in activations {
+        let known = activation.registers;
+        [registers[RBX], registers[RBP], registers[RSP]] = [known.rbx, known.rbp, known.rsp].map(Some);
+        let state = FrameState { address: activation.frame_address, registers };
+        let object = objects.of(activation.site).filter(|_| objects.replacement(activation.site).is_none());
+        frames.extend(object.map(|object| Frame { object, address: activation.site.address(), state }));
+        let high = std::array::from_fn(|index| registers[R12 + index]);
+        registers = Default::default();
+        registers[R12..].copy_from_slice(&objects.callers_high_registers(
+            activation,
+            high,
+            &GuestStack(&guest.memory),
+        ));
+    }
+    frames
 }
 
 /// Searches breadth first, so the shortest expression wins, and a member wins over an index.
@@ -191,7 +225,7 @@ impl Lead<'_> {
         } else {
             format!("{}[{index}]{}", self.expression, part.path)
         };
-        Some((named(expression, part, start), is_member))
+        Some((named_part(expression, part, start), is_member))
     }
 }
 

@@ -28,6 +28,8 @@ pub struct Options {
     pub ignore_ranges: Vec<Range<u64>>,
     pub track_fds: TrackFds,
     pub main_stack_size: Option<u64>,
+    /// A directory whose files stand in for the host's of the same absolute path.
+    pub sysroot: Option<PathBuf>,
     /// Where separate debug files are looked for.
     pub debug_directory: PathBuf,
     pub stats: bool,

@@ -113,7 +113,8 @@ impl Tracer {
             function: replacement.map(String::from).or_else(symbol).or(outermost.function),
             ..outermost
         });
-        let frame = |Call { function, line }| Frame {
+        let frame = |Call { function, inlined_as, line }| Frame {
+            inlined_as,
             address,
             object: object.map(|object| object.path().display().to_string()),
             demangled: function.as_deref().and_then(|name: &str| loader::demangle(name.split('@').next()?)),

@@ -22,6 +22,9 @@ pub struct Frame {
     /// The demangled name, where it differs from `symbol`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub demangled: Option<String>,
+    /// For an inlined call, the bare name in the debug info, which Valgrind's suppressions use.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inlined_as: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<SourceLine>,
     /// The function ran as shadowemu's own code, as `malloc` and `strlen` do.
@@ -50,8 +53,15 @@ impl SourceLine {
 
 impl Frame {
     /// Stands in for an empty stack, where a reader needs at least one frame.
-    pub(crate) const NO_STACK: &[Self] =
-        &[Self { address: 0, object: None, symbol: None, demangled: None, source: None, intercepted: false }];
+    pub(crate) const NO_STACK: &[Self] = &[Self {
+        address: 0,
+        object: None,
+        symbol: None,
+        demangled: None,
+        inlined_as: None,
+        source: None,
+        intercepted: false,
+    }];
 
     pub(crate) fn is_below_main(&self) -> bool {
         matches!(

@@ -45,7 +45,8 @@ fn stack(symbols: &str) -> Stack {
         address: 0xA000 + u64::from(line),
         object: Some("/bin/app".into()),
         symbol: (symbol != "?").then(|| symbol.trim_start_matches('!').into()),
-        demangled: (symbol == "_ZN5alloc5alloc5alloc17h0E").then(|| "alloc::alloc::alloc".into()),
+        demangled: None,
+        inlined_as: (symbol == "_ZN5alloc5alloc5alloc17h0E").then(|| "alloc".into()),
         source: Some(SourceLine { path: "/src/app.c".into(), line, column: 0 }),
         intercepted: symbol.starts_with('!'),
     };

@@ -72,6 +72,7 @@ fn bad_options_are_refused_with_a_reason() {
         ("--log-file=missing/log true", "cannot write to *missing/log"),
         ("--log-file=%q{SHADOWEMU_UNSET} true", "SHADOWEMU_UNSET is not set"),
         ("--log-file=%z true", "`%` must be followed"),
+        ("--sysroot=missing true", "not a directory"),
         ("--log-fd=77 true", "cannot write to descriptor 77"),
         ("--suppressions=missing true", "cannot read suppressions file"),
     ] {

@@ -63,6 +63,13 @@ impl Rule {
     };
 }
 
+/// A rule, and what only the naming of variables needs.
+pub(crate) struct Row {
+    pub rule: Rule,
+    /// Where R12 to R15 are saved.
+    pub high_registers: [Option<Offset>; 4],
+}
+
 type Entry = FrameDescriptionEntry<Reader>;
 
 /// A section's entries by address, for files that come with no index.
@@ -76,12 +83,12 @@ pub(crate) struct FrameInfo {
 
 impl FrameInfo {
     /// The rule at a link-time address. `debug_file` is asked for only if `elf` has no rule.
-    pub fn rule<'a>(
+    pub fn row<'a>(
         &self,
         elf: &'a ElfFile,
         debug_file: impl FnOnce() -> &'a ElfFile,
         address: u64,
-    ) -> Option<Rule> {
+    ) -> Option<Row> {
         let eh_frame = || {
             let header = elf.header(".eh_frame")?;
             let bases = BaseAddresses::default().set_eh_frame(header.sh_addr);
@@ -91,13 +98,13 @@ impl FrameInfo {
             let section = DebugFrame::new(debug_file().section(".debug_frame")?, LittleEndian);
             Some(Sorted::new(section, BaseAddresses::default()))
         };
-        indexed_rule(elf, address)
-            .or_else(|| self.eh_frame.get_or_init(eh_frame).as_ref()?.rule(address))
-            .or_else(|| self.debug_frame.get_or_init(debug_frame).as_ref()?.rule(address))
+        indexed_row(elf, address)
+            .or_else(|| self.eh_frame.get_or_init(eh_frame).as_ref()?.row(address))
+            .or_else(|| self.debug_frame.get_or_init(debug_frame).as_ref()?.row(address))
     }
 }
 
-fn indexed_rule(elf: &ElfFile, address: u64) -> Option<Rule> {
+fn indexed_row(elf: &ElfFile, address: u64) -> Option<Row> {
     let segment = elf.segments.iter().find(|segment| segment.p_type == PT_GNU_EH_FRAME)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(segment.p_vaddr);
     let index = EhFrameHdr::new(elf.slice(segment.p_offset, segment.p_filesz)?, LittleEndian)
@@ -122,7 +129,7 @@ impl<S: UnwindSection<Reader>> Sorted<S> {
         Self(section, bases, found)
     }
 
-    fn rule(&self, address: u64) -> Option<Rule> {
+    fn row(&self, address: u64) -> Option<Row> {
         let Self(section, bases, entries) = self;
         let entry = entries[..entries.partition_point(|entry| entry.initial_address() <= address)].last()?;
         reduce(section, bases, entry, address)
@@ -134,7 +141,7 @@ fn reduce<S: UnwindSection<Reader>>(
     bases: &BaseAddresses,
     entry: &Entry,
     address: u64,
-) -> Option<Rule> {
+) -> Option<Row> {
     let mut context = UnwindContext::new();
     let row = entry.unwind_info_for_address(section, bases, &mut context, address).ok()?;
     let (cfa, cfa_is_stored) = match row.cfa() {
@@ -146,14 +153,15 @@ fn reduce<S: UnwindSection<Reader>>(
         RegisterRule::Expression(expression) => Some(simple_expression(section, &expression)?.0),
         _ => None,
     };
-    Some(Rule {
+    let rule = Rule {
         cfa,
         cfa_is_stored,
         return_address: saved(X86_64::RA),
         rbp: saved(X86_64::RBP),
         rbx: saved(X86_64::RBX),
         is_signal_frame: entry.is_signal_trampoline(),
-    })
+    };
+    Some(Row { rule, high_registers: [X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15].map(saved) })
 }
 
 fn from_register(register: Register, offset: i64) -> Option<Offset> {

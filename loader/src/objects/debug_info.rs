@@ -13,6 +13,7 @@ use gimli::{
 use rustc_hash::FxHashMap;
 
 use super::elf::{ElfFile, c_string};
+use super::entry::Entry;
 
 pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
 
@@ -21,6 +22,8 @@ pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
 pub struct Call {
     /// Mangled, if the function has a linkage name.
     pub function: Option<String>,
+    /// For an inlined call, the bare name in the debug info, which is what suppressions use.
+    pub inlined_as: Option<String>,
     pub line: Option<Line>,
 }
 
@@ -116,6 +119,10 @@ impl DebugInfo {
         let frames = std::iter::from_fn(|| frames.next().ok()?);
         let call = |frame: addr2line::Frame<'_, Reader>| Call {
             function: frame.function.map(|function| function.name.to_string_lossy().into()),
+            inlined_as: frame.dw_die_offset.and_then(|offset| {
+                let entry = Entry::at(self, self.unit(address)?, offset)?;
+                entry.name().filter(|_| entry.tag() == gimli::DW_TAG_inlined_subroutine)
+            }),
             line: frame.location.and_then(|at| {
                 Some(Line { path: at.file?.into(), number: at.line?, column: at.column.unwrap_or(0) })
             }),

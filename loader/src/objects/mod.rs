@@ -6,6 +6,7 @@
 mod cfi;
 pub(crate) mod debug_info;
 mod elf;
+pub(crate) mod entry;
 mod symbols;
 mod unwind;
 
@@ -22,7 +23,7 @@ pub use debug_info::{Call, Line};
 pub use symbols::{Symbol, SymbolKind, demangle};
 pub use unwind::{Activation, Registers, StackMemory};
 
-use cfi::{Base, FrameInfo, Offset, Rule};
+use cfi::{Base, FrameInfo, Offset, Row};
 use debug_info::DebugInfo;
 use elf::ElfFile;
 use symbols::SymbolIndex;
@@ -247,14 +248,14 @@ impl Object {
     }
 
     pub fn frame_rule(&self, address: u64) -> Option<FrameRule> {
-        match self.rule(address).filter(|rule| !rule.cfa_is_stored)?.cfa {
+        match self.row(address).map(|row| row.rule).filter(|rule| !rule.cfa_is_stored)?.cfa {
             Offset(Base::Rsp, offset) => Some(FrameRule::FromRsp(offset.into())),
             Offset(Base::Rbp, offset) => Some(FrameRule::FromRbp(offset.into())),
             _ => None,
         }
     }
 
-    fn rule(&self, address: u64) -> Option<Rule> {
-        self.file.frames.rule(&self.file.elf, || self.file.debug_file().1, address.wrapping_sub(self.bias))
+    fn row(&self, address: u64) -> Option<Row> {
+        self.file.frames.row(&self.file.elf, || self.file.debug_file().1, address.wrapping_sub(self.bias))
     }
 }

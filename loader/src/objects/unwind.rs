@@ -89,6 +89,23 @@ impl Objects {
         }
     }
 
+    /// The values of R12 to R15 in the caller of `frame`, given their values in it.
+    pub fn callers_high_registers(
+        &self,
+        frame: &Activation,
+        values: [Option<u64>; 4],
+        memory: &impl StackMemory,
+    ) -> [Option<u64>; 4] {
+        if self.replacement(frame.site).is_some() {
+            return values;
+        }
+        let row = self.of(frame.site).and_then(|object| object.row(frame.site.address()));
+        std::array::from_fn(|index| match row.as_ref()?.high_registers[index] {
+            Some(saved) => memory.word(place(saved, &frame.registers, frame.frame_address?)),
+            None => values[index],
+        })
+    }
+
     /// `None` if there is no code at `address`.
     #[inline(always)]
     fn known(&mut self, address: u64, memory: &impl StackMemory) -> Option<Known> {
@@ -110,7 +127,7 @@ impl Objects {
                 let rule = match self.of(site) {
                     _ if self.replacement(site).is_some() => Some(Rule::ENTRY),
                     _ if returns_from_signal(address + 1, memory) => Some(Rule::SIGNAL),
-                    object => object.and_then(|object| object.rule(address)),
+                    object => object.and_then(|object| Some(object.row(address)?.rule)),
                 };
                 *self.rules.all.entry(address).or_insert(Known { site, rule })
             }
@@ -126,25 +143,22 @@ fn returns_from_signal(address: u64, memory: &impl StackMemory) -> bool {
 }
 
 #[inline(always)]
+fn place(Offset(base, offset): Offset, frame: &Registers, cfa: u64) -> u64 {
+    // Indexing, unlike a `match`, needs no branch that the mix of frames would mispredict.
+    [frame.rsp, frame.rbp, frame.rbx, cfa][base as usize].wrapping_add_signed(offset.into())
+}
+
+#[inline(always)]
 fn step(rule: &Rule, frame: &Registers, memory: &impl StackMemory) -> Option<Registers> {
-    let place = |Offset(base, offset), cfa: u64| {
-        let base = match base {
-            Base::Rsp => frame.rsp,
-            Base::Rbp => frame.rbp,
-            Base::Rbx => frame.rbx,
-            Base::Cfa => cfa,
-        };
-        base.wrapping_add_signed(offset.into())
-    };
-    let cfa = place(rule.cfa, 0);
+    let cfa = place(rule.cfa, frame, 0);
     let cfa = if rule.cfa_is_stored { memory.word(cfa)? } else { cfa };
     if cfa <= frame.rsp && !rule.is_signal_frame {
         return None;
     }
     let restore =
-        |saved: Option<Offset>, same| saved.map_or(Some(same), |saved| memory.word(place(saved, cfa)));
+        |saved: Option<Offset>, same| saved.map_or(Some(same), |saved| memory.word(place(saved, frame, cfa)));
     Some(Registers {
-        rip: memory.word(place(rule.return_address?, cfa))?,
+        rip: memory.word(place(rule.return_address?, frame, cfa))?,
         rsp: cfa,
         rbp: restore(rule.rbp, frame.rbp)?,
         rbx: restore(rule.rbx, frame.rbx)?,

@@ -3,7 +3,6 @@
 //! Only a variable that lies whole in one register or at one address is given. Anything more
 //! intricate is left out, because a wrong name is worse than none.
 
-mod entry;
 mod types;
 
 use gimli::{AttributeValue, Expression, Operation};
@@ -11,8 +10,8 @@ use gimli::{AttributeValue, Expression, Operation};
 pub use types::{Part, Probe, Type};
 
 use crate::objects::debug_info::Reader;
-use crate::{Line, Object};
-use entry::{DEEPEST, Entry};
+use crate::objects::entry::{DEEPEST, Entry};
+use crate::{Line, Object, Symbol};
 
 /// What is known of a frame.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +51,8 @@ struct Locator<'a> {
     bias: u64,
     /// The link-time address for choosing among location lists, which are skipped without one.
     address: Option<u64>,
+    /// Places a global that is only declared here.
+    symbol: Option<Symbol>,
 }
 
 impl Object {
@@ -62,7 +63,8 @@ impl Object {
         else {
             return Vec::new();
         };
-        let mut locator = Locator { frame, frame_base: None, bias: self.bias, address: Some(linked) };
+        let mut locator =
+            Locator { frame, frame_base: None, bias: self.bias, address: Some(linked), symbol: None };
         let base = locator.locate(&function, gimli::DW_AT_frame_base);
         locator.frame_base = base.map(|(Storage::Memory(base) | Storage::Value(base))| base);
         locator.address = locator.address.filter(|_| scope == Scope::Current);
@@ -73,10 +75,16 @@ impl Object {
         locator.collect(&function, &is_entered, 0)
     }
 
-    /// The globals defined in the compilation unit that holds the code at `address`.
-    pub fn globals(&self, address: u64) -> Vec<Variable<'_>> {
-        let locator =
-            Locator { frame: &FrameState::default(), frame_base: None, bias: self.bias, address: None };
+    /// The globals defined in the compilation unit that holds the code at `address`, and the one
+    /// that is `symbol`, if the unit declares it.
+    pub fn globals(&self, address: u64, symbol: Option<Symbol>) -> Vec<Variable<'_>> {
+        let locator = Locator {
+            frame: &FrameState::default(),
+            frame_base: None,
+            bias: self.bias,
+            address: None,
+            symbol,
+        };
         let root = self.unit_root(address.wrapping_sub(self.bias));
         root.map(|root| locator.collect(&root, &|entry| entry.tag() == gimli::DW_TAG_namespace, 0))
             .unwrap_or_default()
@@ -112,7 +120,7 @@ impl Locator<'_> {
             .iter()
             .filter(|entry| matches!(entry.tag(), gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter));
         let own = own.filter_map(|entry| {
-            let storage = self.locate(entry, gimli::DW_AT_location)?;
+            let storage = self.locate(entry, gimli::DW_AT_location).or_else(|| self.by_symbol(entry))?;
             Some(Variable {
                 name: entry.name()?,
                 of_type: Type(entry.type_entry()?),
@@ -121,6 +129,13 @@ impl Locator<'_> {
             })
         });
         inner.chain(own).collect()
+    }
+
+    fn by_symbol(&self, entry: &Entry<'_>) -> Option<Storage> {
+        let symbol = self.symbol.filter(|symbol| {
+            symbol.is_global && entry.has(gimli::DW_AT_external) && !entry.has(gimli::DW_AT_linkage_name)
+        })?;
+        symbol.is_named(&entry.name()?).then_some(Storage::Memory(symbol.address))
     }
 
     fn locate(&self, entry: &Entry<'_>, attribute: gimli::DwAt) -> Option<Storage> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::entry::{DEEPEST, Entry};
+use crate::objects::entry::{DEEPEST, Entry};
 
 #[derive(Clone)]
 pub struct Type<'a>(pub(super) Entry<'a>);

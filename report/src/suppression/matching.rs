@@ -9,6 +9,9 @@ use crate::frame::{BELOW_MAIN, Frame};
 const PRELOAD_LIBRARY: &str = "/usr/libexec/valgrind/vgpreload_memcheck-amd64-linux.so";
 const PRELOAD_SOURCES: [&str; 2] = ["vg_replace_malloc.c", "vg_replace_strmem.c"];
 
+/// What Valgrind calls an inlined function whose name is in another compilation unit.
+const UNNAMED_INLINE: &str = "UnknownInlinedFun";
+
 /// Functions that Valgrind may show under one another's names.
 const SYNONYMS: [&[&str]; 10] = [
     &["memcpy", "memmove"],
@@ -72,7 +75,10 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
             wildcard_matches(pattern, symbol)
                 || frame.is_below_main() && wildcard_matches(pattern, BELOW_MAIN)
                 || frame.intercepted && replacement_matches(pattern, symbol)
-                || frame.demangled.as_deref().is_some_and(|name| inlined_name_matches(pattern, name))
+                || frame
+                    .inlined_as
+                    .as_deref()
+                    .is_some_and(|name| pattern == UNNAMED_INLINE || wildcard_matches(pattern, name))
         }
         FramePattern::Object(pattern) => {
             wildcard_matches(pattern, frame.object.as_deref().unwrap_or("???"))
@@ -87,28 +93,6 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
             .as_ref()
             .is_some_and(|at| wildcard_matches(file, at.file()) && line.is_none_or(|line| line == at.line)),
     }
-}
-
-/// Valgrind names an inlined frame by its plain name in the debug info: `alloc`, with no path or parameters.
-fn inlined_name_matches(pattern: &str, demangled: &str) -> bool {
-    let mut depth = 0;
-    let (mut start, mut end) = (0, demangled.len());
-    for (index, c) in demangled.char_indices() {
-        match c {
-            '<' | '{' => depth += 1,
-            '>' | '}' if depth > 0 => depth -= 1,
-            ':' if depth == 0 => start = index + 1,
-            '(' if depth == 0 && index > start => {
-                end = index;
-                break;
-            }
-            _ => {}
-        }
-    }
-    let name = &demangled[start..end];
-    // The debug info's name has generic arguments, which a demangled Rust symbol lacks.
-    !name.starts_with("operator")
-        && (pattern == name || pattern.split_once('<').is_some_and(|(plain, _)| plain == name))
 }
 
 fn replacement_matches(pattern: &str, symbol: &str) -> bool {

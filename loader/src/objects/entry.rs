@@ -3,13 +3,13 @@
 
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset, UnitRef};
 
-use crate::objects::debug_info::{DebugInfo, Reader};
+use super::debug_info::{DebugInfo, Reader};
 
 /// No real chain of typedefs, origins or nested scopes is longer.
-pub(super) const DEEPEST: usize = 48;
+pub(crate) const DEEPEST: usize = 48;
 
 #[derive(Clone)]
-pub(super) struct Entry<'a> {
+pub(crate) struct Entry<'a> {
     info: &'a DebugInfo,
     pub unit: UnitRef<'a, Reader>,
     pub raw: DebuggingInformationEntry<Reader>,
@@ -20,7 +20,7 @@ impl<'a> Entry<'a> {
         Self::at(info, unit, unit.header.root_offset())
     }
 
-    fn at(info: &'a DebugInfo, unit: UnitRef<'a, Reader>, offset: UnitOffset) -> Option<Self> {
+    pub fn at(info: &'a DebugInfo, unit: UnitRef<'a, Reader>, offset: UnitOffset) -> Option<Self> {
         Some(Self { info, unit, raw: unit.entry(offset).ok()? })
     }
 
