@@ -25,8 +25,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn start(options: Options) -> Result<Self, StartError> {
-        let mut guest =
-            Guest::new().or_else(|error| Err(StartError::AddressSpace(restart_with_finite_stack(error))))?;
+        let mut guest = Guest::new().map_err(restart_with_finite_stack).map_err(StartError::AddressSpace)?;
         own_faults::explain_panics(&guest);
         configure(&mut guest, &options);
         let mut engine = Engine::new(engine_options(&options));

@@ -34,7 +34,7 @@ fn trial(name: String, tools: Vec<&str>, test: impl FnOnce() + Send + 'static) -
     let missing = tools.into_iter().find(|tool| !is_installed(tool)).map(|tool| format!("needs {tool}"));
     let is_skipped = missing.is_some() && std::env::var_os("CI").is_none();
     let kind = missing.clone().unwrap_or_default();
-    let run = move || missing.map_or_else(|| Ok(test()), |missing| Err(missing.into()));
+    let run = move || missing.map_or(Ok(()), |missing| Err(missing.into())).map(|()| test());
     Trial::test(name, run).with_kind(kind).with_ignored_flag(is_skipped)
 }
 
