@@ -37,6 +37,7 @@ pub struct Kernel {
     space: address_space::AddressSpace,
     identity: procfs::Identity,
     limits: table::limits::WithheldLimits,
+    rings: table::rings::Rings,
     /// The processes that wait for this one to exec or exit, innermost last.
     vfork_parents: Vec<children::VforkParent>,
     /// The warnings given so far; each is given once.

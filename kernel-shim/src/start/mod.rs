@@ -47,10 +47,17 @@ pub struct Launch {
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    #[error("{}: {cause}", path.display().to_string().escape_debug())]
+    #[error("{}", one_line(path, cause))]
     NotFound { path: PathBuf, cause: String },
-    #[error("{}: {cause}", path.display().to_string().escape_debug())]
+    #[error("{}", one_line(path, cause))]
     Unusable { path: PathBuf, cause: String },
+}
+
+/// Names come from the user and from ELF files, and may hold control characters.
+fn one_line(path: &Path, cause: &str) -> String {
+    let escape =
+        |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    format!("{}: {cause}", path.display()).chars().map(escape).collect()
 }
 
 impl StartError {
@@ -112,6 +119,7 @@ impl Kernel {
             space: AddressSpace::new(launch.main_stack_size),
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
             limits: Default::default(),
+            rings: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),
             ending: None,

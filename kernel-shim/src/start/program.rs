@@ -155,7 +155,16 @@ impl Elf {
         let path =
             sysroot.and_then(|root| crate::procfs::under_sysroot(root, name)).unwrap_or_else(|| name.into());
         let elf = open(&path).and_then(|(file, start)| Elf::read(&path, file, &start));
-        elf.map(Some).map_err(|error| error.into_interpreter_error(&self.path))
+        elf.map(Some).map_err(|error| match error {
+            StartError::NotFound { path, .. } => StartError::NotFound {
+                path: self.path.clone(),
+                cause: format!(
+                    "its loader {} is missing; --sysroot=DIR can supply another system's",
+                    path.display()
+                ),
+            },
+            error => error.into_interpreter_error(&self.path),
+        })
     }
 }
 

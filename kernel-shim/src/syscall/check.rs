@@ -43,7 +43,7 @@ pub(crate) enum Outcomes {
 pub(crate) const ON_SUCCESS: Outcomes = Outcomes::AtLeast(0);
 
 /// A buffer that the kernel may write.
-pub(super) struct Output {
+pub(crate) struct Output {
     address: u64,
     capacity: u64,
     extent: Extent,
@@ -209,7 +209,17 @@ impl Syscall<'_> {
 
     /// Defines what the host wrote on its way to `reply`.
     pub(super) fn define_outputs(&mut self, reply: Reply) {
-        for Output { address, capacity, extent, when } in std::mem::take(&mut self.outputs) {
+        let outputs = self.take_outputs();
+        self.define_outputs_of(outputs, reply);
+    }
+
+    /// The buffers described so far, for a call that defines them itself.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        std::mem::take(&mut self.outputs)
+    }
+
+    pub fn define_outputs_of(&mut self, outputs: Vec<Output>, reply: Reply) {
+        for Output { address, capacity, extent, when } in outputs {
             let is_written = match (when, reply) {
                 (Outcomes::AtLeast(least), Ok(result)) => result >= least,
                 (Outcomes::SuccessOr(_), Ok(_)) => true,

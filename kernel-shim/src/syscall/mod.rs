@@ -3,7 +3,7 @@
 mod check;
 mod row;
 
-pub(crate) use check::{Extent, ON_SUCCESS, Outcomes};
+pub(crate) use check::{Extent, ON_SUCCESS, Outcomes, Output};
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};
 
 use crate::host::{Call, Completion, Reply, call};
@@ -11,7 +11,7 @@ use crate::signal::Interruption;
 use crate::threads::{Awaited, Wait};
 use crate::user_memory::UserMemory;
 use crate::{DescriptorEvent, Kernel, Observer, table};
-use check::Output;
+
 use cpu::Slot;
 use shadow::{Fault, Guest};
 
@@ -79,6 +79,8 @@ pub(crate) struct Syscall<'a> {
     kept: Vec<Box<[u8]>>,
     /// Whether a pointer lies outside the guest's window.
     is_wild: bool,
+    /// The result, if the call has done enough that nothing can change it.
+    pub settled_result: Option<u64>,
 }
 
 /// What a system call keeps while its thread waits.
@@ -87,6 +89,7 @@ pub(crate) struct Suspended {
     args: [u64; 6],
     outputs: Vec<Output>,
     kept: Vec<Box<[u8]>>,
+    settled_result: Option<u64>,
     wait: Wait,
 }
 
@@ -102,24 +105,45 @@ impl Kernel {
         };
         let args = ARGUMENT_REGISTERS.map(|register| guest.cpu.get(register));
         let (outputs, kept) = (Vec::new(), Vec::new());
-        let mut call = Syscall { kernel: self, guest, observer, row, args, outputs, kept, is_wild: false };
+        let mut call = Syscall {
+            kernel: self,
+            guest,
+            observer,
+            row,
+            args,
+            outputs,
+            kept,
+            is_wild: false,
+            settled_result: None,
+        };
         call.check_parameters();
-        let answer = match row.action {
-            _ if call.is_wild => fail(libc::EFAULT),
+        let answer = call.require_tame().and_then(|()| match row.action {
             Action::Forward => call.forward(),
             Action::Shim(handler) => handler(&mut call),
             Action::Refuse(error, reason) => call.refuse(error, reason),
             Action::Absent(_) => fail(libc::ENOSYS),
-        };
+        });
         call.conclude(answer);
     }
 
     /// Finishes the call that the current thread was waiting in.
     pub(crate) fn resume_syscall(&mut self, guest: &mut Guest, observer: &mut dyn Observer, answer: Answer) {
-        let Some(Suspended { row, args, outputs, kept, wait }) = self.threads.current.suspended.take() else {
+        let Some(Suspended { row, args, outputs, kept, settled_result, wait }) =
+            self.threads.current.suspended.take()
+        else {
             return;
         };
-        let mut call = Syscall { kernel: self, guest, observer, row, args, outputs, kept, is_wild: false };
+        let mut call = Syscall {
+            kernel: self,
+            guest,
+            observer,
+            row,
+            args,
+            outputs,
+            kept,
+            is_wild: false,
+            settled_result,
+        };
         match wait {
             Wait { awaited: Awaited::Helper, .. } => call.take_host_answer(answer),
             Wait { awaited: Awaited::Time, deadline: Some(deadline) } if answer.is_err() => {
@@ -177,6 +201,11 @@ impl Syscall<'_> {
             format!("syscall {} is refused: {reason}", self.row.name),
         );
         fail(error)
+    }
+
+    /// Fails if a pointer described so far could reach the emulator's memory.
+    pub fn require_tame(&self) -> Result<(), Detour> {
+        if self.is_wild { fail(libc::EFAULT) } else { Ok(()) }
     }
 
     pub fn host_call(&self) -> Call {
@@ -285,13 +314,16 @@ impl Syscall<'_> {
             Err(Detour::Error(libc::EBADF)) => self.note_invalid_descriptor(),
             _ => {}
         }
-        let Syscall { kernel, guest, row, args, outputs, kept, .. } = self;
+        let Syscall { kernel, guest, row, args, outputs, kept, settled_result, .. } = self;
+        let is_waiting = matches!(answer, Err(Detour::Wait(_)));
+        let answer = settled_result.filter(|_| !is_waiting).map_or(answer, Ok);
         let restart = match answer {
             Ok(result) => return kernel.return_from_syscall(guest.cpu, result),
             Err(Detour::Error(error)) => return kernel.return_from_syscall(guest.cpu, -error as u64),
             Err(Detour::Jumped) => return,
             Err(Detour::Wait(wait)) => {
-                kernel.threads.current.suspended = Some(Suspended { row, args, outputs, kept, wait });
+                kernel.threads.current.suspended =
+                    Some(Suspended { row, args, outputs, kept, settled_result, wait });
                 return kernel.threads.suspend_current(wait);
             }
             Err(Detour::Restart) => Interruption::Restart,

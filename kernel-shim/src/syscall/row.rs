@@ -67,7 +67,7 @@ pub(crate) enum Action {
     /// It fails with this error, for this reason.
     Refuse(i32, &'static str),
     /// It fails with `ENOSYS` and no warning, as on a kernel without it: programs expect that.
-    Absent(&'static str),
+    Absent(#[cfg_attr(not(test), expect(unused, reason = "only the manual shows it"))] &'static str),
 }
 
 pub(crate) struct Row {

@@ -6,7 +6,6 @@ use crate::DescriptorEvent;
 const MOST_BUFFERS: u64 = 1024;
 const OFFSET: Kind = Maybe(&InOut(LONG));
 const NO_AIO: &str = "the kernel would write to guest memory after the call has returned";
-const NO_RINGS: &str = "requests in a shared ring would bypass checking";
 
 rows! {
     0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor);
@@ -50,9 +49,6 @@ rows! {
     327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
     328 pwritev2(fd: Fd, vector: Custom(gathered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
     333 io_pgetevents().refused(ENOSYS, NO_AIO);
-    425 io_uring_setup().absent(NO_RINGS);
-    426 io_uring_enter().absent(NO_RINGS);
-    427 io_uring_register().absent(NO_RINGS);
     436 close_range(first: Int, last: Int, flags: Int).by(crate::procfs::close_range);
     451 cachestat(fd: Fd, cstat_range: In(Bytes(16)), cstat: Out(Bytes(40)), flags: Int);
 }

@@ -11,6 +11,7 @@ mod memory;
 pub(crate) mod network;
 mod polling;
 mod process;
+pub(crate) mod rings;
 mod system;
 pub(crate) mod time;
 
@@ -35,7 +36,7 @@ pub(crate) mod prelude {
 fn all_rows() -> impl Iterator<Item = &'static Row> {
     let own =
         [descriptors::ROWS, files::ROWS, ioctl::ROWS, ipc::ROWS, limits::ROWS, memory::ROWS, network::ROWS];
-    let more = [polling::ROWS, process::ROWS, system::ROWS, time::ROWS];
+    let more = [polling::ROWS, process::ROWS, rings::ROWS, system::ROWS, time::ROWS];
     let others = [crate::children::ROWS, crate::exec::ROWS, crate::futex::ROWS, crate::signal::calls::ROWS];
     own.into_iter().chain(more).chain(others).flatten()
 }

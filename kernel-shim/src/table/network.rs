@@ -40,7 +40,7 @@ fn address(call: &mut Syscall, name: &'static str, address: u64) {
 }
 
 /// Checks the fields that the address's family has, and not its padding.
-fn reads_address(call: &mut Syscall, name: &str, address: u64, length: u64) {
+pub(super) fn reads_address(call: &mut Syscall, name: &str, address: u64, length: u64) {
     call.reads(format_args!("{name}.sa_family"), address, length.min(2));
     let Ok(&[low, high]) = call.guest.memory.bytes(address, length.min(2)) else { return };
     let fields: &[_] = match i32::from(u16::from_le_bytes([low, high])) {
@@ -138,7 +138,7 @@ fn control_messages(call: &Syscall, buffer: u64, length: u64) -> Vec<(u64, u64, 
     found
 }
 
-fn sent_message(call: &mut Syscall, _: &'static str, header: u64) {
+pub(super) fn sent_message(call: &mut Syscall, _: &'static str, header: u64) {
     let Message { name, name_length, buffers: [vector, count], control, control_length } =
         message(call, header);
     reads_address(call, "msg.msg_name", name, name_length);
@@ -168,7 +168,7 @@ fn receives(call: &mut Syscall, header: u64, when: Outcomes, extent: impl Fn(u64
     }
 }
 
-fn received_message(call: &mut Syscall, _: &'static str, header: u64) {
+pub(super) fn received_message(call: &mut Syscall, _: &'static str, header: u64) {
     receives(call, header, ON_SUCCESS, returned_after);
 }
 
