@@ -151,6 +151,8 @@ impl Lifter {
         let source = match instruction.mnemonic() {
             Mnemonic::Lea => instruction.memory_base(),
             Mnemonic::Mov if self.is_register(1) => instruction.op1_register(),
+            // Compilers keep the stack pointer in a frame slot while a variable-length array lives.
+            Mnemonic::Mov if instruction.memory_base() == Register::RBP => return StackWrite::Restore,
             Mnemonic::Mov | Mnemonic::Xchg | Mnemonic::Pop => return StackWrite::Switch,
             _ => Register::RSP,
         };

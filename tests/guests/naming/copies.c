@@ -12,7 +12,7 @@ struct settings { int port, timeout; };
 struct settings current;
 
 NOINLINE static void set_port(struct settings *settings) {
-    settings->port = 80, ESCAPE(settings);
+    settings->port = 80; ESCAPE(settings);
 }
 
 NOINLINE static void load(void) { //~ origin

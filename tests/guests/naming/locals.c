@@ -32,5 +32,5 @@ int main(void) {
     union number number;
     ESCAPE(&number);
     BRANCH(number.real > 1); //~ UninitCondition
-    ESCAPE(grid), ESCAPE(&mode), ESCAPE(&number);
+    ESCAPE(grid); ESCAPE(&mode); ESCAPE(&number);
 }
