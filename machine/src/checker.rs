@@ -40,7 +40,7 @@ pub struct EngineHooks<'a> {
 
 impl Hooks for EngineHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
-        self.checker.diagnostics.finding(guest, finding);
+        if !self.checker.interceptor.excuses(guest, finding) { self.checker.diagnostics.finding(guest, finding); }
     }
 
     fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {
@@ -88,19 +88,19 @@ impl Observer for KernelObserver<'_> {
         self.checker.diagnostics.reporter.warn(&format!("WARNING: {message}"), &stack);
     }
 
-    fn mapped(&mut self, guest: &mut Guest, mapping: &Mapping) {
+    fn mapped(&mut self, _: &mut Guest, mapping: &Mapping) {
         let Checker { diagnostics, interceptor, .. } = self.checker;
         if let MappingKind::File { path, offset, .. } = &mapping.kind
             && mapping.is_executable()
             && let Some(object) = diagnostics.tracer.objects.map_code(path, *offset, mapping.start)
         {
-            interceptor.object_mapped(guest, self.engine, diagnostics, &object);
+            interceptor.object_mapped(self.engine, diagnostics, &object);
         }
     }
 
     fn unmapped(&mut self, _: &mut Guest, range: Range<u64>) {
         for object in self.checker.diagnostics.tracer.objects.unmap(&range) {
-            self.checker.interceptor.object_unmapped(self.engine, &object);
+            self.engine.remove_intercepts(object.range);
         }
     }
 

@@ -35,7 +35,7 @@ impl Scene<'_> {
             self.undefined_length(probe.offset..end).max(1)
         });
         let unknown = Probe { offset: 0, bits: 0xff, access: 0, span: 1 };
-        let described = self.origin(origin, length, loaded.unwrap_or(unknown));
+        let described = self.origin(origin, length, loaded.unwrap_or(unknown), named.as_ref());
         let variable = named.zip(loaded).map(|(named, probe)| {
             let state = if is_address && named.is_pointer {
                 VariableState::UninitialisedPointer
@@ -114,8 +114,8 @@ impl Scene<'_> {
         }
     }
 
-    /// Where `length` undefined bytes were born. `probe` is how they were found.
-    fn origin(&mut self, origin: cpu::Origin, length: u64, probe: Probe) -> Option<Origin> {
+    /// Where `length` undefined bytes were born. `probe` is how they were found, in `holder`.
+    fn origin(&mut self, origin: cpu::Origin, length: u64, probe: Probe, holder: Option<&Named>) -> Option<Origin> {
         let (birth, offset) = self.guest.memory.origins.explain(origin)?;
         let (kind, stack, extent) = match birth {
             Birth::Heap { stack, size } => {
@@ -129,9 +129,10 @@ impl Scene<'_> {
             Birth::DynamicFrame { pc } => (OriginKind::Stack, self.tracer.frames_at(pc), None),
             Birth::Request { stack } => (OriginKind::ClientRequest, self.frames(StackId(stack)), None),
         };
-        // A copy keeps its bits in place, but arithmetic does not, so only the first byte is trusted.
-        let probe = offset.map(|offset| Probe { offset, bits: 0xff, ..probe });
-        let named = probe.and_then(|probe| naming::at_birth(self.guest, &self.tracer.objects, birth, probe));
+        let born_in = |bits| naming::at_birth(self.guest, &self.tracer.objects, birth, Probe { offset: offset?, bits, ..probe });
+        // Arithmetic moves bits about, so they pick a bit field only if they have not left their variable.
+        let unmoved = born_in(probe.bits).filter(|born| holder.is_some_and(|holder| holder.variable == born.variable));
+        let named = unmoved.or_else(|| born_in(0xff));
         Some(Origin { kind, stack, extent, variable: named.map(|named| named.variable) })
     }
 
@@ -152,7 +153,7 @@ impl Scene<'_> {
                 .clamp(start + 1, start + span);
             if details.undefined_ranges.is_empty() {
                 let origin = self.guest.origin_at(start);
-                details.origin = self.origin(origin, rest - start, probe);
+                details.origin = self.origin(origin, rest - start, probe, named.as_ref());
             }
             let bytes = start - buffer.start..rest - buffer.start;
             details

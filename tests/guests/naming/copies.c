@@ -8,7 +8,7 @@
 //@ not-log: never written
 #include "use.h"
 
-struct settings { int port, timeout; };
+struct settings { int port, timeout, backlog, workers; };
 struct settings current;
 
 NOINLINE static void set_port(struct settings *settings) {

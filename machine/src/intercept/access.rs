@@ -1,0 +1,241 @@
+//! Checked reads and writes for the replaced functions.
+//!
+//! A function first works out its result from the bytes alone, and then has the bytes that decided
+//! it checked. Each buffer draws at most one report of each kind in a call, at its first bad byte.
+
+use std::ops::Range;
+
+use cpu::Value;
+use report::ErrorKind;
+use shadow::{Fault, Finding, Memory};
+
+use super::call::Call;
+
+/// Longer writes look for untouched shadow, which need not be read.
+const LONG: u64 = 64 << 10;
+
+#[inline(always)]
+fn is_zero(bytes: &[u8]) -> bool {
+    fn ends<const N: usize>(bytes: &[u8]) -> Option<bool> {
+        Some((*bytes.first_chunk()? == [0; N]) & (*bytes.last_chunk()? == [0; N]))
+    }
+    match bytes.len() {
+        0 => true,
+        length @ 1..4 => bytes[0] | bytes[length / 2] | bytes[length - 1] == 0,
+        4..8 => ends::<4>(bytes) == Some(true),
+        8..16 => ends::<8>(bytes) == Some(true),
+        16..=32 => ends::<16>(bytes) == Some(true),
+        _ => {
+            let mut blocks = bytes.as_chunks::<32>().0.iter().chain(bytes.last_chunk());
+            blocks.all(|block| *block == [0; 32])
+        }
+    }
+}
+
+/// A character of `W` bytes.
+#[inline(always)]
+pub(super) fn unit<const W: usize>(bytes: &[u8]) -> u32 {
+    bytes[..W].iter().rev().fold(0, |unit, &byte| unit << 8 | u32::from(byte))
+}
+
+/// A character and its shadow. One that is unaddressable or unreadable counts as defined.
+fn shadowed_unit<const W: usize>(call: &Call, address: u64) -> (u32, u32) {
+    let memory = &call.guest.memory;
+    let Ok(bytes) = memory.bytes(address, W as u64) else { return (0, 0) };
+    let is_valid = call.guest.unaddressable_bytes(address, W as u64) == 0;
+    (unit::<W>(bytes), if is_valid { unit::<W>(memory.shadow(address, W as u64)) } else { 0 })
+}
+
+/// Defines addressable bytes without making untouched shadow take up memory.
+fn define_long(memory: &mut Memory, address: u64, length: u64) {
+    let mut untouched = address..address;
+    for (part, is_untouched) in memory.parts(address, length).collect::<Vec<_>>() {
+        if !is_untouched {
+            memory.define(untouched.start, untouched.end - untouched.start);
+            memory.define(part.start, part.end - part.start);
+            untouched.start = part.end;
+        }
+        untouched.end = part.end;
+    }
+    memory.define(untouched.start, untouched.end - untouched.start);
+}
+
+impl Call<'_> {
+    #[inline(always)]
+    fn is_defined(&self, address: u64, length: u64) -> bool {
+        is_zero(self.guest.memory.shadow(address, length))
+    }
+
+    /// Checks `count` characters that were each compared with every one of `sought`.
+    #[inline(always)]
+    pub(super) fn check_searched<const W: usize>(
+        &mut self,
+        start: u64,
+        count: u64,
+        sought: impl IntoIterator<Item = u32> + Clone,
+    ) {
+        if !self.is_defined(start, count * W as u64) {
+            self.report_undecided::<W>(start, count, |_, _, bits, undefined| {
+                sought.clone().into_iter().any(|value| (bits ^ value) & !undefined == 0)
+            });
+        }
+    }
+
+    /// Checks `count` pairs of characters that were compared. Defined bits that differ settle a pair.
+    #[inline(always)]
+    pub(super) fn check_compared<const W: usize>(&mut self, left: u64, right: u64, count: u64) {
+        if !(self.is_defined(left, count * W as u64) & self.is_defined(right, count * W as u64)) {
+            let mut reported = false;
+            for (own, other) in [(left, right), (right, left)] {
+                reported |= self.report_undecided::<W>(own, count, |call, offset, bits, undefined| {
+                    let (other_bits, other_undefined) = shadowed_unit::<W>(call, other + offset);
+                    !reported && (bits ^ other_bits) & !(undefined | other_undefined) == 0
+                });
+            }
+        }
+    }
+
+    /// Reports the first character with undefined bits that `matters`, given its offset, bits and
+    /// shadow, and says whether there was one. Reports the first unaddressable byte too.
+    #[cold]
+    fn report_undecided<const W: usize>(
+        &mut self,
+        start: u64,
+        count: u64,
+        matters: impl Fn(&Call, u64, u32, u32) -> bool,
+    ) -> bool {
+        let length = count * W as u64;
+        let undecided = (0..length).step_by(W).find_map(|offset| {
+            let (bits, undefined) = shadowed_unit::<W>(self, start + offset);
+            (undefined != 0 && matters(self, offset, bits, undefined)).then_some((start + offset, undefined))
+        });
+        if let Some((address, undefined)) = undecided {
+            let origin = self.guest.origin_at(address + u64::from(undefined.trailing_zeros() / 8));
+            self.report_condition(undefined.into(), origin);
+        }
+        self.check_addressable::<W>(start, length, false);
+        undecided.is_some()
+    }
+
+    /// Reports the first byte that may not be touched, and says whether all may.
+    #[inline(always)]
+    fn check_addressable<const W: usize>(&mut self, start: u64, length: u64, write: bool) -> bool {
+        let bad = match self.guest.stack_floor(start) {
+            Some(floor) => (start < floor && length != 0).then_some(start),
+            None => self.guest.memory.first_unaddressable(start, length),
+        };
+        if let Some(address) = bad {
+            self.report_invalid(address - (address - start) % W as u64, W as u64, write);
+        }
+        bad.is_none()
+    }
+
+    #[cold]
+    fn report_invalid(&mut self, address: u64, size: u64, write: bool) {
+        // A string is read twice, to measure it and to copy it.
+        if self.last_invalid.replace((address, write)) != Some((address, write)) {
+            self.diagnostics.finding(self.guest, Finding::InvalidAccess { address, size, write });
+        }
+    }
+
+    /// Copies as `memmove` does, with shadows and origins.
+    #[inline(always)]
+    pub(super) fn copy<const W: usize>(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        if let Err(fault) = self.guest.memory.copy_data(to, from, length) {
+            return Err(self.overrun::<W>(fault, length, [(from, false), (to, true)]));
+        }
+        if self.is_defined(from, length) {
+            self.define_written::<W>(to, length);
+        } else {
+            self.copy_undefined::<W>(to, from, length);
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn copy_undefined<const W: usize>(&mut self, to: u64, from: u64, length: u64) {
+        let is_readable = self.check_addressable::<W>(from, length, false);
+        let is_writable = self.check_addressable::<W>(to, length, true);
+        self.guest.memory.copy_shadow(to, from, length);
+        if !is_readable {
+            // The invalid read was reported, and what it gave should draw no more reports.
+            for offset in 0..length {
+                if self.guest.unaddressable_bytes(from + offset, 1) != 0 {
+                    self.guest.memory.define(to + offset, 1);
+                }
+            }
+        }
+        if !is_writable {
+            self.undefine_dead_stack(to..to + length);
+        }
+    }
+
+    /// Writes `count` copies of a character.
+    #[inline(always)]
+    pub(super) fn fill<const W: usize>(&mut self, start: u64, count: u64, value: Value) -> Result<(), Fault> {
+        let length = count.saturating_mul(W as u64);
+        let pattern = |bits: u64| std::array::from_fn::<u8, W, _>(|byte| (bits >> (8 * byte)) as u8);
+        match self.guest.memory.bytes_mut(start, length) {
+            Ok(bytes) if W == 1 => bytes.fill(value.bits as u8),
+            Ok(bytes) => bytes.as_chunks_mut().0.fill(pattern(value.bits)),
+            Err(fault) => return Err(self.overrun::<W>(fault, length, [(start, true)])),
+        }
+        if pattern(value.undefined) == [0; W] {
+            self.define_written::<W>(start, length);
+        } else if self.check_addressable::<W>(start, length, true) {
+            self.guest.memory.shadow_mut(start, length).as_chunks_mut().0.fill(pattern(value.undefined));
+            self.guest.memory.set_origin(start, length, value.origin());
+        }
+        Ok(())
+    }
+
+    /// Stores a defined integer that the caller asked for by its address.
+    pub(super) fn store<const N: usize>(&mut self, address: u64, bytes: [u8; N]) -> Result<(), Fault> {
+        self.guest.memory.bytes_mut(address, N as u64)?.copy_from_slice(&bytes);
+        self.define_written::<N>(address, N as u64);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn define_written<const W: usize>(&mut self, start: u64, length: u64) {
+        if length <= LONG && self.is_defined(start, length) {
+            return;
+        }
+        let is_valid = self.check_addressable::<W>(start, length, true);
+        if is_valid && length <= LONG {
+            return self.guest.memory.shadow_mut(start, length).fill(0);
+        }
+        define_long(&mut self.guest.memory, start, length);
+        if !is_valid {
+            self.undefine_dead_stack(start..start + length);
+        }
+    }
+
+    fn undefine_dead_stack(&mut self, written: Range<u64>) {
+        if let Some(floor) = self.guest.stack_floor(written.start) {
+            self.guest.memory.undefine(written.start, floor.min(written.end).saturating_sub(written.start));
+        }
+    }
+
+    /// A wild length runs through redzones before it faults, and the first of those says more.
+    #[cold]
+    fn overrun<const W: usize>(&mut self, fault: Fault, length: u64, buffers: impl IntoIterator<Item = (u64, bool)>) -> Fault {
+        for (start, write) in buffers {
+            if let Some(block) = self.guest.memory.heap.live_block(start) {
+                let length = length.min(block.end() + 1 - start);
+                self.check_addressable::<W>(start, length, write);
+            }
+        }
+        fault
+    }
+
+    /// Reports two buffers that share a byte. `length` is the argument to show, if there is one.
+    #[inline(always)]
+    pub(super) fn check_disjoint(&mut self, to: (u64, u64), from: (u64, u64), length: Option<u64>) {
+        let holds = |(start, length): (u64, u64), address: u64| address.wrapping_sub(start) < length;
+        if (holds(to, from.0) || holds(from, to.0)) && to.1 != 0 && from.1 != 0 {
+            let kind = ErrorKind::Overlap { function: self.site.name, destination: to.0, source: from.0, length };
+            self.report(kind);
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Decides which of an object's functions to replace.
+
+use std::sync::LazyLock;
+
+use loader::{Object, Symbol, SymbolKind};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
+use super::call::{Replacement, Site};
+use super::runtime::{Runtime, ThreadVariable};
+use super::strings::FUNCTIONS;
+use crate::options::HeapOptions;
+
+/// jemalloc's, its Rust bindings', tcmalloc's and mimalloc's.
+const ALLOCATOR_PREFIXES: [&str; 4] = ["je_", "_rjem_", "tc_", "mi_"];
+
+const C_LIBRARY: &str = "__libc_start_main";
+const GLIBC: &str = "_IO_list_all";
+const DYNAMIC_LOADER: &str = "_rtld_global_ro";
+const ERRNO: &str = "__errno_location";
+const LOWER_CASE: &str = "__ctype_tolower_loc";
+const FORTIFY_FAILURE: &str = "__chk_fail";
+
+/// Every name that matters, without prefixes.
+static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
+    let replaced = [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name);
+    replaced.chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, FORTIFY_FAILURE]).map(str::as_bytes).collect()
+});
+
+/// The symbols that matter in one object, by prefix and name.
+pub(super) struct Survey {
+    symbols: FxHashMap<(&'static str, &'static [u8]), Vec<Symbol>>,
+    is_cxx_runtime: bool,
+}
+
+impl Survey {
+    pub fn of(object: &Object) -> Self {
+        let mut symbols = FxHashMap::<_, Vec<_>>::default();
+        for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
+            let name = symbol.name();
+            let prefixed = ALLOCATOR_PREFIXES.into_iter().find_map(|prefix| Some((prefix, name.strip_prefix(prefix.as_bytes())?)));
+            let key = prefixed.unwrap_or(("", name));
+            if NAMES.contains(key.1) {
+                symbols.entry(key).or_default().push(symbol);
+            }
+        }
+        let file = object.path().file_name().unwrap_or_default().to_string_lossy();
+        Self { symbols, is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++") }
+    }
+
+    fn named(&self, prefix: &'static str, name: &'static str) -> &[Symbol] {
+        self.symbols.get(&(prefix, name.as_bytes())).map_or(&[], Vec::as_slice)
+    }
+
+    fn address(&self, name: &'static str) -> Option<u64> {
+        self.named("", name).first().map(|symbol| symbol.address)
+    }
+
+    pub fn is_dynamic_loader(&self) -> bool {
+        self.address(DYNAMIC_LOADER).is_some() && self.address(C_LIBRARY).is_none()
+    }
+
+    /// The sites, one an address. Tells `runtime` what the object means for the others.
+    pub fn select(&self, options: &HeapOptions, runtime: &mut Runtime) -> Vec<(Site, SymbolKind)> {
+        let (is_libc, is_glibc) = (self.address(C_LIBRARY).is_some(), self.address(GLIBC).is_some());
+        let mut sites = Vec::<(Site, SymbolKind)>::new();
+        // Says whether each function got an address to itself.
+        let mut add = |prefix, table: &[(&'static str, Replacement)]| {
+            let mut are_distinct = true;
+            for &(name, run) in table {
+                // Linking a C library statically can make its symbols local.
+                let symbols = self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc);
+                for symbol in symbols.filter(|symbol| symbol.kind != SymbolKind::Data) {
+                    let site = Site { address: symbol.address, name, run, has_foreign_blocks: !is_glibc };
+                    match sites.iter().find(|(taken, _)| taken.address == site.address) {
+                        Some((taken, _)) => are_distinct &= taken.name.get(..4) == name.get(..4),
+                        None => sites.push((site, symbol.kind)),
+                    }
+                }
+            }
+            are_distinct
+        };
+
+        let is_allocator = self.address("malloc").is_some() && (is_libc || options.replace_user_allocators);
+        if is_allocator {
+            add("", C_FUNCTIONS);
+        }
+        if options.replace_user_allocators {
+            // With no prefix, names such as `zalloc` could be anyone's.
+            let bare = self.address("mallocx").map(|_| "");
+            for prefix in ALLOCATOR_PREFIXES.into_iter().chain(bare).filter(|prefix| !self.named(prefix, "malloc").is_empty()) {
+                add(prefix, C_FUNCTIONS);
+                add(prefix, EXTENSIONS);
+            }
+        }
+        if OPERATORS.iter().any(|&(name, _)| self.address(name).is_some()) {
+            // A program's own operators must run, and so must the library's, which forward to them.
+            let is_replaceable = is_allocator && !is_libc || self.is_cxx_runtime && !runtime.mixes_families;
+            runtime.mixes_families |= !(is_replaceable && add("", OPERATORS));
+        }
+        if is_libc {
+            add("", FUNCTIONS);
+            self.note_c_library(runtime, is_glibc);
+        }
+        Self::allow_old_memcpy_to_overlap(&mut sites);
+        sites
+    }
+
+    fn note_c_library(&self, runtime: &mut Runtime, is_glibc: bool) {
+        // `dlmopen` can load a second copy, but the program's own came first.
+        if !std::mem::replace(&mut runtime.has_c_library, true) {
+            runtime.is_glibc = is_glibc;
+            runtime.errno = ThreadVariable::returned_by(self.address(ERRNO));
+            runtime.lower_case = ThreadVariable::returned_by(self.address(LOWER_CASE));
+            runtime.fortify_failure = self.address(FORTIFY_FAILURE);
+        }
+    }
+
+    /// Beside its indirect `memcpy`, glibc keeps a plain one that promises old programs a `memmove`.
+    fn allow_old_memcpy_to_overlap(sites: &mut [(Site, SymbolKind)]) {
+        let find = |name| sites.iter().find(|(site, kind)| site.name == name && *kind == SymbolKind::IndirectFunction);
+        if let Some((_, &(memmove, _))) = find("memcpy").zip(find("memmove")) {
+            let old = sites.iter_mut().filter(|(site, kind)| site.name == "memcpy" && *kind == SymbolKind::Function);
+            old.for_each(|(site, _)| site.run = memmove.run);
+        }
+    }
+}
