@@ -53,10 +53,11 @@ impl Futexes {
         }
     }
 
-    fn take(&mut self, address: u64, bitset: u32) -> Option<Tid> {
-        let &(tid, _) = self.queues.get(&address)?.iter().find(|(_, bits)| bits & bitset != 0)?;
+    /// The oldest waiter that matches, with its own bitset.
+    fn take(&mut self, address: u64, bitset: u32) -> Option<(Tid, u32)> {
+        let &(tid, its_bitset) = self.queues.get(&address)?.iter().find(|(_, bits)| bits & bitset != 0)?;
         self.leave(tid);
-        Some(tid)
+        Some((tid, its_bitset))
     }
 
     fn has_waiters(&self, address: u64) -> bool {
@@ -166,8 +167,8 @@ fn requeue(call: &mut Syscall) -> Answer {
     };
     let woken = call.kernel.wake_queued(from, wakes, ANY);
     let futexes = &mut call.kernel.futexes;
-    let moved: Vec<Tid> = std::iter::from_fn(|| futexes.take(from, ANY)).take(moves).collect();
-    moved.iter().for_each(|&tid| futexes.join(to, tid, ANY));
+    let moved: Vec<(Tid, u32)> = std::iter::from_fn(|| futexes.take(from, ANY)).take(moves).collect();
+    moved.iter().for_each(|&(tid, bitset)| futexes.join(to, tid, bitset));
     Ok(woken + moved.len() as u64)
 }
 
@@ -248,7 +249,7 @@ fn get_robust_list(call: &mut Syscall) -> Answer {
 impl Kernel {
     fn wake_queued(&mut self, address: u64, count: u64, bitset: u32) -> u64 {
         let woken = (0..count).map_while(|_| self.futexes.take(address, bitset));
-        woken.map(|tid| self.threads.wake(tid, Ok(0))).count() as u64
+        woken.map(|(tid, _)| self.threads.wake(tid, Ok(0))).count() as u64
     }
 
     fn wake_one(&mut self, memory: &Memory, address: u64) {
@@ -259,7 +260,7 @@ impl Kernel {
 
     /// Gives a priority-inheritance lock to its oldest waiter, or to nobody.
     fn hand_over_lock(&mut self, memory: &mut Memory, address: u64, flags: u32) -> Result<(), Fault> {
-        let heir = self.futexes.take(address, ANY);
+        let heir = self.futexes.take(address, ANY).map(|(tid, _)| tid);
         let waiters = if self.futexes.has_waiters(address) { FUTEX_WAITERS } else { 0 };
         heir.inspect(|&tid| self.threads.wake(tid, Ok(0)));
         update(memory, address, |_| heir.unwrap_or(0) as u32 | waiters | flags).map(drop)
