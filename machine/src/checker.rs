@@ -40,7 +40,9 @@ pub struct EngineHooks<'a> {
 
 impl Hooks for EngineHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
-        if !self.checker.interceptor.excuses(guest, finding) { self.checker.diagnostics.finding(guest, finding); }
+        if !self.checker.interceptor.excuses(guest, finding) {
+            self.checker.diagnostics.finding(guest, finding);
+        }
     }
 
     fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {

@@ -115,7 +115,13 @@ impl Scene<'_> {
     }
 
     /// Where `length` undefined bytes were born. `probe` is how they were found, in `holder`.
-    fn origin(&mut self, origin: cpu::Origin, length: u64, probe: Probe, holder: Option<&Named>) -> Option<Origin> {
+    fn origin(
+        &mut self,
+        origin: cpu::Origin,
+        length: u64,
+        probe: Probe,
+        holder: Option<&Named>,
+    ) -> Option<Origin> {
         let (birth, offset) = self.guest.memory.origins.explain(origin)?;
         let (kind, stack, extent) = match birth {
             Birth::Heap { stack, size } => {
@@ -129,9 +135,17 @@ impl Scene<'_> {
             Birth::DynamicFrame { pc } => (OriginKind::Stack, self.tracer.frames_at(pc), None),
             Birth::Request { stack } => (OriginKind::ClientRequest, self.frames(StackId(stack)), None),
         };
-        let born_in = |bits| naming::at_birth(self.guest, &self.tracer.objects, birth, Probe { offset: offset?, bits, ..probe });
+        let born_in = |bits| {
+            naming::at_birth(
+                self.guest,
+                &self.tracer.objects,
+                birth,
+                Probe { offset: offset?, bits, ..probe },
+            )
+        };
         // Arithmetic moves bits about, so they pick a bit field only if they have not left their variable.
-        let unmoved = born_in(probe.bits).filter(|born| holder.is_some_and(|holder| holder.variable == born.variable));
+        let unmoved =
+            born_in(probe.bits).filter(|born| holder.is_some_and(|holder| holder.variable == born.variable));
         let named = unmoved.or_else(|| born_in(0xff));
         Some(Origin { kind, stack, extent, variable: named.map(|named| named.variable) })
     }

@@ -283,12 +283,6 @@ impl Memory {
         self.planes.copy_bytes(to, from, length)
     }
 
-    /// Copies bytes as `memmove` does, and leaves the planes alone.
-    #[inline]
-    pub fn copy_data(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
-        self.planes.copy_bytes(to, from, length)
-    }
-
     /// Copies shadows and origins. Unaddressable bytes of the target stay so.
     #[inline]
     pub fn copy_shadow(&mut self, to: u64, from: u64, length: u64) {

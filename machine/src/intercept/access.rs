@@ -219,7 +219,12 @@ impl Call<'_> {
 
     /// A wild length runs through redzones before it faults, and the first of those says more.
     #[cold]
-    fn overrun<const W: usize>(&mut self, fault: Fault, length: u64, buffers: impl IntoIterator<Item = (u64, bool)>) -> Fault {
+    fn overrun<const W: usize>(
+        &mut self,
+        fault: Fault,
+        length: u64,
+        buffers: impl IntoIterator<Item = (u64, bool)>,
+    ) -> Fault {
         for (start, write) in buffers {
             if let Some(block) = self.guest.memory.heap.live_block(start) {
                 let length = length.min(block.end() + 1 - start);
@@ -234,7 +239,8 @@ impl Call<'_> {
     pub(super) fn check_disjoint(&mut self, to: (u64, u64), from: (u64, u64), length: Option<u64>) {
         let holds = |(start, length): (u64, u64), address: u64| address.wrapping_sub(start) < length;
         if (holds(to, from.0) || holds(from, to.0)) && to.1 != 0 && from.1 != 0 {
-            let kind = ErrorKind::Overlap { function: self.site.name, destination: to.0, source: from.0, length };
+            let kind =
+                ErrorKind::Overlap { function: self.site.name, destination: to.0, source: from.0, length };
             self.report(kind);
         }
     }

@@ -153,7 +153,13 @@ impl Call<'_> {
 
     /// Compares a block with the size and the alignment that were passed to release it.
     #[inline(always)]
-    fn check_shape(&mut self, block: &Block, function: &'static str, size: Option<usize>, alignment: Option<usize>) {
+    fn check_shape(
+        &mut self,
+        block: &Block,
+        function: &'static str,
+        size: Option<usize>,
+        alignment: Option<usize>,
+    ) {
         let (size, freed) = (size.map(|index| self.number(index)), alignment.map(|index| self.number(index)));
         if self.runtime.mixes_families {
             return;

@@ -102,7 +102,8 @@ impl Call<'_> {
 
     #[cold]
     pub(super) fn report_condition(&mut self, undefined: u64, origin: Origin) {
-        self.diagnostics.report(self.guest, ErrorKind::UninitCondition, |scene| scene.undefined_value(undefined, origin));
+        self.diagnostics
+            .report(self.guest, ErrorKind::UninitCondition, |scene| scene.undefined_value(undefined, origin));
     }
 
     #[cold]

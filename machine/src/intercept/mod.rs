@@ -54,7 +54,8 @@ impl Interceptor {
 
     fn install(&mut self, engine: &mut Engine, site: Site) {
         // A library that comes back to its old place takes its old numbers.
-        let number = self.sites.iter().position(|old| old.address == site.address).unwrap_or(self.sites.len());
+        let number =
+            self.sites.iter().position(|old| old.address == site.address).unwrap_or(self.sites.len());
         self.sites.splice(number..self.sites.len().min(number + 1), [site]);
         engine.intercept(site.address, number as u32);
     }
@@ -81,8 +82,11 @@ impl Interceptor {
 
     /// Whether a finding is only the dynamic loader reading whole vectors around a live string.
     pub fn excuses(&self, guest: &Guest, finding: Finding) -> bool {
-        let Finding::InvalidAccess { address, size: size @ 8.., write: false } = finding else { return false };
-        let mut nearby = address.saturating_sub(LOADER_READ_AHEAD)..address.saturating_add(size.max(LOADER_READ_AHEAD));
+        let Finding::InvalidAccess { address, size: size @ 8.., write: false } = finding else {
+            return false;
+        };
+        let mut nearby =
+            address.saturating_sub(LOADER_READ_AHEAD)..address.saturating_add(size.max(LOADER_READ_AHEAD));
         self.dynamic_loader.contains(&guest.cpu.rip)
             && loads_vector(guest)
             && nearby.any(|byte| guest.memory.heap.live_block(byte).is_some())

@@ -34,7 +34,11 @@ pub(super) fn first<const W: usize>(
 
 #[inline(always)]
 pub(super) fn position<const W: usize>(bytes: &[u8], sought: u32) -> Option<usize> {
-    if W == 1 { memchr::memchr(sought as u8, bytes) } else { units::<W>(bytes).position(|unit| unit == sought) }
+    if W == 1 {
+        memchr::memchr(sought as u8, bytes)
+    } else {
+        units::<W>(bytes).position(|unit| unit == sought)
+    }
 }
 
 #[inline(always)]
@@ -48,11 +52,17 @@ pub(super) fn position_or_end<const W: usize>(bytes: &[u8], sought: u32) -> Opti
 
 #[inline(always)]
 pub(super) fn last_position<const W: usize>(bytes: &[u8], sought: u32) -> Option<usize> {
-    if W == 1 { memchr::memrchr(sought as u8, bytes) } else { units::<W>(bytes).rposition(|unit| unit == sought) }
+    if W == 1 {
+        memchr::memrchr(sought as u8, bytes)
+    } else {
+        units::<W>(bytes).rposition(|unit| unit == sought)
+    }
 }
 
 #[inline(always)]
-pub(super) fn units<const W: usize>(bytes: &[u8]) -> impl DoubleEndedIterator<Item = u32> + ExactSizeIterator {
+pub(super) fn units<const W: usize>(
+    bytes: &[u8],
+) -> impl DoubleEndedIterator<Item = u32> + ExactSizeIterator {
     bytes.as_chunks::<W>().0.iter().map(|bytes| unit::<W>(bytes))
 }
 
@@ -70,7 +80,11 @@ pub(super) fn first_pair<const W: usize>(
         let count = within_page::<W>(left, within_page::<W>(right, limit - done));
         let (left, right) = (memory.bytes(left, count * W as u64)?, memory.bytes(right, count * W as u64)?);
         if let Some(index) = find(left, right) {
-            return Ok(Some((done + index as u64, unit::<W>(&left[index * W..]), unit::<W>(&right[index * W..]))));
+            return Ok(Some((
+                done + index as u64,
+                unit::<W>(&left[index * W..]),
+                unit::<W>(&right[index * W..]),
+            )));
         }
         done += count;
     }

@@ -23,8 +23,12 @@ const FORTIFY_FAILURE: &str = "__chk_fail";
 
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
-    let replaced = [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name);
-    replaced.chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, FORTIFY_FAILURE]).map(str::as_bytes).collect()
+    let replaced =
+        [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name);
+    replaced
+        .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, FORTIFY_FAILURE])
+        .map(str::as_bytes)
+        .collect()
 });
 
 /// The symbols that matter in one object, by prefix and name.
@@ -38,7 +42,9 @@ impl Survey {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
         for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
             let name = symbol.name();
-            let prefixed = ALLOCATOR_PREFIXES.into_iter().find_map(|prefix| Some((prefix, name.strip_prefix(prefix.as_bytes())?)));
+            let prefixed = ALLOCATOR_PREFIXES
+                .into_iter()
+                .find_map(|prefix| Some((prefix, name.strip_prefix(prefix.as_bytes())?)));
             let key = prefixed.unwrap_or(("", name));
             if NAMES.contains(key.1) {
                 symbols.entry(key).or_default().push(symbol);
@@ -88,7 +94,11 @@ impl Survey {
         if options.replace_user_allocators {
             // With no prefix, names such as `zalloc` could be anyone's.
             let bare = self.address("mallocx").map(|_| "");
-            for prefix in ALLOCATOR_PREFIXES.into_iter().chain(bare).filter(|prefix| !self.named(prefix, "malloc").is_empty()) {
+            for prefix in ALLOCATOR_PREFIXES
+                .into_iter()
+                .chain(bare)
+                .filter(|prefix| !self.named(prefix, "malloc").is_empty())
+            {
                 add(prefix, C_FUNCTIONS);
                 add(prefix, EXTENSIONS);
             }
@@ -118,9 +128,13 @@ impl Survey {
 
     /// Beside its indirect `memcpy`, glibc keeps a plain one that promises old programs a `memmove`.
     fn allow_old_memcpy_to_overlap(sites: &mut [(Site, SymbolKind)]) {
-        let find = |name| sites.iter().find(|(site, kind)| site.name == name && *kind == SymbolKind::IndirectFunction);
+        let find = |name| {
+            sites.iter().find(|(site, kind)| site.name == name && *kind == SymbolKind::IndirectFunction)
+        };
         if let Some((_, &(memmove, _))) = find("memcpy").zip(find("memmove")) {
-            let old = sites.iter_mut().filter(|(site, kind)| site.name == "memcpy" && *kind == SymbolKind::Function);
+            let old = sites
+                .iter_mut()
+                .filter(|(site, kind)| site.name == "memcpy" && *kind == SymbolKind::Function);
             old.for_each(|(site, _)| site.run = memmove.run);
         }
     }

@@ -164,7 +164,8 @@ fn find_last_in_memory(call: &mut Call) -> Returned {
     while found.is_none() && low > start {
         let high = low;
         low = ((high - 1) / PAGE * PAGE).max(start);
-        found = last_position::<1>(call.guest.memory.bytes(low, high - low)?, sought).map(|at| low + at as u64);
+        found =
+            last_position::<1>(call.guest.memory.bytes(low, high - low)?, sought).map(|at| low + at as u64);
     }
     let reached = found.unwrap_or(start);
     call.check_searched::<1>(reached, end - reached, [sought]);
@@ -173,7 +174,9 @@ fn find_last_in_memory(call: &mut Call) -> Returned {
 
 fn find_in_string<const W: usize, const OR_END: bool>(call: &mut Call) -> Returned {
     let (start, sought) = (call.pointer(0), call.character::<W>(1));
-    let index = search::first::<W>(&call.guest.memory, start, UNLIMITED, |bytes| position_or_end::<W>(bytes, sought))?;
+    let index = search::first::<W>(&call.guest.memory, start, UNLIMITED, |bytes| {
+        position_or_end::<W>(bytes, sought)
+    })?;
     call.check_searched::<W>(start, index + 1, [sought, 0]);
     let stop = start + index * W as u64;
     Ok(if OR_END || unit::<W>(call.guest.memory.bytes(stop, W as u64)?) == sought { stop } else { 0 })
@@ -181,7 +184,8 @@ fn find_in_string<const W: usize, const OR_END: bool>(call: &mut Call) -> Return
 
 fn find_last_in_string<const W: usize>(call: &mut Call) -> Returned {
     let (start, sought) = (call.pointer(0), call.character::<W>(1));
-    let count = search::first::<W>(&call.guest.memory, start, UNLIMITED, |bytes| position::<W>(bytes, 0))? + 1;
+    let count =
+        search::first::<W>(&call.guest.memory, start, UNLIMITED, |bytes| position::<W>(bytes, 0))? + 1;
     call.check_searched::<W>(start, count, [sought, 0]);
     let found = last_position::<W>(call.guest.memory.bytes(start, count * W as u64)?, sought);
     Ok(found.map_or(0, |index| start + (index * W) as u64))
@@ -200,7 +204,8 @@ fn find_substring(call: &mut Call) -> Returned {
         let length = search::first::<1>(memory, start + known, piece, |bytes| position::<1>(bytes, 0))?;
         let from = known.saturating_sub(needle_length);
         (known, has_ended) = (known + length, length < piece);
-        found = memchr::memmem::find(memory.bytes(start + from, known - from)?, needle).map(|at| from + at as u64);
+        found = memchr::memmem::find(memory.bytes(start + from, known - from)?, needle)
+            .map(|at| from + at as u64);
     }
     let members = ByteSet::of(needle).with(0);
     call.check_searched::<1>(start, found.map_or(known + 1, |at| at + needle_length), members.iter());
