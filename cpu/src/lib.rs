@@ -12,10 +12,10 @@ pub mod scalar;
 mod slot;
 mod state;
 pub mod vector;
-mod x87_state;
+pub mod x87;
 pub mod xsave;
 
 pub use slot::{Slot, SlotSet};
 pub use state::{Cpu, Origin, OriginPair, StackState, Value, VectorValue};
 pub use vector::Vector;
-pub use x87_state::{X87, X87Value};
+pub use x87::{X87, X87Value};

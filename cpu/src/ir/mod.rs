@@ -9,9 +9,11 @@
 
 mod special;
 mod vector;
+mod x87;
 
 pub use special::*;
 pub use vector::*;
+pub use x87::*;
 
 use crate::flags::{Condition, FlagKind, FlagPatch};
 use crate::{Slot, SlotSet};

@@ -10,6 +10,8 @@ pub enum Special {
     String(StringOp),
     MaskedMove(super::MaskedMove),
     Gather(super::Gather),
+    X87(super::X87Op),
+    Mmx(super::MmxOp),
     Cpuid,
     Xgetbv,
     FloatState {

@@ -7,6 +7,7 @@ mod integer;
 mod operand;
 mod system;
 mod vector;
+mod x87;
 
 use crate::ir::{Block, Exit, InstructionStart, Op, Trap, Width};
 use crate::{Slot, SlotSet};
@@ -91,6 +92,7 @@ impl Lifter {
             || self.lift_control()
             || self.lift_bits()
             || self.lift_vector()
+            || self.lift_x87()
             || self.lift_float_state()
             || self.lift_system()
     }

@@ -7,6 +7,7 @@ mod float_state;
 mod masked;
 mod special;
 mod string;
+mod x87;
 
 pub use defined::run_while_defined;
 pub use exact::{Executor, Interruption};

@@ -15,6 +15,8 @@ impl Executor<'_> {
             Special::FloatState { op, address } => self.run_float_state(op, address)?,
             Special::MaskedMove(op) => self.run_masked_move(op)?,
             Special::Gather(op) => self.run_gather(op)?,
+            Special::X87(op) => self.run_x87(op)?,
+            Special::Mmx(op) => self.run_mmx(op),
             Special::Cpuid => {
                 let answer = self.model.cpuid(cpu.get(Slot::RAX) as u32, cpu.get(Slot::RCX) as u32);
                 for (slot, word) in [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer) {

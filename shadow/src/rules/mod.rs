@@ -6,6 +6,7 @@
 pub mod flags;
 pub mod scalar;
 pub mod vector;
+pub mod x87;
 
 use cpu::ir::{BinaryOp, UnaryOp, Width};
 

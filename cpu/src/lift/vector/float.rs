@@ -114,7 +114,7 @@ impl Lifter {
         self.output(VectorOp { immediate, ..self.operation(kind, self.float_lane(), &inputs) });
     }
 
-    fn convert(&mut self, from: Number, to: Number, truncate: bool) {
+    pub(super) fn convert(&mut self, from: Number, to: Number, truncate: bool) {
         let (sources, scalar) = (self.unary_sources(), self.is_scalar());
         self.output(self.operation(VectorKind::Convert { from, to, truncate, scalar }, to.width(), &sources));
     }

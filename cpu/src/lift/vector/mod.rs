@@ -2,6 +2,7 @@
 
 mod float;
 mod integer;
+mod mmx;
 mod moves;
 
 use super::Lifter;
@@ -12,11 +13,11 @@ use iced_x86::{EncodingKind, Mnemonic, OpKind};
 impl Lifter {
     pub(super) fn lift_vector(&mut self) -> bool {
         let instruction = &self.instruction;
-        let on_mmx = (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_mm());
+        if self.is_mmx() || matches!(instruction.mnemonic(), Mnemonic::Cvtpi2ps | Mnemonic::Cvtpi2pd) {
+            return self.lift_mmx();
+        }
         let known_encoding = matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::VEX);
-        known_encoding
-            && !on_mmx
-            && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
+        known_encoding && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
     }
 
     pub(super) fn vector_temporary(&mut self) -> Slot {
@@ -87,6 +88,8 @@ impl Lifter {
     fn input(&mut self, operand: u32) -> Slot {
         if self.is_vector_register(operand) {
             self.vector_register(operand)
+        } else if self.is_mmx_register(operand) {
+            self.read_mmx(operand)
         } else if self.is_memory(operand) && self.memory_bytes() > 8 {
             let loaded = self.vector_temporary();
             self.load_vector(loaded, Upper::Zero);
@@ -138,7 +141,7 @@ impl Lifter {
             self.store_vector(result);
         } else {
             let result = self.in_scalar(op);
-            self.write(0, result);
+            if self.is_mmx_register(0) { self.write_mmx(result) } else { self.write(0, result) }
         }
     }
 
@@ -166,7 +169,10 @@ impl Lifter {
     /// Applies `kind` to each pair of neighbouring lanes.
     fn horizontal(&mut self, kind: VectorKind, lane: Width) {
         use crate::ir::Shuffle::{Evens, Odds};
-        let sources = self.sources();
+        let mut sources = self.sources();
+        if self.is_mmx() {
+            sources = [self.joined(sources), Slot::ZERO];
+        }
         let halves = [Evens, Odds]
             .map(|half| self.in_temporary(self.operation(VectorKind::Shuffle(half), lane, &sources)));
         self.output(self.operation(kind, lane, &halves));

@@ -98,7 +98,7 @@ impl Lifter {
 
             Vmaskmovps | Vpmaskmovd => self.masked_move(W32),
             Vmaskmovpd | Vpmaskmovq => self.masked_move(W64),
-            Maskmovdqu | Vmaskmovdqu => self.masked_store_of_bytes(),
+            Maskmovdqu | Vmaskmovdqu => self.masked_store_of_bytes(16),
             Vpgatherdd | Vgatherdps => self.gather(W32, W32),
             Vpgatherdq | Vgatherdpd => self.gather(W32, W64),
             Vpgatherqd | Vgatherqps => self.gather(W64, W32),
@@ -134,12 +134,12 @@ impl Lifter {
         }
     }
 
-    fn rearrange(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
+    pub(super) fn rearrange(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
         let sources = self.sources();
         self.output(VectorOp { immediate, ..self.operation(VectorKind::Shuffle(shuffle), lane, &sources) });
     }
 
-    fn rearrange_one(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
+    pub(super) fn rearrange_one(&mut self, shuffle: Shuffle, lane: Width, immediate: u8) {
         let source = self.last_input();
         self.output(VectorOp {
             immediate,
@@ -191,18 +191,18 @@ impl Lifter {
         })));
     }
 
-    fn masked_store_of_bytes(&mut self) {
+    pub(super) fn masked_store_of_bytes(&mut self, bytes: u8) {
         let narrow = self.instruction.op0_kind() == iced_x86::OpKind::MemorySegEDI;
         let pointer = self.copy(if narrow { W32 } else { W64 }, Slot::RDI);
         let address = self.in_segment(Address::at(pointer, 0)).base;
-        let (data, mask) = (self.vector_register(1), self.vector_register(2));
+        let (data, mask) = (self.input(1), self.input(2));
         self.emit(Op::Special(Special::MaskedMove(MaskedMove {
             store: true,
             data,
             mask,
             address,
             lane: W8,
-            bytes: 16,
+            bytes,
         })));
     }
 

@@ -1,5 +1,6 @@
 //! The x87 unit's registers, which MMX shares, with their shadows.
 
+use super::{CONDITION_CODES, Class, STACK_FAULT};
 use crate::{Origin, Value, VectorValue};
 
 /// An 80-bit register. MMX sees its low 64 bits.
@@ -12,6 +13,21 @@ pub struct X87Value {
 
 impl X87Value {
     pub const MASK: u128 = (1 << 80) - 1;
+
+    pub const fn defined(bits: u128) -> X87Value {
+        X87Value { bits, undefined: 0, origin: Origin::UNKNOWN }
+    }
+
+    /// The low eight bytes.
+    pub fn low(self) -> Value {
+        Value { bits: self.bits as u64, undefined: self.undefined as u64, origins: self.origin.into() }
+    }
+}
+
+impl From<Value> for X87Value {
+    fn from(value: Value) -> X87Value {
+        X87Value { bits: value.bits.into(), undefined: value.undefined.into(), origin: value.origin() }
+    }
 }
 
 impl From<&VectorValue> for X87Value {
@@ -49,16 +65,22 @@ pub struct X87 {
 impl Default for X87 {
     fn default() -> X87 {
         let (status_origin, registers) = Default::default();
-        X87 { control: 0x37f, status: 0, status_undefined: 0, status_origin, occupied: 0, registers }
+        X87 {
+            control: X87::DEFAULT_CONTROL,
+            status: 0,
+            status_undefined: 0,
+            status_origin,
+            occupied: 0,
+            registers,
+        }
     }
 }
 
 impl X87 {
     pub const EXCEPTIONS: u16 = 0x3f;
-    const STACK_FAULT: u16 = 0x40;
+    pub const DEFAULT_CONTROL: u16 = 0x37f;
     /// The error summary and busy bits.
     const SUMMARY: u16 = 0x8080;
-    const CONDITION_CODES: u16 = 0x4700;
 
     pub fn top(&self) -> usize {
         usize::from(self.status >> 11 & 7)
@@ -71,6 +93,25 @@ impl X87 {
     /// The physical number of ST(`position`).
     pub fn physical(&self, position: usize) -> usize {
         (self.top() + position) % 8
+    }
+
+    /// ST(`position`), unless it is empty.
+    #[inline]
+    pub fn get(&self, position: u8) -> Option<X87Value> {
+        let number = self.physical(position.into());
+        (self.occupied >> number & 1 != 0).then_some(self.registers[number])
+    }
+
+    #[inline]
+    pub fn set(&mut self, position: u8, value: X87Value) {
+        let number = self.physical(position.into());
+        self.registers[number] = value;
+        self.occupied |= 1 << number;
+    }
+
+    #[inline]
+    pub fn free(&mut self, position: u8) {
+        self.occupied &= !(1 << self.physical(position.into()));
     }
 
     /// The flagged exceptions that the next waiting instruction raises.
@@ -92,11 +133,11 @@ impl X87 {
     pub fn set_status_word(&mut self, word: Value) {
         self.status = word.bits as u16 & !X87::SUMMARY;
         (self.status_undefined, self.status_origin) =
-            (word.undefined as u16 & X87::CONDITION_CODES, word.origin());
+            (word.undefined as u16 & CONDITION_CODES, word.origin());
     }
 
     pub fn clear_exceptions(&mut self) {
-        self.status &= !(X87::EXCEPTIONS | X87::STACK_FAULT);
+        self.status &= !(X87::EXCEPTIONS | STACK_FAULT);
     }
 
     /// What `fninit` does. The registers keep their bits.
@@ -106,14 +147,11 @@ impl X87 {
 
     /// Two bits a register: valid, zero, special or empty.
     pub fn tag_word(&self) -> u16 {
-        let tag = |number: usize| {
-            let bits = self.registers[number].bits;
-            match ((bits >> 64) as u16 & 0x7fff, bits as u64) {
-                _ if self.occupied >> number & 1 == 0 => 3,
-                (0, 0) => 1,
-                (1..0x7fff, significand) if significand >> 63 != 0 => 0,
-                _ => 2,
-            }
+        let tag = |number: usize| match Class::of(self.registers[number].bits) {
+            _ if self.occupied >> number & 1 == 0 => 3,
+            Class::Zero => 1,
+            Class::Normal => 0,
+            _ => 2,
         };
         (0..8).map(|number| tag(number) << (2 * number)).sum()
     }
