@@ -53,6 +53,28 @@ impl FlagKind {
             _ => FlagKind::Logic,
         }
     }
+
+    /// How many of `a`, `b` and `carry` it uses. The slots of the others are stale.
+    pub const fn operands(self) -> usize {
+        match self {
+            FlagKind::Explicit | FlagKind::Logic => 1,
+            FlagKind::AddWithCarry | FlagKind::SubWithBorrow => 3,
+            _ => 2,
+        }
+    }
+
+    /// What makes the result from the operands, unless `a` is the result.
+    pub const fn operation(self) -> Option<BinaryOp> {
+        Some(match self {
+            FlagKind::Explicit | FlagKind::Logic => return None,
+            FlagKind::Add | FlagKind::AddWithCarry => BinaryOp::Add,
+            FlagKind::Sub | FlagKind::SubWithBorrow => BinaryOp::Sub,
+            FlagKind::ShiftLeft => BinaryOp::ShiftLeft,
+            FlagKind::ShiftRight => BinaryOp::ShiftRight,
+            FlagKind::ShiftRightSigned => BinaryOp::ShiftRightSigned,
+            FlagKind::MultiplySigned | FlagKind::MultiplyUnsigned => BinaryOp::Multiply,
+        })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -1,5 +1,6 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
+use crate::tiering::Tier;
 use cpu::ir::{Block, Op};
 use cpu::lift::{LiftOptions, Lifter, MAX_BLOCK_BYTES};
 use cpu::{Slot, SlotSet};
@@ -33,6 +34,10 @@ pub struct FrameSize(u32);
 impl FrameSize {
     pub const VARIES: FrameSize = FrameSize(u32::MAX);
 
+    pub fn known(self) -> Option<u64> {
+        (self.0 != 0 && self != Self::VARIES).then(|| u64::from(self.0) - 1)
+    }
+
     #[inline(always)]
     pub fn observe(&mut self, cpu: &cpu::Cpu) {
         let size = cpu.get(Slot::RBP).wrapping_sub(cpu.get(Slot::RSP));
@@ -42,6 +47,9 @@ impl FrameSize {
 }
 
 pub struct Entry {
+    /// The block's address for as long as its code exists.
+    pub key: u64,
+    pub tier: Tier,
     pub block: Block,
     pub notes: Notes,
     /// How often the interpreter has fallen through the exit, and how often taken it.
@@ -60,6 +68,8 @@ const SPAN: u64 = PAGE;
 pub struct Blocks {
     entries: Vec<Entry>,
     free: Vec<BlockId>,
+    /// Removed, but compiled code that is still on the stack may need them.
+    retired: Vec<BlockId>,
     by_address: FxHashMap<u64, BlockId>,
     recent: Box<[BlockId; RECENT]>,
     by_span: BTreeMap<u64, Vec<BlockId>>,
@@ -67,6 +77,8 @@ pub struct Blocks {
     max_instructions: usize,
     pub hooks: FxHashMap<u64, u32>,
     pub lifted: u64,
+    /// Whether any block has written a vector register above bit 255.
+    pub wide_vectors: bool,
 }
 
 impl Blocks {
@@ -77,6 +89,7 @@ impl Blocks {
         Blocks {
             entries: vec![placeholder],
             free: Vec::new(),
+            retired: Vec::new(),
             by_address: FxHashMap::default(),
             recent: Box::new([BlockId::default(); RECENT]),
             by_span: BTreeMap::new(),
@@ -84,6 +97,7 @@ impl Blocks {
             max_instructions,
             hooks: FxHashMap::default(),
             lifted: 0,
+            wide_vectors: false,
         }
     }
 
@@ -91,7 +105,7 @@ impl Blocks {
     #[inline(always)]
     pub fn find(&mut self, address: u64, memory: &mut Memory) -> BlockId {
         let at = (address ^ address >> 14) as usize % RECENT;
-        if self[self.recent[at]].block.start != address {
+        if self[self.recent[at]].key != address {
             self.recent[at] = self.existing(address).unwrap_or_else(|| self.lift(address, memory));
         }
         self.recent[at]
@@ -111,6 +125,7 @@ impl Blocks {
             LiftOptions { max_instructions: self.max_instructions, volatile },
         );
         number_frames(&mut block, memory);
+        self.wide_vectors |= block.ops.iter().any(is_wide);
         let entry = Entry::new(block, self.hooks.get(&address).copied());
         let id = if let Some(id) = self.free.pop() {
             self[id] = entry;
@@ -137,18 +152,37 @@ impl Blocks {
     }
 
     pub fn remove(&mut self, id: BlockId) {
-        let block = &mut self[id].block;
-        let start = std::mem::replace(&mut block.start, REMOVED);
-        (block.ops, block.instructions) = Default::default();
+        let start = std::mem::replace(&mut self[id].key, REMOVED);
         self.by_address.remove(&start);
         self.by_span.entry(start / SPAN).or_default().retain(|&other| other != id);
-        self.free.push(id);
+        self.retired.push(id);
+    }
+
+    /// Lets removed blocks' numbers be used again. No compiled code may be running.
+    pub fn recycle(&mut self) {
+        self.free.append(&mut self.retired);
+    }
+
+    pub fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {
+        self.entries.iter_mut()
     }
 }
 
 impl Entry {
     fn new(block: Block, hook: Option<u32>) -> Entry {
-        Entry { block, notes: Notes::default(), exits: [0; 2], successors: Default::default(), hook }
+        Entry {
+            key: block.start,
+            tier: Tier::default(),
+            block,
+            notes: Notes::default(),
+            exits: [0; 2],
+            successors: Default::default(),
+            hook,
+        }
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.key != REMOVED
     }
 }
 
@@ -192,5 +226,13 @@ fn number_frames(block: &mut Block, memory: &mut Memory) {
             };
             block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
         }
+    }
+}
+
+fn is_wide(op: &Op) -> bool {
+    match op {
+        Op::VectorLoad { bytes, .. } => *bytes > 32,
+        Op::Vector(op) => op.bytes > 32,
+        _ => false,
     }
 }

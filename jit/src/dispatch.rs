@@ -1,52 +1,169 @@
-//! Goes from block to block.
+//! Goes from block to block, and into compiled code.
 
 use crate::blocks::BlockId;
+use crate::host::{self, entry};
 use crate::interpret::{Executor, Interruption, run_while_defined};
-use crate::{Engine, Hooks, Outcome, Stop};
+use crate::statistics::Activity;
+use crate::tiering::CALL_HEAT;
+use crate::{Engine, Hooks, Outcome, Stop, Tiers};
 use cpu::ir::{Exit, Trap, Width};
 use cpu::{Origin, Slot, SlotSet};
+use shadow::layout::GUEST_END;
 use shadow::{Fault, Guest};
 
 /// One call of [`Engine::run`].
 pub struct Run<'a> {
-    engine: &'a mut Engine,
-    executor: Executor<'a>,
+    pub engine: &'a mut Engine,
+    pub executor: Executor<'a>,
+    /// The host's stack is being emptied, to stop or else to go on at `Cpu::rip`.
+    unwinding: bool,
     stop: Option<Stop>,
 }
 
 /// Where control goes after a block.
-enum Next {
+#[derive(Clone, Copy)]
+pub enum Next {
     Block(BlockId),
+    /// By a loop's back edge, an indirect jump or from compiled code: a place to start a region.
+    Arrival(BlockId),
+    Call(BlockId),
+    Return(u64),
     Stopped,
 }
+
+impl Next {
+    #[inline(always)]
+    fn reached_by(self, way: fn(BlockId) -> Next) -> Next {
+        if let Next::Block(id) = self { way(id) } else { self }
+    }
+}
+
+/// The compiled code that goes on at `pc`. If there is none, the frame has returned to `pc`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Continuation {
+    pub pc: u64,
+    pub code: u64,
+}
+
+/// No call returns here, since nothing can be mapped below it.
+const UNWIND: Continuation = Continuation { pc: 0, code: 0 };
 
 impl<'a> Run<'a> {
     pub fn new(engine: &'a mut Engine, guest: &'a mut Guest, hooks: &'a mut dyn Hooks) -> Run<'a> {
         let executor =
             Executor { guest, hooks, model: engine.options.model, met_undefined_memory: false, found: false };
-        Run { engine, executor, stop: None }
+        Run { engine, executor, unwinding: false, stop: None }
     }
 
     pub fn until_stop(mut self) -> Stop {
-        let mut next = self.find(self.executor.guest.cpu.rip);
-        while let Next::Block(id) = next {
-            next = match self.engine.blocks[id].hook {
-                Some(hook) => self.run_hook(id, hook),
-                None => self.run_block(id),
-            };
+        let mut pc = self.executor.guest.cpu.rip;
+        loop {
+            if self.engine.tiering.is_outdated(&self.engine.blocks) {
+                self.engine.drop_compiled_code();
+            }
+            self.engine.blocks.recycle();
+            let next = self.find(pc).reached_by(Next::Arrival);
+            let continuation = self.run_frames(next, 0);
+            pc = if continuation.code == 0 { continuation.pc } else { self.enter(continuation) };
+            if let Some(stop) = self.stop {
+                return stop;
+            }
+            if std::mem::take(&mut self.unwinding) {
+                pc = self.executor.guest.cpu.rip;
+            }
         }
-        self.stop.expect("a stop has a reason")
     }
 
+    /// Runs compiled code until the current frame returns, and gives the address returned to.
+    #[inline]
+    fn enter(&mut self, continuation: Continuation) -> u64 {
+        let stubs = self.engine.tiering.stubs.expect("there are stubs if there is code");
+        self.engine.statistics.switch_to(Activity::Compiled);
+        let returned = entry::enter(self, stubs.enter, continuation);
+        self.engine.statistics.switch_to(Activity::Interpreting);
+        returned
+    }
+
+    /// Interprets until the current frame and `frames` more have returned, or until compiled code
+    /// can take over the last of them.
+    pub fn run_frames(&mut self, mut next: Next, mut frames: u32) -> Continuation {
+        loop {
+            let engine = &mut *self.engine;
+            let id = match next {
+                Next::Block(id) => id,
+                Next::Arrival(id) => {
+                    engine.tiering.heat(&mut engine.blocks, id, 1, &mut engine.statistics);
+                    id
+                }
+                Next::Call(id) => {
+                    frames += 1;
+                    engine.blocks[id].tier.called = true;
+                    engine.tiering.heat(&mut engine.blocks, id, CALL_HEAT, &mut engine.statistics);
+                    id
+                }
+                Next::Return(pc) if frames == 0 => return Continuation { pc, code: 0 },
+                Next::Return(pc) => {
+                    frames -= 1;
+                    next = self.find(pc);
+                    continue;
+                }
+                Next::Stopped => return UNWIND,
+            };
+            let entry = &self.engine.blocks[id];
+            next = if let Some(hook) = entry.hook {
+                self.run_hook(id, hook)
+            } else if entry.tier.code == 0 && self.engine.options.tiers != Tiers::Jit {
+                self.run_block(id)
+            } else {
+                match self.code_of(id) {
+                    Err(next) => next,
+                    Ok(continuation) if frames == 0 => return continuation,
+                    Ok(continuation) => {
+                        let returned = self.enter(continuation);
+                        if self.unwinding { Next::Stopped } else { Next::Return(returned) }
+                    }
+                }
+            };
+        }
+    }
+
+    /// The block's compiled code, or else what comes after doing without.
+    #[inline(never)]
+    fn code_of(&mut self, id: BlockId) -> Result<Continuation, Next> {
+        let (engine, cpu) = (&mut *self.engine, &mut *self.executor.guest.cpu);
+        let pc = engine.blocks[id].block.start;
+        if engine.tiering.is_outdated(&engine.blocks) {
+            return Err(self.unwind(pc));
+        }
+        if engine.blocks[id].tier.code == 0 {
+            host::fold_float_flags(cpu);
+            engine.tiering.compile_now(&mut engine.blocks, id, &mut engine.statistics);
+            host::take_float_flags();
+        }
+        match engine.blocks[id].tier.code {
+            // Compiled pushes are not checked, so they must not meet a wild stack pointer.
+            code if code != 0 && cpu.get(Slot::RSP) <= GUEST_END => Ok(Continuation { pc, code }),
+            _ => Err(self.run_block(id)),
+        }
+    }
+
+    /// Leaves all compiled code, and goes on at `pc`.
     #[cold]
-    fn stop(&mut self, pc: u64, stop: Stop) -> Next {
+    pub fn unwind(&mut self, pc: u64) -> Next {
         self.executor.guest.cpu.rip = pc;
-        self.stop = Some(stop);
+        self.unwinding = true;
         Next::Stopped
     }
 
+    #[cold]
+    pub fn stop(&mut self, pc: u64, stop: Stop) -> Next {
+        self.stop = Some(stop);
+        self.unwind(pc)
+    }
+
     #[inline(always)]
-    fn find(&mut self, pc: u64) -> Next {
+    pub fn find(&mut self, pc: u64) -> Next {
         if !shadow::is_canonical(pc) {
             return self.stop(pc, Stop::Fault(Fault::Fetch { address: pc }));
         }
@@ -68,9 +185,11 @@ impl<'a> Run<'a> {
     fn run_hook(&mut self, id: BlockId, hook: u32) -> Next {
         let (guest, pc) = (&mut *self.executor.guest, self.engine.blocks[id].block.start);
         guest.cpu.rip = pc;
+        self.engine.statistics.switch_to(Activity::Intercepted);
         let outcome = self.executor.hooks.intercept(guest, hook);
+        self.engine.statistics.switch_to(Activity::Interpreting);
         let target = match outcome {
-            Outcome::RunOriginal => return self.run_block(id),
+            Outcome::RunOriginal => return self.finish_exactly(id, 0).reached_by(Next::Arrival),
             Outcome::Fault(fault) => return self.stop(pc, Stop::Fault(fault)),
             Outcome::Stop => return self.stop(self.executor.guest.cpu.rip, Stop::Requested),
             Outcome::Jump(target) => target,
@@ -82,10 +201,12 @@ impl<'a> Run<'a> {
         let ticks_left = self.tick(target);
         if outcome == Outcome::ReturnAndStop {
             self.stop(target, Stop::Requested)
-        } else if ticks_left {
-            self.find(target)
-        } else {
+        } else if !ticks_left {
             Next::Stopped
+        } else if outcome == Outcome::Return {
+            Next::Return(target)
+        } else {
+            self.find(target).reached_by(Next::Arrival)
         }
     }
 
@@ -103,7 +224,7 @@ impl<'a> Run<'a> {
 
     /// Runs a block from an instruction on in the exact interpreter, and notes what it meets.
     #[inline(never)]
-    fn finish_exactly(&mut self, id: BlockId, first: usize) -> Next {
+    pub fn finish_exactly(&mut self, id: BlockId, first: usize) -> Next {
         let (entry, executor) = (&mut self.engine.blocks[id], &mut self.executor);
         let (block, notes) = (&entry.block, &mut entry.notes);
         let is_undefined = |executor: &Executor, slots: SlotSet| {
@@ -125,12 +246,13 @@ impl<'a> Run<'a> {
                 Err(Interruption::StaleCode | Interruption::Contended) => {
                     let stale = block.start..block.start + 1;
                     self.engine.discard_code(stale);
-                    return self.find(pc);
+                    return self.unwind(pc);
                 }
             }
         }
         if !(executor.guest.cpu.undefined & block.exit.reads()).is_empty() {
             notes.undefined_inputs |= 1 << block.last_instruction();
+            executor.guest.cpu.rip = block.address_of(block.last_instruction());
             match block.exit {
                 Exit::Branch(condition, _) => executor.check_branch(condition),
                 Exit::BranchIfSet(slot, _) => executor.require_decided(executor.guest.cpu.read(slot)),
@@ -138,11 +260,12 @@ impl<'a> Run<'a> {
                 _ => {}
             }
         }
-        let requested = std::mem::take(&mut executor.found) && executor.hooks.stop_requested();
+        let requested = executor.take_stop_request();
         match self.leave(id) {
-            Next::Block(next) if requested => {
+            Next::Block(next) | Next::Arrival(next) | Next::Call(next) if requested => {
                 self.stop(self.engine.blocks[next].block.start, Stop::Requested)
             }
+            Next::Return(pc) if requested => self.stop(pc, Stop::Requested),
             next => next,
         }
     }
@@ -157,30 +280,34 @@ impl<'a> Run<'a> {
             Exit::Jump(target) | Exit::Call(target) => (true, target),
             Exit::IndirectJump(slot) | Exit::IndirectCall(slot) => {
                 entry.exits[1] = entry.exits[1].saturating_add(1);
-                let target = cpu.get(slot);
-                return if self.tick(target) { self.find(target) } else { Next::Stopped };
+                let (target, calls) = (cpu.get(slot), matches!(entry.block.exit, Exit::IndirectCall(_)));
+                let next = if self.tick(target) { self.find(target) } else { Next::Stopped };
+                return if calls { next.reached_by(Next::Call) } else { next.reached_by(Next::Arrival) };
             }
             Exit::Return(slot) => {
                 entry.exits[1] = entry.exits[1].saturating_add(1);
-                let target = cpu.get(slot);
-                return self.find(target);
+                return Next::Return(cpu.get(slot));
             }
             Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => return self.leave_engine(id),
         };
         let (edge, target) = (usize::from(taken), if taken { target } else { entry.block.end });
         entry.exits[edge] = entry.exits[edge].saturating_add(1);
-        let hint = entry.successors[edge];
-        if entry.block.ticks_towards(target) && !self.tick(target) {
+        let (mut next, calls) = (entry.successors[edge], matches!(entry.block.exit, Exit::Call(_)));
+        let ticks = entry.block.ticks_towards(target);
+        if ticks && !self.tick(target) {
             return Next::Stopped;
         }
-        if self.engine.blocks[hint].block.start == target {
-            return Next::Block(hint);
+        if self.engine.blocks[next].key != target {
+            let Next::Block(found) = self.find(target) else { return Next::Stopped };
+            (self.engine.blocks[id].successors[edge], next) = (found, found);
         }
-        let next = self.find(target);
-        if let Next::Block(found) = next {
-            self.engine.blocks[id].successors[edge] = found;
+        if calls {
+            Next::Call(next)
+        } else if ticks {
+            Next::Arrival(next)
+        } else {
+            Next::Block(next)
         }
-        next
     }
 
     #[cold]

@@ -2,10 +2,13 @@
 
 use crate::blocks::Blocks;
 use crate::dispatch::Run;
-use crate::host;
+use crate::host::{self, memory::Stack};
+use crate::statistics::{Activity, Statistics};
+use crate::tiering::Tiering;
 use cpu::Slot;
 use cpu::cpuid::Model;
 use shadow::{Fault, Finding, Guest};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Which tiers run code.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
@@ -90,11 +93,30 @@ pub enum Stop {
 pub struct Engine {
     pub(crate) options: EngineOptions,
     pub(crate) blocks: Blocks,
+    pub(crate) tiering: Tiering,
+    pub(crate) statistics: Statistics,
+    stack: Option<Stack>,
+    number: u64,
 }
 
+/// The engine whose code the tables point at. Only tests make more than one.
+static TABLES_OWNER: AtomicU64 = AtomicU64::new(0);
+
 impl Engine {
-    pub fn new(options: EngineOptions) -> Engine {
-        Engine { options, blocks: Blocks::new(options.max_block_instructions) }
+    pub fn new(mut options: EngineOptions) -> Engine {
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        let stack = (options.tiers != Tiers::Interpreter).then(|| Stack::new().ok()).flatten();
+        if stack.is_none() {
+            options.tiers = Tiers::Interpreter;
+        }
+        Engine {
+            options,
+            blocks: Blocks::new(options.max_block_instructions),
+            tiering: Tiering::new(&options),
+            statistics: Statistics::new(options.statistics),
+            stack,
+            number: MADE.fetch_add(1, Relaxed),
+        }
     }
 
     /// Runs from `Cpu::rip` until something needs attention, or `Cpu::ticks_left` reaches zero.
@@ -109,10 +131,33 @@ impl Engine {
             guest.forget_stack_use();
         }
         host::take_float_flags();
-        let stop = Run::new(self, guest, hooks).until_stop();
+        self.statistics.switch_to(Activity::Interpreting);
+        let stop = match self.stack.take() {
+            None => Run::new(self, guest, hooks).until_stop(),
+            Some(mut stack) => {
+                self.prepare_compiler(guest);
+                let mut stop = Stop::Requested;
+                stack.run(&mut || stop = Run::new(self, guest, hooks).until_stop());
+                self.stack = Some(stack);
+                stop
+            }
+        };
         host::fold_float_flags(guest.cpu);
+        self.statistics.switch_to(Activity::Outside);
         guest.cpu.stack.stopped_at = guest.cpu.get(Slot::RSP);
         stop
+    }
+
+    fn prepare_compiler(&mut self, guest: &Guest) {
+        if TABLES_OWNER.swap(self.number, Relaxed) != self.number && self.tiering.has_code() {
+            self.drop_compiled_code();
+        }
+        self.tiering.origins = guest.memory.origins.enabled;
+        self.tiering.poll(&mut self.blocks, &mut self.statistics);
+    }
+
+    pub(crate) fn drop_compiled_code(&mut self) {
+        self.tiering.reset(&self.options, &mut self.blocks, &mut self.statistics);
     }
 
     /// Has [`Hooks::intercept`] called with `id` whenever a jump or call reaches `address`, which
@@ -133,15 +178,22 @@ impl Engine {
     /// Forgets what was lifted from a range. Changes to mappings and to code need no such call.
     pub fn discard_code(&mut self, range: std::ops::Range<u64>) {
         for block in self.blocks.overlapping(range) {
+            self.tiering.invalidate(&mut self.blocks, block);
             self.blocks.remove(block);
         }
     }
 
-    /// Stops the compiler's thread, as a fork needs. It starts again when there is work for it.
-    pub fn park(&mut self) {}
+    /// Stops the compiler's thread, as a fork needs, until [`Engine::unpark`].
+    pub fn park(&mut self) {
+        self.tiering.park();
+    }
+
+    pub fn unpark(&mut self) {
+        self.tiering.parked = false;
+    }
 
     /// Lines that say where the time went.
     pub fn statistics(&self) -> Vec<String> {
-        vec![format!("blocks lifted: {}", self.blocks.lifted)]
+        self.statistics.lines(self.blocks.lifted)
     }
 }

@@ -5,9 +5,16 @@
 //! calls stop the engine, and findings and intercepted functions go to [`Hooks`].
 
 mod blocks;
+mod compile;
 mod dispatch;
 mod engine;
 mod host;
 mod interpret;
+mod region;
+mod resume;
+mod site;
+mod statistics;
+mod tiering;
+mod worker;
 
 pub use engine::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};

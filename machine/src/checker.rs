@@ -115,6 +115,7 @@ impl Observer for KernelObserver<'_> {
     }
 
     fn after_fork(&mut self, side: Side) {
+        self.engine.unpark();
         let reporter = &mut self.checker.diagnostics.reporter;
         reporter.count_fork();
         if side == Side::Child

@@ -89,12 +89,18 @@ impl Guest {
     /// Stores a word that the stack pointer is about to cover.
     pub fn push(&mut self, address: u64, value: Value) -> Result<(), Fault> {
         self.memory.planes.store(address, Width::W64, value.bits)?;
+        self.mark_pushed(address, value);
+        Ok(())
+    }
+
+    /// The shadow's part of a push whose bits are in memory already.
+    #[inline]
+    pub fn mark_pushed(&mut self, address: u64, value: Value) {
         self.store_shadow(
             address,
             &value.undefined.to_le_bytes(),
             &[value.origins.low(), value.origins.high()],
         );
-        Ok(())
     }
 
     /// A bit for each of up to 64 bytes, set if the running thread may not touch it.

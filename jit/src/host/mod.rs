@@ -1,6 +1,11 @@
 //! What depends on the host's instruction set, and everything here that is unsafe.
 #![allow(unsafe_code)]
 
+pub mod entry;
+pub mod helpers;
+pub mod memory;
+pub mod tables;
+
 use cpu::Cpu;
 use std::arch::asm;
 
@@ -25,4 +30,35 @@ pub fn take_float_flags() -> u32 {
 #[inline]
 pub fn fold_float_flags(cpu: &mut Cpu) {
     cpu.set_mxcsr(cpu.mxcsr() | take_float_flags());
+}
+
+/// Starts a thread that none of the guest's signals can be delivered to.
+pub fn spawn_without_signals<T: Send + 'static>(
+    body: impl FnOnce() -> T + Send + 'static,
+) -> std::io::Result<std::thread::JoinHandle<T>> {
+    // The C library's own call would leave out the signals that it reserves.
+    let swap_mask = |new: u64| {
+        let mut old = 0u64;
+        // SAFETY: both pointers are to masks of the size given.
+        unsafe {
+            libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_SETMASK, &raw const new, &raw mut old, 8)
+        };
+        old
+    };
+    let old = swap_mask(u64::MAX);
+    let thread = std::thread::Builder::new().stack_size(16 << 20).spawn(move || {
+        swap_mask(u64::MAX);
+        body()
+    });
+    swap_mask(old);
+    thread
+}
+
+/// Asks the kernel directly, since the standard library would also read several files.
+pub fn has_one_core() -> bool {
+    // SAFETY: all zeros is an empty set, and the size given is the set's.
+    unsafe {
+        let mut cores: libc::cpu_set_t = std::mem::zeroed();
+        libc::sched_getaffinity(0, size_of_val(&cores), &mut cores) == 0 && libc::CPU_COUNT(&cores) == 1
+    }
 }

@@ -58,6 +58,12 @@ impl Executor<'_> {
         self.found = true;
     }
 
+    /// Whether a finding since the last call has asked the engine to stop.
+    #[inline]
+    pub fn take_stop_request(&mut self) -> bool {
+        std::mem::take(&mut self.found) && self.hooks.stop_requested()
+    }
+
     /// Reports a value that forms an address or a jump target, if it has undefined bits.
     #[inline]
     pub fn require_defined(&mut self, value: Value) {
@@ -228,7 +234,7 @@ impl Executor<'_> {
     }
 
     /// A condition as 1 or 0, with its shadow.
-    pub(super) fn condition(&self, condition: Condition) -> Value {
+    pub fn condition(&self, condition: Condition) -> Value {
         let bits = condition.holds(self.guest.cpu).into();
         match (!self.flags_are_defined())
             .then(|| rules::flags::undecided_by(self.guest.cpu, condition.test))

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 /// The signals handled here. They must never be blocked on the thread that runs the guest.
 pub const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
 
-static RECOVER_COMPILED: OnceLock<fn(&mut ucontext_t) -> bool> = OnceLock::new();
+static RECOVER_COMPILED: OnceLock<fn(c_int, &mut ucontext_t) -> bool> = OnceLock::new();
 static FORWARD_SENT: OnceLock<fn(&siginfo_t, &mut ucontext_t)> = OnceLock::new();
 
 thread_local! {
@@ -17,7 +17,7 @@ thread_local! {
 }
 
 /// Has `recover` look at faults that no access here explains. It returns whether it took one.
-pub fn on_compiled_code_fault(recover: fn(&mut ucontext_t) -> bool) {
+pub fn on_compiled_code_fault(recover: fn(c_int, &mut ucontext_t) -> bool) {
     RECOVER_COMPILED.get_or_init(|| recover);
 }
 
@@ -69,7 +69,7 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
         });
         registers[libc::REG_RIP as usize] = resume as i64;
         registers[libc::REG_R11 as usize] = 1;
-    } else if !RECOVER_COMPILED.get().is_some_and(|recover| recover(context)) {
+    } else if !RECOVER_COMPILED.get().is_some_and(|recover| recover(signal, context)) {
         eprintln!(
             "shadowemu: internal error: signal {signal} at host address {pc:#x}, accessing {address:#x}"
         );

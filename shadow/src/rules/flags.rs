@@ -125,11 +125,7 @@ fn undefined_carries(
 
 /// The operands that a recipe's kind uses. The slots of the others are stale.
 fn operands(cpu: &Cpu, kind: FlagKind) -> [Shadowed<u64>; 3] {
-    let used = match kind {
-        FlagKind::Explicit | FlagKind::Logic => 1,
-        FlagKind::AddWithCarry | FlagKind::SubWithBorrow => 3,
-        _ => 2,
-    };
+    let used = kind.operands();
     let slots = [Slot::FLAG_A, Slot::FLAG_B, Slot::FLAG_CARRY_IN];
     std::array::from_fn(|at| cpu.read(if at < used { slots[at] } else { Slot::ZERO }).into())
 }

@@ -1,0 +1,158 @@
+//! Drives Cranelift, and builds the stubs between compiled code and Rust.
+
+use super::Stubs;
+use super::emit::Emitter;
+use crate::host::entry;
+use crate::host::memory::CodeMemory;
+use crate::region::Region;
+use crate::site::Sites;
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{AbiParam, InstBuilder, SigRef, Signature, Value};
+use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{Context, isa};
+use cranelift_jit::{JITBuilder, JITModule};
+use cranelift_module::{FuncId, Module, ModuleError, default_libcall_names};
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug)]
+pub struct StubAddresses {
+    /// Takes code and its guest address from Rust, and calls it.
+    pub enter: u64,
+    /// Stands in for the code of an address that has none.
+    pub interpret: u64,
+    /// Takes a site, and goes on from there in the interpreter.
+    pub resume: u64,
+}
+
+pub struct Compiled {
+    pub code: Range<u64>,
+    pub sites: Sites,
+}
+
+pub struct Compiler {
+    module: JITModule,
+    context: Context,
+    resume: FuncId,
+    helper: FuncId,
+    pub stubs: StubAddresses,
+}
+
+fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
+    let words = |count| vec![AbiParam::new(I64); count];
+    Signature { params: words(parameters), returns: words(results), call_conv: convention }
+}
+
+fn region_signature() -> Signature {
+    signature(CallConv::Tail, 1, 1)
+}
+
+fn host_isa() -> isa::OwnedTargetIsa {
+    let mut flags = settings::builder();
+    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
+    // Tail calls need frame pointers, and so does leaving a frame from the trap handler.
+    for (name, value) in [
+        ("opt_level", "none"),
+        ("enable_verifier", verify),
+        ("preserve_frame_pointers", "true"),
+        ("unwind_info", "false"),
+    ] {
+        flags.set(name, value).expect("a setting that Cranelift knows");
+    }
+    cranelift_native::builder()
+        .expect("an x86-64 host")
+        .finish(settings::Flags::new(flags))
+        .expect("valid settings")
+}
+
+fn define(module: &mut JITModule, context: &mut Context) -> Result<FuncId, Box<ModuleError>> {
+    let id = module.declare_anonymous_function(&context.func.signature)?;
+    module.define_function(id, context)?;
+    module.finalize_definitions()?;
+    Ok(id)
+}
+
+fn define_stub(
+    module: &mut JITModule,
+    signature: Signature,
+    body: impl FnOnce(&mut Emitter, &[Value]),
+) -> FuncId {
+    let mut context = module.make_context();
+    let count = signature.params.len();
+    context.func.signature = signature;
+    let mut x = Emitter { cursor: FuncCursor::new(&mut context.func) };
+    let block = x.new_block(false);
+    let parameters: Vec<_> = (0..count).map(|_| x.parameter(block, I64)).collect();
+    x.switch_to(block);
+    body(&mut x, &parameters);
+    define(module, &mut context).expect("the stubs fit and are valid")
+}
+
+fn call(x: &mut Emitter, signature: Signature, callee: Value, arguments: &[Value]) -> Vec<Value> {
+    let signature = x.cursor.func.import_signature(signature);
+    let call = x.ins().call_indirect(signature, callee, arguments);
+    x.cursor.func.dfg.inst_results(call).to_vec()
+}
+
+/// Calls Rust, and then returns the address that it gives, or jumps to the code that it gives.
+fn define_interpreter_stub(module: &mut JITModule, function: entry::Interpreter) -> FuncId {
+    define_stub(module, region_signature(), |x, parameters| {
+        let function = x.ins().iconst(I64, function as usize as i64);
+        let results = call(x, signature(CallConv::SystemV, 1, 2), function, parameters);
+        let (go_on, done) = (x.new_block(false), x.new_block(false));
+        x.ins().brif(results[1], go_on, [], done, []);
+        x.switch_to(go_on);
+        let region: SigRef = x.cursor.func.import_signature(region_signature());
+        x.ins().return_call_indirect(region, results[1], &results[..1]);
+        x.switch_to(done);
+        x.ins().return_(&results[..1]);
+    })
+}
+
+impl Compiler {
+    pub fn new(memory: CodeMemory) -> Compiler {
+        let mut builder = JITBuilder::with_isa(host_isa(), default_libcall_names());
+        builder.memory_provider(Box::new(memory));
+        let mut module = JITModule::new(builder);
+        let enter = define_stub(&mut module, signature(CallConv::SystemV, 2, 1), |x, parameters| {
+            let results = call(x, region_signature(), parameters[0], &parameters[1..]);
+            x.ins().return_(&results);
+        });
+        let interpret = define_interpreter_stub(&mut module, entry::interpret);
+        let resume = define_interpreter_stub(&mut module, entry::resume);
+        let helper = define_stub(&mut module, signature(CallConv::PreserveAll, 5, 0), |x, parameters| {
+            call(x, signature(CallConv::SystemV, 4, 0), parameters[4], &parameters[..4]);
+            x.ins().return_(&[]);
+        });
+        let address = |id| module.get_finalized_function(id) as u64;
+        let stubs =
+            StubAddresses { enter: address(enter), interpret: address(interpret), resume: address(resume) };
+        Compiler { context: module.make_context(), module, resume, helper, stubs }
+    }
+
+    /// Gives `None` if the code cache is full.
+    pub fn compile(&mut self, region: &Region, number: u32) -> Option<Compiled> {
+        self.module.clear_context(&mut self.context);
+        let function = &mut self.context.func;
+        function.signature = region_signature();
+        let [resume, helper] =
+            [self.resume, self.helper].map(|id| self.module.declare_func_in_func(id, function));
+        let stubs = Stubs { signature: function.import_signature(region_signature()), resume, helper };
+        let mut sites = super::lower(function, region, number, stubs);
+        let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
+            Ok(id) => id,
+            Err(ModuleError::Allocation { .. }) => return None,
+            Err(error) => panic!("cannot compile the code at {:#x}: {error:?}", region.nodes[0].block.start),
+        };
+        let buffer = &self.context.compiled_code().expect("it was just compiled").buffer;
+        let located = buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default());
+        sites.by_offset = located.map(|range| (range.start, range.loc.bits())).collect();
+        sites.by_offset.dedup_by_key(|range| range.1);
+        sites.by_offset.shrink_to_fit();
+        sites.sites.shrink_to_fit();
+        sites.fixups.shrink_to_fit();
+        let start = self.module.get_finalized_function(id) as u64;
+        Some(Compiled { code: start..start + u64::from(buffer.total_size()), sites })
+    }
+}

@@ -1,0 +1,276 @@
+//! Emits Cranelift instructions for scalar operations, folding what is known.
+//!
+//! Cranelift's own optimiser is off: it takes longer than it saves, and it would drop loads, stores
+//! and float operations whose faults and flags a guest can see.
+
+use cpu::ir::{BinaryOp, UnaryOp, Width};
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::{I8, I16, I32, I64};
+use cranelift_codegen::ir::{Block, InsertBuilder, InstBuilder, Type, Value};
+use shadow::rules::Bits;
+
+/// A 64-bit scalar: `value`, extended with zeros if it is narrower, plus `offset`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Word {
+    pub value: Option<Value>,
+    pub offset: u64,
+}
+
+impl Word {
+    pub const ZERO: Word = Word::constant(0);
+
+    pub const fn constant(offset: u64) -> Word {
+        Word { value: None, offset }
+    }
+
+    pub fn as_constant(self) -> Option<u64> {
+        self.value.is_none().then_some(self.offset)
+    }
+
+    pub fn plus(self, offset: u64) -> Word {
+        Word { offset: self.offset.wrapping_add(offset), ..self }
+    }
+
+    /// `self - other`, if that is a constant.
+    pub fn distance_from(self, other: Word) -> Option<i64> {
+        (self.value == other.value).then(|| self.offset.wrapping_sub(other.offset) as i64)
+    }
+}
+
+impl From<Value> for Word {
+    fn from(value: Value) -> Word {
+        Word { value: Some(value), offset: 0 }
+    }
+}
+
+pub fn type_of(width: Width) -> Type {
+    [I8, I16, I32, I64][width as usize]
+}
+
+pub struct Emitter<'f> {
+    pub cursor: FuncCursor<'f>,
+}
+
+impl<'f> Emitter<'f> {
+    pub fn ins(&mut self) -> InsertBuilder<'_, &mut FuncCursor<'f>> {
+        self.cursor.ins()
+    }
+
+    pub fn new_block(&mut self, cold: bool) -> Block {
+        let block = self.cursor.func.dfg.make_block();
+        self.cursor.func.layout.append_block(block);
+        if cold {
+            self.cursor.func.layout.set_cold(block);
+        }
+        block
+    }
+
+    pub fn parameter(&mut self, block: Block, ty: Type) -> Value {
+        self.cursor.func.dfg.append_block_param(block, ty)
+    }
+
+    pub fn switch_to(&mut self, block: Block) {
+        self.cursor.goto_bottom(block);
+    }
+
+    pub fn current_block(&self) -> Block {
+        self.cursor.current_block().expect("the cursor is in a block")
+    }
+
+    pub fn value_type(&self, value: Value) -> Type {
+        self.cursor.func.dfg.value_type(value)
+    }
+
+    /// The narrowest width that is known to hold the word.
+    pub fn width_of(&self, word: Word) -> Width {
+        match word {
+            Word { value: Some(value), offset: 0 } => {
+                Width::of_bytes(self.value_type(value).bytes() as usize)
+            }
+            _ => Width::W64,
+        }
+    }
+
+    /// The word's low bits as a value of that width.
+    pub fn narrow(&mut self, word: Word, width: Width) -> Value {
+        let (ty, offset) = (type_of(width), (word.offset & width.mask()) as i64);
+        let Some(mut value) = word.value else { return self.ins().iconst(ty, offset) };
+        let bits = self.value_type(value).bits();
+        if bits != ty.bits() {
+            value =
+                if bits < ty.bits() { self.ins().uextend(ty, value) } else { self.ins().ireduce(ty, value) };
+        }
+        if offset != 0 {
+            let offset = self.ins().iconst(ty, offset);
+            value = self.ins().iadd(value, offset);
+        }
+        value
+    }
+
+    pub fn wide(&mut self, word: Word) -> Value {
+        self.narrow(word, Width::W64)
+    }
+
+    /// The word as a value that is zero if it is.
+    pub fn truth(&mut self, word: Word) -> Value {
+        self.narrow(word, self.width_of(word))
+    }
+
+    pub fn truncate(&mut self, word: Word, width: Width) -> Word {
+        match word.as_constant() {
+            Some(constant) => Word::constant(constant & width.mask()),
+            None if self.width_of(word) <= width => word,
+            None => self.narrow(word, width).into(),
+        }
+    }
+
+    pub fn sign_extend(&mut self, word: Word, from: Width, to: Width) -> Word {
+        match word.as_constant() {
+            Some(constant) => Word::constant(from.sign_extend(constant) as u64 & to.mask()),
+            None if from >= to => self.truncate(word, to),
+            None => {
+                let narrow = self.narrow(word, from);
+                self.ins().sextend(type_of(to), narrow).into()
+            }
+        }
+    }
+
+    /// 1 or 0.
+    pub fn compare(&mut self, condition: IntCC, width: Width, a: Word, b: Word) -> Word {
+        let (a, b) = (self.narrow(a, width), self.narrow(b, width));
+        self.ins().icmp(condition, a, b).into()
+    }
+
+    /// Results that need no instruction of their own.
+    fn simplify(&mut self, op: BinaryOp, width: Width, a: Word, b: Word) -> Option<Word> {
+        use BinaryOp::*;
+        let constant = b.as_constant().map(|b| b & width.mask());
+        let kept = match (op, constant) {
+            (Add, Some(b)) => a.plus(b),
+            (Sub, Some(b)) => a.plus(b.wrapping_neg()),
+            (Sub, None) if a.value == b.value => Word::constant(a.offset.wrapping_sub(b.offset)),
+            (And | Or, None) if a == b => a,
+            (Xor, None) if a == b => Word::ZERO,
+            (And | Multiply, Some(0)) => Word::ZERO,
+            (Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned | RotateLeft | RotateRight, Some(0)) => a,
+            (ShiftLeft | ShiftRight | ShiftRightSigned | RotateLeft | RotateRight, _) if a == Word::ZERO => a,
+            (ShiftRight, Some(count)) if count & 63 >= self.width_of(a).min(width).bits() => Word::ZERO,
+            (ShiftLeft, Some(count)) if count & 63 >= width.bits() => Word::ZERO,
+            (And, Some(mask)) => {
+                let low = Width::ALL.into_iter().find(|low| low.mask() == mask)?;
+                self.truncate(a, low)
+            }
+            _ => return None,
+        };
+        Some(self.truncate(kept, width))
+    }
+
+    fn shift(&mut self, op: BinaryOp, width: Width, a: Word, count: Word) -> Word {
+        // Cranelift takes counts modulo the width, and ours may exceed it.
+        let within = count.as_constant().is_some_and(|count| count & 63 < width.bits());
+        let working = if within { width } else { Width::W64 };
+        let a = match op {
+            BinaryOp::ShiftRightSigned => self.sign_extend(a, width, working),
+            BinaryOp::ShiftRight => self.truncate(a, width),
+            _ => a,
+        };
+        let (a, count) = (self.narrow(a, working), self.narrow(count, Width::W32));
+        let shifted = match op {
+            BinaryOp::ShiftLeft => self.ins().ishl(a, count),
+            BinaryOp::ShiftRight => self.ins().ushr(a, count),
+            _ => self.ins().sshr(a, count),
+        };
+        self.truncate(shifted.into(), width)
+    }
+
+    pub fn can_emit(op: BinaryOp) -> bool {
+        !matches!(op, BinaryOp::Deposit | BinaryOp::Extract | BinaryOp::Crc32)
+    }
+}
+
+impl Bits for Emitter<'_> {
+    type Word = Word;
+
+    fn constant(&mut self, value: u64) -> Word {
+        Word::constant(value)
+    }
+
+    fn binary(&mut self, op: BinaryOp, width: Width, a: Word, b: Word) -> Word {
+        use BinaryOp::*;
+        let commutes = matches!(op, Add | And | Or | Xor | Multiply);
+        let (a, b) = match (a.as_constant(), b.as_constant()) {
+            (Some(a), Some(b)) => return Word::constant(cpu::scalar::binary(op, width, a, b)),
+            (Some(_), None) if commutes => (b, a),
+            _ => (a, b),
+        };
+        if let Some(simpler) = self.simplify(op, width, a, b) {
+            return simpler;
+        }
+        if matches!(op, ShiftLeft | ShiftRight | ShiftRightSigned) {
+            return self.shift(op, width, a, b);
+        }
+        let (a, b) = (self.narrow(a, width), self.narrow(b, width));
+        let ins = self.ins();
+        Word::from(match op {
+            Add => ins.iadd(a, b),
+            Sub => ins.isub(a, b),
+            And => ins.band(a, b),
+            Or => ins.bor(a, b),
+            Xor => ins.bxor(a, b),
+            Multiply => ins.imul(a, b),
+            MultiplyHigh => ins.umulhi(a, b),
+            MultiplyHighSigned => ins.smulhi(a, b),
+            RotateLeft => ins.rotl(a, b),
+            RotateRight => ins.rotr(a, b),
+            ShiftLeft | ShiftRight | ShiftRightSigned | Deposit | Extract | Crc32 => {
+                unreachable!("{op:?} is not emitted here")
+            }
+        })
+    }
+
+    fn unary(&mut self, op: UnaryOp, width: Width, a: Word) -> Word {
+        if let Some(a) = a.as_constant() {
+            return Word::constant(cpu::scalar::unary(op, width, a));
+        }
+        let mut with_predecessor = |op| self.binary(op, width, a, a.plus(u64::MAX));
+        match op {
+            UnaryOp::ClearLowest => with_predecessor(BinaryOp::And),
+            UnaryOp::MaskToLowest => with_predecessor(BinaryOp::Xor),
+            UnaryOp::IsolateLowest => {
+                let negated = self.binary(BinaryOp::Sub, width, Word::ZERO, a);
+                self.binary(BinaryOp::And, width, a, negated)
+            }
+            UnaryOp::IsZero => self.compare(IntCC::Equal, width, a, Word::ZERO),
+            UnaryOp::SwapBytes | UnaryOp::CountOnes | UnaryOp::LeadingZeros | UnaryOp::TrailingZeros => {
+                let a = self.narrow(a, width);
+                Word::from(match op {
+                    UnaryOp::SwapBytes => self.ins().bswap(a),
+                    UnaryOp::CountOnes => self.ins().popcnt(a),
+                    UnaryOp::LeadingZeros => self.ins().clz(a),
+                    _ => self.ins().ctz(a),
+                })
+            }
+        }
+    }
+
+    fn below(&mut self, a: Word, b: Word) -> Word {
+        match (a.as_constant(), b.as_constant()) {
+            (Some(a), Some(b)) => Word::constant((a < b).into()),
+            _ => self.compare(IntCC::UnsignedLessThan, Width::W64, a, b),
+        }
+    }
+
+    fn select(&mut self, selector: Word, a: Word, b: Word) -> Word {
+        match selector.as_constant() {
+            Some(0) => b,
+            Some(_) => a,
+            None if a == b => a,
+            None => {
+                let width = self.width_of(a).max(self.width_of(b)).max(Width::W32);
+                let (selector, a, b) = (self.truth(selector), self.narrow(a, width), self.narrow(b, width));
+                self.ins().select(selector, a, b).into()
+            }
+        }
+    }
+}

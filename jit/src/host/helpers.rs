@@ -1,0 +1,124 @@
+//! The Rust functions that compiled code calls for what it does not do inline.
+
+use super::entry::with_run;
+use super::tables::set_helper_results;
+use crate::site::Interpreted;
+use cpu::flags::{Condition, Test};
+use cpu::ir::{StackWrite, Width};
+use cpu::{Origin, OriginPair, Value};
+use shadow::{Access, Guest, rules};
+
+/// Each is listed with its arguments, and then its results. A failure leaves the instruction
+/// undone, for the interpreter to run.
+#[derive(Clone, Copy)]
+pub enum Helper {
+    /// An [`Interpreted`]: whether the engine stops.
+    Interpret,
+    /// An address with undefined bits, and the pc: failure, origins.
+    Load(Width),
+    /// An address, bits, undefined bits and origins: failure.
+    Store(Width),
+    /// As `Store`, with no results.
+    Push,
+    /// A test and whether it is negated: bits, undefined bits, origins.
+    Condition,
+    /// As `Condition`, with no arguments.
+    ReadFlags,
+    /// An address, a size and an origin.
+    NumberFrame,
+    /// The new stack pointer, a [`StackWrite`] and the pc.
+    SetStack,
+    /// The lowest address used.
+    NoteStackUsed,
+    ReleaseStack,
+}
+
+type Function = extern "sysv64" fn(u64, u64, u64, u64);
+
+impl Helper {
+    pub fn address(self) -> u64 {
+        let function: Function = match self {
+            Helper::Interpret => interpret,
+            Helper::Load(width) => [load::<1>, load::<2>, load::<4>, load::<8>][width as usize],
+            Helper::Store(width) => [store::<1>, store::<2>, store::<4>, store::<8>][width as usize],
+            Helper::Push => push,
+            Helper::Condition => condition,
+            Helper::ReadFlags => read_flags,
+            Helper::NumberFrame => number_frame,
+            Helper::SetStack => set_stack,
+            Helper::NoteStackUsed => note_stack_used,
+            Helper::ReleaseStack => release_stack,
+        };
+        function as usize as u64
+    }
+}
+
+#[inline(always)]
+fn with_guest<T>(task: impl FnOnce(&mut Guest) -> T) -> T {
+    with_run(|run| task(run.executor.guest))
+}
+
+fn give(value: Value) {
+    set_helper_results([value.bits, value.undefined, value.origins.0]);
+}
+
+extern "sysv64" fn interpret(instruction: u64, _: u64, _: u64, _: u64) {
+    // SAFETY: the calling region keeps the instruction for as long as its code exists.
+    let instruction = unsafe { &*(instruction as *const Interpreted) };
+    set_helper_results([with_run(|run| run.interpret_for_compiled(instruction)).into()]);
+}
+
+extern "sysv64" fn load<const BYTES: usize>(address: u64, pc: u64, _: u64, _: u64) {
+    set_helper_results(with_guest(|guest| {
+        guest.cpu.rip = pc;
+        match guest.load(address, Width::of_bytes(BYTES)) {
+            Ok((value, Access::Valid)) => [0, value.origins.0],
+            _ => [1, 0],
+        }
+    }));
+}
+
+extern "sysv64" fn store<const BYTES: usize>(address: u64, bits: u64, undefined: u64, origins: u64) {
+    let value = Value { bits, undefined, origins: OriginPair(origins) };
+    let failed = with_guest(|guest| {
+        guest.unaddressable_bytes(address, BYTES as u64) != 0
+            || guest.store(address, Width::of_bytes(BYTES), value).is_err()
+    });
+    set_helper_results([failed.into()]);
+}
+
+extern "sysv64" fn push(address: u64, bits: u64, undefined: u64, origins: u64) {
+    with_guest(|guest| guest.mark_pushed(address, Value { bits, undefined, origins: OriginPair(origins) }));
+}
+
+extern "sysv64" fn condition(test: u64, negated: u64, _: u64, _: u64) {
+    give(with_run(|run| {
+        run.executor.condition(Condition { test: Test::ALL[test as usize], negated: negated != 0 })
+    }));
+}
+
+extern "sysv64" fn read_flags(_: u64, _: u64, _: u64, _: u64) {
+    give(with_guest(|guest| rules::flags::read(guest.cpu)));
+}
+
+extern "sysv64" fn number_frame(address: u64, size: u64, origin: u64, _: u64) {
+    with_guest(|guest| guest.memory.set_rising_origins(address, size, Origin(origin as u32)));
+}
+
+extern "sysv64" fn set_stack(new: u64, how: u64, pc: u64, _: u64) {
+    with_guest(|guest| {
+        guest.cpu.rip = pc;
+        guest.prepare_stack_write(
+            new,
+            [StackWrite::Frame, StackWrite::Restore, StackWrite::Switch][how as usize],
+        );
+    });
+}
+
+extern "sysv64" fn note_stack_used(low: u64, _: u64, _: u64, _: u64) {
+    with_guest(|guest| guest.note_stack_used(low));
+}
+
+extern "sysv64" fn release_stack(_: u64, _: u64, _: u64, _: u64) {
+    with_guest(Guest::release_stack);
+}

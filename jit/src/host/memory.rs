@@ -1,0 +1,96 @@
+//! Host memory for compiled code and for the engine's stack.
+
+use cranelift_jit::{BranchProtection, JITMemoryKind, JITMemoryProvider};
+use cranelift_module::ModuleResult;
+use std::arch::asm;
+use std::io;
+use std::ops::Range;
+
+/// An anonymous mapping, which costs nothing until it is touched.
+struct Reservation(Range<u64>);
+
+impl Reservation {
+    fn new(size: usize, protection: i32) -> io::Result<Reservation> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a mapping at an address of the kernel's choice replaces nothing.
+        let start = unsafe { libc::mmap(std::ptr::null_mut(), size, protection, flags, -1, 0) };
+        if start == libc::MAP_FAILED {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(Reservation(start as u64..start as u64 + size as u64))
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and its owner no longer runs anything in or on it.
+        unsafe { libc::munmap(self.0.start as _, (self.0.end - self.0.start) as usize) };
+    }
+}
+
+/// Packs functions one after another. The stock providers would waste a page on each.
+pub struct CodeMemory {
+    reservation: Reservation,
+    next: u64,
+}
+
+impl CodeMemory {
+    pub fn new(size: usize) -> io::Result<CodeMemory> {
+        let reservation = Reservation::new(size, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)?;
+        // Large programs miss the instruction TLB a great deal.
+        // SAFETY: the advice changes no contents.
+        unsafe { libc::madvise(reservation.0.start as _, size, libc::MADV_HUGEPAGE) };
+        Ok(CodeMemory { next: reservation.0.start, reservation })
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.reservation.0.clone()
+    }
+}
+
+impl JITMemoryProvider for CodeMemory {
+    fn allocate(&mut self, size: usize, align: u64, _: JITMemoryKind) -> io::Result<*mut u8> {
+        let start = self.next.next_multiple_of(align);
+        if start + size as u64 > self.reservation.0.end {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        self.next = start + size as u64;
+        Ok(start as *mut u8)
+    }
+
+    unsafe fn free_memory(&mut self) {
+        self.next = self.reservation.0.start;
+    }
+
+    /// The memory is executable already, and x86 keeps its instruction cache coherent.
+    fn finalize(&mut self, _: BranchProtection) -> ModuleResult<()> {
+        Ok(())
+    }
+}
+
+/// The stack that the engine runs on. Each guest call can take a host frame until the run ends.
+pub struct Stack(Reservation);
+
+impl Stack {
+    const SIZE: usize = 4 << 30;
+
+    pub fn new() -> io::Result<Stack> {
+        Reservation::new(Self::SIZE, libc::PROT_READ | libc::PROT_WRITE).map(Stack)
+    }
+
+    /// A panic in `task` aborts the process.
+    pub fn run(&mut self, mut task: &mut dyn FnMut()) {
+        extern "sysv64" fn call(task: &mut &mut dyn FnMut()) {
+            task();
+        }
+        // SAFETY: the stack is mapped, aligned and not in use, and R12 survives the call.
+        unsafe {
+            asm!(
+                "mov r12, rsp", "mov rsp, {top}", "call {call}", "mov rsp, r12",
+                top = in(reg) self.0.0.end, call = sym call, in("rdi") &raw mut task,
+                out("r12") _, clobber_abi("sysv64"),
+            );
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Chooses the blocks that are compiled together, from the interpreter's counts.
+
+use crate::blocks::{BlockId, Blocks, Entry, Notes};
+use crate::host::tables::{Cell, Tables};
+use cpu::ir::{Block, Exit};
+use rustc_hash::FxHashMap;
+use std::collections::BinaryHeap;
+
+/// Register allocation grows faster than linearly, and a region is compiled again when it fails.
+const MAX_INSTRUCTIONS: usize = 500;
+/// A callee is inlined if all that has run of it is no longer than this.
+const MAX_INLINED_INSTRUCTIONS: usize = 24;
+const MAX_INLINED_FRAMES: u8 = 3;
+/// An edge is left out if it was taken less often than this, and less than once in so many times.
+const RARE: (u32, u32) = (16, 128);
+
+/// Where an exit leads.
+#[derive(Clone, Copy, Debug)]
+pub enum Edge {
+    Node(usize),
+    /// Out of the region, to whatever code the cell points at.
+    Linked(Cell),
+    /// To the interpreter, in as little code as possible.
+    Cold,
+}
+
+pub struct Node {
+    pub number: u16,
+    pub id: BlockId,
+    pub block: Block,
+    pub notes: Notes,
+    /// The fall-through or the return from a call, then the target.
+    pub edges: [Edge; 2],
+    /// The estimated number of runs for each time that the region is entered.
+    pub frequency: u32,
+    /// How many inlined calls lead here, and the node that the innermost returns to.
+    pub frames: u8,
+    pub returns_to: Option<usize>,
+}
+
+/// All that the compiler needs. The first node is the entry.
+pub struct Region {
+    pub nodes: Vec<Node>,
+    pub origins: bool,
+    /// Whether any vector register can have bits set above 256.
+    pub wide_vectors: bool,
+}
+
+/// The frequency of the entry.
+pub const ONCE: u32 = 1 << 20;
+
+/// Whether an edge of a block has been taken often enough to be compiled.
+fn is_warm(entry: &Entry, edge: usize) -> bool {
+    let (taken, total) = (entry.exits[edge], entry.exits[0].saturating_add(entry.exits[1]));
+    // Code that is compiled before it has run has no counts.
+    total == 0 || taken >= RARE.0 || taken > 0 && taken * RARE.1 >= total
+}
+
+/// The address of the block after each edge, where the code names it.
+fn targets(block: &Block) -> [Option<u64>; 2] {
+    match block.exit {
+        Exit::Branch(_, target) | Exit::BranchIfSet(_, target) | Exit::Call(target) => {
+            [Some(block.end), Some(target)]
+        }
+        Exit::Jump(target) => [None, Some(target)],
+        Exit::IndirectCall(_) => [Some(block.end), None],
+        _ => [None, None],
+    }
+}
+
+pub struct Planner<'a> {
+    blocks: &'a Blocks,
+    tables: &'a mut Tables,
+    nodes: Vec<Node>,
+    included: FxHashMap<(BlockId, Option<usize>), usize>,
+    unexplored: BinaryHeap<(u32, usize)>,
+    instructions: usize,
+}
+
+impl<'a> Planner<'a> {
+    pub fn plan(blocks: &'a Blocks, tables: &'a mut Tables, entry: BlockId) -> Vec<Node> {
+        let mut planner = Planner {
+            blocks,
+            tables,
+            nodes: Vec::new(),
+            included: FxHashMap::default(),
+            unexplored: BinaryHeap::new(),
+            instructions: 0,
+        };
+        planner.add(entry, ONCE, 0, None);
+        while let Some((_, node)) = planner.unexplored.pop() {
+            planner.explore(node);
+        }
+        planner.nodes
+    }
+
+    fn add(&mut self, id: BlockId, frequency: u32, frames: u8, returns_to: Option<usize>) -> usize {
+        let (entry, node) = (&self.blocks[id], self.nodes.len());
+        let block = entry.block.clone();
+        self.instructions += block.instructions.len();
+        self.nodes.push(Node {
+            number: node as u16,
+            id,
+            block,
+            notes: entry.notes,
+            edges: [Edge::Cold; 2],
+            frequency,
+            frames,
+            returns_to,
+        });
+        self.included.insert((id, returns_to), node);
+        self.unexplored.push((frequency, node));
+        node
+    }
+
+    fn compilable(&self, address: u64) -> Option<BlockId> {
+        self.blocks.existing(address).filter(|&id| self.blocks[id].hook.is_none())
+    }
+
+    fn explore(&mut self, node: usize) {
+        let entry = &self.blocks[self.nodes[node].id];
+        let ([next, target], frequency) = (targets(&entry.block), self.nodes[node].frequency);
+        if matches!(entry.block.exit, Exit::Call(_) | Exit::IndirectCall(_)) {
+            let back = next.map_or(Edge::Cold, |next| self.follow(node, next, frequency));
+            let callee = target.map_or(Edge::Cold, |target| self.call(node, target, back));
+            self.nodes[node].edges = [back, callee];
+            return;
+        }
+        let total = u64::from(entry.exits[0]) + u64::from(entry.exits[1]);
+        for (edge, address) in [next, target].into_iter().enumerate() {
+            if let Some(address) = address.filter(|_| is_warm(entry, edge)) {
+                let share = u64::from(frequency) * (u64::from(entry.exits[edge]) + 1) / (total + 1);
+                self.nodes[node].edges[edge] = self.follow(node, address, share as u32);
+            }
+        }
+    }
+
+    fn follow(&mut self, from: usize, address: u64, frequency: u32) -> Edge {
+        let Node { frames, returns_to, .. } = self.nodes[from];
+        let Some(id) = self.compilable(address) else { return Edge::Linked(self.tables.cell(address)) };
+        if let Some(&node) = self.included.get(&(id, returns_to)) {
+            self.nodes[node].frequency = self.nodes[node].frequency.max(frequency);
+            return Edge::Node(node);
+        }
+        // Another function is reached by a jump only as a tail call, and has code of its own.
+        let elsewhere = self.blocks[id].tier.called && self.blocks[id].tier.code != 0;
+        if frames == 0 && (self.instructions >= MAX_INSTRUCTIONS || elsewhere) {
+            return Edge::Linked(self.tables.cell(address));
+        }
+        Edge::Node(self.add(id, frequency, frames, returns_to))
+    }
+
+    fn call(&mut self, from: usize, target: u64, back: Edge) -> Edge {
+        let Node { frames, frequency, .. } = self.nodes[from];
+        if let (Edge::Node(back), Some(callee)) = (back, self.compilable(target))
+            && frames < MAX_INLINED_FRAMES
+            && self.instructions < MAX_INSTRUCTIONS
+            && self.is_small(callee)
+        {
+            let known = self.included.get(&(callee, Some(back))).copied();
+            return Edge::Node(known.unwrap_or_else(|| self.add(callee, frequency, frames + 1, Some(back))));
+        }
+        Edge::Linked(self.tables.cell(target))
+    }
+
+    fn is_small(&self, function: BlockId) -> bool {
+        let (mut seen, mut instructions, mut at) = (vec![function], 0, 0);
+        while let Some(entry) = seen.get(at).map(|&id| &self.blocks[id]) {
+            instructions += entry.block.instructions.len();
+            if instructions > MAX_INLINED_INSTRUCTIONS {
+                return false;
+            }
+            let calls = matches!(entry.block.exit, Exit::Call(_) | Exit::IndirectCall(_));
+            for (edge, address) in targets(&entry.block).into_iter().enumerate() {
+                let followed = if calls { edge == 0 } else { is_warm(entry, edge) };
+                let next = address.filter(|_| followed).and_then(|address| self.compilable(address));
+                seen.extend(next.filter(|next| !seen.contains(next)));
+            }
+            at += 1;
+        }
+        true
+    }
+}

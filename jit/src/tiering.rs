@@ -1,0 +1,313 @@
+//! Decides what to compile and when, and keeps the compiled regions.
+//!
+//! A block gains heat when the interpreter arrives at it by a call, a loop's back edge or an
+//! indirect jump, or from compiled code. The hottest is compiled first. A region whose speculations
+//! fail heats its own entry, and so is compiled again with what has been learnt.
+
+use crate::blocks::{BlockId, Blocks};
+use crate::compile::StubAddresses;
+use crate::host::entry;
+use crate::host::memory::CodeMemory;
+use crate::host::tables::Tables;
+use crate::region::{Planner, Region};
+use crate::site::Sites;
+use crate::statistics::Statistics;
+use crate::worker::{Finished, Job, Worker};
+use crate::{EngineOptions, Tiers};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use std::ops::Range;
+
+/// The heat at which a block is compiled, when that takes nothing from the guest, and when the
+/// compiler shares its core. Compiling an instruction costs as much as interpreting it some
+/// thousands of times.
+const THRESHOLD: [u32; 2] = [256, 4096];
+/// Calls count for more, so that a function is compiled whole before its short loops are.
+pub const CALL_HEAT: u32 = 3;
+/// A trap takes as long as interpreting some tens of blocks.
+const TRAP_HEAT: u32 = 32;
+/// A region that has trapped this often is slower than the interpreter, and is dropped at once.
+const MAX_TRAPS: u32 = 256;
+/// Enough to keep the compiler busy, and few enough that the choices are fresh.
+const MAX_IN_FLIGHT: usize = 4;
+
+/// A block's standing with the compiler.
+#[derive(Clone, Copy, Default)]
+pub struct Tier {
+    /// The code that starts here, or zero.
+    pub code: u64,
+    heat: u32,
+    region: u32,
+    /// How many regions being compiled hold the block.
+    in_flight: u8,
+    pub called: bool,
+}
+
+pub struct Installed {
+    pub blocks: Vec<BlockId>,
+    pub sites: Sites,
+    pc: u64,
+    instructions: u32,
+    start: u64,
+    valid: bool,
+    traps: u32,
+    cold_exits: u32,
+}
+
+pub struct Tiering {
+    tiers: Tiers,
+    cache_bytes: usize,
+    threshold: u32,
+    worker: Option<(Worker, Range<u64>)>,
+    pub stubs: Option<StubAddresses>,
+    tables: Tables,
+    pub regions: Vec<Installed>,
+    /// Region numbers, in the order of their code.
+    by_code: Vec<u32>,
+    holding: FxHashMap<BlockId, SmallVec<[u32; 4]>>,
+    /// Hot blocks, by the logarithm of their heat.
+    hot: [Vec<BlockId>; 32],
+    in_flight: usize,
+    pub parked: bool,
+    pub origins: bool,
+    wide_vectors: bool,
+    full: bool,
+}
+
+impl Tiering {
+    pub fn new(options: &EngineOptions) -> Tiering {
+        Tiering {
+            tiers: options.tiers,
+            cache_bytes: options.code_cache_bytes,
+            threshold: THRESHOLD[usize::from(crate::host::has_one_core())],
+            worker: None,
+            stubs: None,
+            tables: Tables::default(),
+            regions: Vec::new(),
+            by_code: Vec::new(),
+            holding: FxHashMap::default(),
+            hot: Default::default(),
+            in_flight: 0,
+            parked: false,
+            origins: true,
+            wide_vectors: false,
+            full: false,
+        }
+    }
+
+    pub fn has_code(&self) -> bool {
+        self.worker.is_some()
+    }
+
+    /// Whether the compiled code must be dropped before any more of it runs.
+    #[inline]
+    pub fn is_outdated(&self, blocks: &Blocks) -> bool {
+        self.full || self.wide_vectors != blocks.wide_vectors
+    }
+
+    /// Drops all compiled code. None of it may be running.
+    pub fn reset(&mut self, options: &EngineOptions, blocks: &mut Blocks, statistics: &mut Statistics) {
+        statistics.cache_flushes += u64::from(self.full);
+        blocks.entries().for_each(|entry| entry.tier = Tier::default());
+        *self = Tiering {
+            parked: self.parked,
+            origins: self.origins,
+            wide_vectors: blocks.wide_vectors,
+            ..Tiering::new(options)
+        };
+    }
+
+    pub fn park(&mut self) {
+        self.parked = true;
+        if let Some((worker, _)) = &mut self.worker {
+            worker.stop();
+        }
+    }
+
+    #[inline(always)]
+    pub fn heat(&mut self, blocks: &mut Blocks, id: BlockId, amount: u32, statistics: &mut Statistics) {
+        let tier = &mut blocks[id].tier;
+        let before = tier.heat;
+        tier.heat = before.saturating_add(amount);
+        // The highest set bit has moved.
+        if before ^ tier.heat > before && tier.heat >= self.threshold && self.tiers == Tiers::Auto {
+            self.hot[tier.heat.ilog2() as usize].push(id);
+            self.poll(blocks, statistics);
+        } else if self.in_flight > 0 && tier.heat % 8 < amount {
+            self.poll(blocks, statistics);
+        }
+    }
+
+    /// Installs finished code, and gives the compiler more to do.
+    #[inline(never)]
+    pub fn poll(&mut self, blocks: &mut Blocks, statistics: &mut Statistics) {
+        self.install_finished(blocks, statistics);
+        if self.parked {
+            return;
+        }
+        while self.in_flight < MAX_IN_FLIGHT
+            && let Some(id) = self.hottest(blocks)
+        {
+            self.submit(blocks, id, statistics);
+        }
+        if self.in_flight > 0 {
+            self.start(true);
+        }
+    }
+
+    fn start(&mut self, in_background: bool) {
+        if let Some((worker, _)) = &mut self.worker {
+            worker.start(in_background);
+        }
+    }
+
+    /// Compiles a block here and now, and says whether it has code.
+    pub fn compile_now(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) -> bool {
+        if !self.is_outdated(blocks) {
+            self.submit(blocks, id, statistics);
+            self.start(false);
+            self.install_finished(blocks, statistics);
+        }
+        blocks[id].tier.code != 0
+    }
+
+    fn hottest(&mut self, blocks: &Blocks) -> Option<BlockId> {
+        self.hot.iter_mut().enumerate().rev().find_map(|(level, ids)| {
+            let still_hot = |&id: &BlockId| {
+                let entry = &blocks[id];
+                entry.tier.heat >> level != 0
+                    && entry.tier.in_flight == 0
+                    && entry.hook.is_none()
+                    && entry.is_current()
+            };
+            std::iter::from_fn(|| ids.pop()).find(still_hot)
+        })
+    }
+
+    fn submit(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
+        if self.worker.is_none() {
+            // Without executable memory, the interpreter does everything.
+            let Ok(memory) = CodeMemory::new(self.cache_bytes) else {
+                return self.tiers = Tiers::Interpreter;
+            };
+            self.worker = Some((memory.range(), Worker::new(memory))).map(|(range, worker)| (worker, range));
+        }
+        let (nodes, number, pc) =
+            (Planner::plan(blocks, &mut self.tables, id), self.regions.len() as u32, blocks[id].block.start);
+        self.tables.cell(pc);
+        statistics.recompiled += u64::from(blocks[id].tier.region != 0);
+        for node in &nodes {
+            self.holding.entry(node.id).or_default().push(number);
+            blocks[node.id].tier.in_flight += u8::from(node.frames == 0);
+        }
+        let instructions = nodes.iter().map(|node| node.block.instructions.len() as u32).sum();
+        let members = nodes.iter().map(|node| node.id).collect();
+        self.regions.push(Installed {
+            blocks: members,
+            sites: Sites::default(),
+            pc,
+            instructions,
+            start: 0,
+            valid: true,
+            traps: 0,
+            cold_exits: 0,
+        });
+        if let Some((worker, _)) = &mut self.worker {
+            worker.submit(Job {
+                number,
+                region: Region { nodes, origins: self.origins, wide_vectors: self.wide_vectors },
+            });
+            self.in_flight += 1;
+        }
+    }
+
+    fn install_finished(&mut self, blocks: &mut Blocks, statistics: &mut Statistics) {
+        while let Some((worker, memory)) = &self.worker
+            && let Some(Finished { number, compiled, stubs, took }) = worker.take_finished()
+        {
+            entry::recover_traps_in(memory.clone(), stubs);
+            self.stubs = Some(stubs);
+            self.in_flight -= 1;
+            statistics.compiling += took;
+            let region = &mut self.regions[number as usize];
+            for &id in &region.blocks {
+                // Whatever still gets hot with this region in place needs an entry of its own.
+                let tier = &mut blocks[id].tier;
+                if tier.in_flight > 0 {
+                    (tier.in_flight, tier.heat) = (tier.in_flight - 1, 0);
+                }
+            }
+            let Some(compiled) = compiled else {
+                self.full = true;
+                continue;
+            };
+            statistics.regions += 1;
+            statistics.compiled_instructions += u64::from(region.instructions);
+            statistics.note_code(region.pc, &compiled.code);
+            (region.sites, region.start) = (compiled.sites, compiled.code.start);
+            self.by_code.push(number);
+            self.tables.fill(stubs.interpret);
+            if region.valid {
+                let tier = &mut blocks[region.blocks[0]].tier;
+                (tier.code, tier.region) = (region.start, number + 1);
+                self.tables.link(region.pc, region.start);
+            }
+        }
+    }
+
+    /// The region and the site of a place in compiled code.
+    pub fn site_at(&self, host_pc: u64) -> (u32, u32) {
+        let after = self.by_code.partition_point(|&number| self.regions[number as usize].start <= host_pc);
+        let number = self.by_code[after - 1];
+        let region = &self.regions[number as usize];
+        (number, region.sites.at_offset((host_pc - region.start) as u32))
+    }
+
+    fn is_installed(&self, blocks: &Blocks, number: u32) -> bool {
+        let region = &self.regions[number as usize];
+        region.valid && region.start != 0 && blocks[region.blocks[0]].tier.code == region.start
+    }
+
+    fn uninstall(&mut self, blocks: &mut Blocks, number: u32) {
+        if self.is_installed(blocks, number) {
+            let region = &self.regions[number as usize];
+            blocks[region.blocks[0]].tier.code = 0;
+            self.tables.unlink(region.pc);
+        }
+    }
+
+    /// Drops the regions that hold a block whose code is gone.
+    pub fn invalidate(&mut self, blocks: &mut Blocks, id: BlockId) {
+        for number in self.holding.remove(&id).unwrap_or_default() {
+            self.uninstall(blocks, number);
+            self.regions[number as usize].valid = false;
+        }
+    }
+
+    pub fn guard_failed(&mut self, blocks: &mut Blocks, number: u32, statistics: &mut Statistics) {
+        statistics.failed_guards += 1;
+        if !self.is_installed(blocks, number) {
+            return;
+        }
+        let region = &mut self.regions[number as usize];
+        region.traps += 1;
+        let entry = region.blocks[0];
+        if region.traps >= MAX_TRAPS || self.tiers == Tiers::Jit {
+            self.uninstall(blocks, number);
+        }
+        self.heat(blocks, entry, TRAP_HEAT, statistics);
+    }
+
+    /// A region is compiled again once its cold exits have cost about as much as that will.
+    pub fn cold_exit_taken(&mut self, blocks: &mut Blocks, number: u32, statistics: &mut Statistics) {
+        statistics.cold_exits += 1;
+        let region = &mut self.regions[number as usize];
+        region.cold_exits = region.cold_exits.saturating_add(1);
+        let (entry, overdue) = (region.blocks[0], region.cold_exits > 4 * region.instructions);
+        if overdue && self.tiers == Tiers::Jit {
+            self.uninstall(blocks, number);
+        } else if overdue && self.is_installed(blocks, number) {
+            self.heat(blocks, entry, 1, statistics);
+        }
+    }
+}
