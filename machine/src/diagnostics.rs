@@ -119,7 +119,7 @@ impl Diagnostics {
             Finding::InvalidAccess { address, size, write } => {
                 let kind =
                     if write { ErrorKind::InvalidWrite { size } } else { ErrorKind::InvalidRead { size } };
-                if !self.is_ignored(address) {
+                if !self.is_ignored(address) && !guest.overflows_stack(address) {
                     self.report_address(guest, kind, address);
                 }
             }

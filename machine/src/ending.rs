@@ -97,6 +97,11 @@ impl Machine {
         while self.run_engine() == Stop::Syscall {
             match self.guest.cpu.get(Slot::RAX) as i64 {
                 libc::SYS_munmap => self.syscall(),
+                libc::SYS_futex
+                    if self.guest.cpu.get(Slot::RSI) as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE =>
+                {
+                    self.guest.cpu.set(Slot::RAX, 0)
+                }
                 libc::SYS_futex => break,
                 _ => self.guest.cpu.set(Slot::RAX, -libc::EIO as u64),
             }

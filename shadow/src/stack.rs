@@ -35,6 +35,13 @@ impl Guest {
         Some(if pointer.saturating_sub(address) > STACK_REACH { 0 } else { live.saturating_sub(RED_ZONE) })
     }
 
+    /// Whether `address` is a proper place for the running function, but the stack has run out.
+    pub fn overflows_stack(&self, address: u64) -> bool {
+        (self.cpu.get(Slot::RSP).saturating_sub(RED_ZONE)..self.cpu.stack.start).contains(&address)
+            && self.cpu.stack.start - address <= STACK_REACH
+            && self.memory.mappings.at(address).is_none()
+    }
+
     /// The origin of an undefined byte.
     #[inline]
     pub fn origin_at(&mut self, address: u64) -> Origin {

@@ -9,14 +9,14 @@ crate::trials! {
 
 fn project() -> Workspace {
     let workspace = Workspace::with_program("buggy");
-    workspace.write("clean.c", "int main(void) { return 0; }\n");
+    workspace.write("sound.c", "int main(void) { return 0; }\n");
     workspace
 }
 
 fn ctest_counts_the_same_defects_as_with_valgrind() {
     let workspace = project();
     let lists = "cmake_minimum_required(VERSION 3.16)\nproject(sample C)\ninclude(CTest)\n\
-                 foreach(name buggy clean)\n add_executable(${name} ${name}.c)\n add_test(${name} ${name})\nendforeach()\n";
+                 foreach(name buggy sound)\n add_executable(${name} ${name}.c)\n add_test(${name} ${name})\nendforeach()\n";
     workspace.write("CMakeLists.txt", lists);
     let defects = |checker: &str| {
         let checker = format!("-DMEMORYCHECK_COMMAND={checker}");
@@ -32,11 +32,11 @@ fn ctest_counts_the_same_defects_as_with_valgrind() {
 
 fn meson_fails_only_the_buggy_test() {
     let workspace = project();
-    let build = "project('sample', 'c')\nforeach name : ['buggy', 'clean']\n  test(name, executable(name, name + '.c'))\nendforeach\n";
+    let build = "project('sample', 'c')\nforeach name : ['buggy', 'sound']\n  test(name, executable(name, name + '.c'))\nendforeach\n";
     workspace.write("meson.build", build);
     workspace.run("meson", ["setup", "build"]).assert_status("0");
     let outcome =
         workspace.run("meson", ["test", "-C", "build", &format!("--wrapper={SHADOWEMU} --error-exitcode=1")]);
     assert_holds(&outcome.assert_status("1").stdout, "buggy *FAIL");
-    assert_holds(&outcome.stdout, "clean *OK");
+    assert_holds(&outcome.stdout, "sound *OK");
 }

@@ -38,12 +38,16 @@ impl Lifter {
                 }
             }
             Ret => {
+                let is_jump = self.has_just_written_top_of_stack();
                 let target = self.compute(|dst| Op::Pop { dst });
                 if instruction.op_count() == 1 {
                     self.move_stack(instruction.immediate16().into());
                 }
                 self.emit(Op::ReleaseStack);
-                self.exit = Some(Exit::Return(target));
+                if is_jump {
+                    self.emit(Op::RequireDefined { src: target });
+                }
+                self.exit = Some(if is_jump { Exit::IndirectJump(target) } else { Exit::Return(target) });
             }
             Jrcxz | Jecxz => {
                 let width = if instruction.mnemonic() == Jrcxz { Width::W64 } else { Width::W32 };
@@ -67,6 +71,15 @@ impl Lifter {
             _ => return self.lift_flag_transfer(),
         }
         true
+    }
+
+    /// `push; ret` and retpolines are indirect jumps. They can close a loop, so they must tick.
+    fn has_just_written_top_of_stack(&self) -> bool {
+        match self.ops.last() {
+            Some(Op::Push { .. }) => true,
+            Some(Op::Store { address, .. }) => *address == Address::at(Slot::RSP, 0),
+            _ => false,
+        }
     }
 
     fn jump_target(&mut self) -> Slot {

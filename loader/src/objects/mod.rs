@@ -227,6 +227,12 @@ impl Object {
         symbols::defined_in(&self.file.elf).map(|symbol| self.relocated(symbol))
     }
 
+    /// A symbol's bytes in the file. Empty if it has none there.
+    pub fn contents(&self, symbol: &Symbol) -> &[u8] {
+        let rest = self.file.elf.loaded_from(symbol.address.wrapping_sub(self.bias));
+        rest.and_then(|rest| rest.get(..symbol.size as usize)).unwrap_or_default()
+    }
+
     /// The symbol that covers `address`, from the separate debug file too.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
         let index = self.file.symbols.get_or_init(|| SymbolIndex::new(self.file.all_symbols()));

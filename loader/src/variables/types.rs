@@ -132,13 +132,12 @@ impl<'a> Type<'a> {
             let path = entry.name().filter(|_| is_field).map(|name| format!(".{name}")).unwrap_or_default();
             Some(Member { path, of_type, bits: start..start.checked_add(width)? })
         };
-        self.bare()
-            .filter(|_| self.is_record())
-            .map(|entry| entry.children())
-            .into_iter()
-            .flatten()
-            .filter_map(member)
-            .collect()
+        let entries = self.bare().filter(|_| self.is_record()).map(|entry| entry.children());
+        let mut members: Vec<_> = entries.into_iter().flatten().filter_map(member).collect();
+        if !self.has_tag(&[gimli::DW_TAG_union_type]) {
+            trim_bases(&mut members);
+        }
+        members
     }
 
     /// The paths, offsets and types of the pointers among a record's members and their members.
@@ -224,6 +223,21 @@ impl<'a> Type<'a> {
             of_type: None,
             bits: before.bits.end..end,
         })
+    }
+}
+
+/// C++ puts members in the padding at the end of a base class, and on top of an empty one.
+fn trim_bases(members: &mut [Member<'_>]) {
+    for base in 0..members.len() {
+        let Range { start, end } = members[base].bits;
+        let is_empty =
+            |other: &Member<'_>| end - start == 8 && (other.bits.end > end || !other.path.is_empty());
+        let overlaps =
+            |other: &&Member<'_>| other.bits.start > start || other.bits.start == start && is_empty(other);
+        if members[base].path.is_empty() {
+            members[base].bits.end =
+                members.iter().filter(overlaps).map(|other| other.bits.start).fold(end, u64::min);
+        }
     }
 }
 

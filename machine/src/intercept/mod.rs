@@ -8,6 +8,7 @@ mod call;
 mod runtime;
 mod search;
 mod selection;
+mod stock_operators;
 mod strings;
 
 use std::ops::Range;

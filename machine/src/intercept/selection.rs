@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
 use super::call::{Replacement, Site};
 use super::runtime::{Runtime, ThreadVariable};
+use super::stock_operators::are_stock;
 use super::strings::FUNCTIONS;
 use crate::options::HeapOptions;
 
@@ -19,6 +20,7 @@ const GLIBC: &str = "_IO_list_all";
 const DYNAMIC_LOADER: &str = "_rtld_global_ro";
 const ERRNO: &str = "__errno_location";
 const LOWER_CASE: &str = "__ctype_tolower_loc";
+const NEW_HANDLER: &str = "_ZSt15get_new_handlerv";
 const FORTIFY_FAILURE: &str = "__chk_fail";
 
 /// Every name that matters, without prefixes.
@@ -26,7 +28,7 @@ static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
     let replaced =
         [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name);
     replaced
-        .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, FORTIFY_FAILURE])
+        .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, NEW_HANDLER, FORTIFY_FAILURE])
         .map(str::as_bytes)
         .collect()
 });
@@ -51,7 +53,14 @@ impl Survey {
             }
         }
         let file = object.path().file_name().unwrap_or_default().to_string_lossy();
-        Self { symbols, is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++") }
+        let mut survey =
+            Self { symbols, is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++") };
+        if let Some(handler) = survey.address(NEW_HANDLER).filter(|_| !survey.is_cxx_runtime) {
+            let operators: Vec<_> =
+                OPERATORS.iter().flat_map(|&(name, _)| survey.named("", name)).copied().collect();
+            survey.is_cxx_runtime = are_stock(object, &operators, handler);
+        }
+        survey
     }
 
     fn named(&self, prefix: &'static str, name: &'static str) -> &[Symbol] {

@@ -4,7 +4,7 @@
 //@ log: Undefined at bytes 1 to 3 of the buffer: padding after packet.kind
 //@ log: Undefined at bytes 8 to 11 of the buffer: packet.checksum (int)
 //@ log: Undefined at bytes 14 to 19 of the buffer: packet.text (char[8])
-#include "use.h"
+#include "../use.h"
 #include <unistd.h>
 
 struct packet { char kind; int length, checksum; char text[8]; };

@@ -5,7 +5,7 @@
 //@ log: this->depth (int) was never written
 //@ log: box.label (char) was never written
 //@ log: shapes::Box::check() const (classes.cpp:17)
-#include "use.h"
+#include "../use.h"
 
 namespace shapes {
 struct Named { static int made; char label; };

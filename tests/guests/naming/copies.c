@@ -6,7 +6,7 @@
 //@ log: current.timeout (int) holds an uninitialised value
 //@ log: It is defaults.timeout (int), declared at copies.c:19
 //@ not-log: never written
-#include "use.h"
+#include "../use.h"
 
 struct settings { int port, timeout, backlog, workers; };
 struct settings current;

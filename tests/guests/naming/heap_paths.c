@@ -6,7 +6,7 @@
 //@ log: table->first->limits.upper (int) was never written
 //@ log: table->entries[2].limits.lower (int) was never written
 //@ log: *count (int) was never written
-#include "use.h"
+#include "../use.h"
 
 struct entry { char *key; struct { int lower, upper; } limits; };
 struct table { struct entry *first, *entries; };

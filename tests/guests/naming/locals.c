@@ -8,7 +8,7 @@
 //@ log: It is grid[1][2].height (short*), declared at locals.c:20
 //@ log: mode.hidden (unsigned int) was never written
 //@ log: number.real (double)
-#include "use.h"
+#include "../use.h"
 
 struct cell { int kind; short width, height; };
 struct mode { unsigned visible : 3, hidden : 2, rest : 27; };

@@ -3,7 +3,7 @@
 //@ not-log: header[
 //@ not-log: flags.first
 //@ not-log: flags.second
-#include "use.h"
+#include "../use.h"
 
 struct header { long length; };
 struct flags { unsigned first : 1, second : 1; };

@@ -3,7 +3,7 @@
 //@ build: clang -O0 -g
 //@ log: cursor (const char *) is an uninitialised pointer
 //@ log: It is cursor (const char *), declared at pointer.c:11
-#include "use.h"
+#include "../use.h"
 
 NOINLINE static void leave_a_pointer(void) { const char *volatile left = "valid"; }
 

@@ -9,7 +9,7 @@
 //@ log: by 0x*: poll_job (inlined.c:22)
 //@ log: by 0x*: main (inlined.c:27)
 //@ log: job->deadline (int) was never written
-#include "../naming/use.h"
+#include "../use.h"
 
 struct job { int id, deadline; };
 

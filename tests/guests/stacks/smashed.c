@@ -5,7 +5,7 @@
 //@ log: at 0x41414141: ???
 //@ not-log: main (
 //@ elsewhere: InvalidJump
-#include "../naming/use.h"
+#include "../use.h"
 
 static void smash(void) {
     long *frame = __builtin_frame_address(0);

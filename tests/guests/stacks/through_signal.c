@@ -3,7 +3,7 @@
 //@ build: musl-gcc -O1 -g
 //@ log: by 0x*: interrupted (through_signal.c:17)
 //@ log: by 0x*: main (through_signal.c:25)
-#include "../naming/use.h"
+#include "../use.h"
 #include <signal.h>
 
 static char other_stack[1 << 16];

@@ -1,7 +1,7 @@
 // Leaving the scope of a variable-length array frees its stack, wherever the old stack pointer was kept.
 //@ build: gcc -O0 -g
 //@ build: clang -O0 -g
-#include "../naming/use.h"
+#include "../use.h"
 #include <string.h>
 
 static void fill(int length) {
