@@ -180,7 +180,7 @@ impl Mapper<'_> {
     }
 
     /// `kind` applies unless a file is mapped.
-    fn map_as(&mut self, request: MapRequest, mut kind: MappingKind) -> Answer {
+    pub fn map_as(&mut self, request: MapRequest, mut kind: MappingKind) -> Answer {
         let MapRequest { protection, flags, fd, offset, .. } = request;
         if request.length == 0 {
             return fail(libc::EINVAL);

@@ -21,6 +21,7 @@ impl Kernel {
                 self.update_host_mask();
                 self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
             } else if self.deliver_signals(guest, observer) {
+                self.exchange_rings(guest, observer);
                 break;
             }
         }

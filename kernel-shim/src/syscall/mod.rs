@@ -104,18 +104,8 @@ impl Kernel {
             return guest.cpu.set(Slot::RAX, -libc::ENOSYS as u64);
         };
         let args = ARGUMENT_REGISTERS.map(|register| guest.cpu.get(register));
-        let (outputs, kept) = (Vec::new(), Vec::new());
-        let mut call = Syscall {
-            kernel: self,
-            guest,
-            observer,
-            row,
-            args,
-            outputs,
-            kept,
-            is_wild: false,
-            settled_result: None,
-        };
+        self.exchange_rings(guest, observer);
+        let mut call = Syscall::new(self, guest, observer, row, args);
         call.check_parameters();
         let answer = call.require_tame().and_then(|()| match row.action {
             Action::Forward => call.forward(),
@@ -133,17 +123,8 @@ impl Kernel {
         else {
             return;
         };
-        let mut call = Syscall {
-            kernel: self,
-            guest,
-            observer,
-            row,
-            args,
-            outputs,
-            kept,
-            is_wild: false,
-            settled_result,
-        };
+        let mut call =
+            Syscall { outputs, kept, settled_result, ..Syscall::new(self, guest, observer, row, args) };
         match wait {
             Wait { awaited: Awaited::Helper, .. } => call.take_host_answer(answer),
             Wait { awaited: Awaited::Time, deadline: Some(deadline) } if answer.is_err() => {
@@ -162,7 +143,18 @@ impl Kernel {
     }
 }
 
-impl Syscall<'_> {
+impl<'a> Syscall<'a> {
+    pub fn new(
+        kernel: &'a mut Kernel,
+        guest: &'a mut Guest,
+        observer: &'a mut dyn Observer,
+        row: &'static Row,
+        args: [u64; 6],
+    ) -> Self {
+        let (outputs, kept) = (Vec::new(), Vec::new());
+        Syscall { kernel, guest, observer, row, args, outputs, kept, is_wild: false, settled_result: None }
+    }
+
     /// An argument of type `int`.
     pub fn int(&self, position: usize) -> i32 {
         self.args[position] as i32

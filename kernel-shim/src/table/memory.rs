@@ -90,7 +90,7 @@ fn map(call: &mut Syscall) -> Answer {
     let [address, length, _, _, _, offset] = call.args;
     let fd = if crate::host::is_hidden(call.int(4)) { -1 } else { call.int(4) };
     let request = MapRequest { address, length, protection: call.int(2), flags: call.int(3), fd, offset };
-    mapper(call).map(request)
+    super::rings::map(call, request).unwrap_or_else(|| mapper(call).map(request))
 }
 
 fn unmap(call: &mut Syscall) -> Answer {

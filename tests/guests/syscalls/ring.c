@@ -1,4 +1,4 @@
-// io_uring requests are checked, and a read defines the bytes that its completion counts.
+// io_uring requests are checked, and a read defines the bytes that its completion counts, however late.
 #include "../linux.h"
 #include <linux/io_uring.h>
 
@@ -16,19 +16,22 @@ static void prepare(int opcode, int file, char *buffer, unsigned length) {
 
 int main(void) {
     char *buffer = malloc(16);
-    int file = memfd_create("text", 0), both = PROT_READ | PROT_WRITE;
-    pwrite(file, "short", 5, 0);
+    int ends[2], both = PROT_READ | PROT_WRITE;
+    pipe(ends);
     ring = syscall(SYS_io_uring_setup, 4, &parameters);
     if (ring >= 0) {
         queues = mmap(NULL, 4096, both, MAP_SHARED, ring, IORING_OFF_SQ_RING);
         requests = mmap(NULL, 4096, both, MAP_SHARED, ring, IORING_OFF_SQES);
-        prepare(IORING_OP_READ, file, buffer, 16);
-        syscall(SYS_io_uring_enter, ring, 1, 1, IORING_ENTER_GETEVENTS, NULL, 0);
-        prepare(IORING_OP_WRITE, file, buffer, 16);
+        prepare(IORING_OP_READ, ends[0], buffer, 16);
+        syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0);
+        write(ends[1], "short", 5);
+        while (*(volatile unsigned *)(queues + parameters.cq_off.tail) == 0) {}
+        prepare(IORING_OP_WRITE, ends[1], buffer, 16);
     } else {
-        read(file, buffer, 16); // The host forbids rings.
+        write(ends[1], "short", 5);
+        read(ends[0], buffer, 16); // The host forbids rings.
     }
     USE(buffer[4]);
     USE(buffer[5]); //~ UninitCondition
-    ring >= 0 ? syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0) : write(file, buffer, 16); //~ SyscallParam
+    ring >= 0 ? syscall(SYS_io_uring_enter, ring, 1, 0, 0, NULL, 0) : write(ends[1], buffer, 16); //~ SyscallParam
 }
