@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
-use machine::options::{EngineChoice, Heuristics, LeakCheck, TrackFds};
+use machine::options::{EngineChoice, Heuristics, LeakCheck, Model, TrackFds};
 use report::{Colour, LeakKinds};
 
 use crate::compatibility;
@@ -219,6 +219,9 @@ pub struct Arguments {
     /// The only tool; for Valgrind's sake
     #[arg(long, value_name = "memcheck", value_parser = compatibility::tool, help_heading = GENERAL)]
     pub tool: Option<String>,
+    /// The processor that cpuid advertises; newer instructions run all the same
+    #[arg(long, value_parser = keyword(&Model::NAMES), default_value = "x86-64-v3", help_heading = GENERAL)]
+    pub cpu: Model,
     /// Force one tier, for testing
     #[arg(long, value_parser = keyword(values::ENGINE), default_value = "auto", help_heading = GENERAL)]
     pub engine: EngineChoice,

@@ -67,6 +67,7 @@ pub fn options(
             skip_by_argument: patterns(given.trace_children_skip_by_arg),
         },
         engine: given.engine,
+        cpu: given.cpu,
         // Zero means "leave the status alone", and the kernel keeps only the low byte of the rest.
         error_exitcode: given.error_exitcode.filter(|&code| code != 0).map(|code| code as u8),
         exit_on_first_error: given.exit_on_first_error,

@@ -7,7 +7,9 @@ use crate::{Cpu, Slot, Value, VectorValue, X87};
 // The state components, as bits of XCR0.
 pub const X87_STATE: u64 = 1;
 pub const SSE: u64 = 2;
-const AVX: u64 = 4;
+pub const AVX: u64 = 4;
+/// With the three of AVX-512.
+pub const ALL: u64 = LEGACY | AVX | 7 << 5;
 /// The components that `fxsave` handles.
 pub const LEGACY: u64 = X87_STATE | SSE;
 /// The bits of MXCSR that exist.
@@ -57,15 +59,17 @@ impl Component {
     /// Each register with its offset, in an image that is compacted to `packed` if that is given.
     fn places(&self, packed: Option<u64>) -> impl Iterator<Item = (Slot, u64)> {
         let start = match packed {
-            Some(packed) if self.bit > SSE => {
-                let before =
-                    COMPONENTS[1..].iter().filter(|other| other.bit < self.bit && packed & other.bit != 0);
-                EXTENDED + before.map(Component::size).sum::<u64>()
-            }
+            Some(packed) if self.bit > SSE => compacted_size(packed & (self.bit - 1)),
             _ => self.offset,
         };
         let slot = if self.first.is_vector() { Slot::vector } else { Slot::scalar };
         (self.first.index()..).map(slot).zip((start..).step_by(self.bytes)).take(self.count)
+    }
+
+    fn read(&self, cpu: &Cpu, register: Slot) -> VectorValue {
+        let mut part = VectorValue::default();
+        copy_bytes(&mut part, 0, &cpu.read_vector(register, 64), self.from_byte, self.bytes);
+        part
     }
 
     fn write(&self, cpu: &mut Cpu, register: Slot, part: &VectorValue) {
@@ -92,6 +96,40 @@ pub fn size(components: u64) -> u64 {
     present.map(|component| component.offset + component.size()).fold(EXTENDED, u64::max)
 }
 
+/// The size of the image that `xsavec` makes of `components`.
+pub fn compacted_size(components: u64) -> u64 {
+    EXTENDED
+        + COMPONENTS[1..]
+            .iter()
+            .filter(|component| components & component.bit != 0)
+            .map(Component::size)
+            .sum::<u64>()
+}
+
+/// The offset and the size of one component in the standard image.
+pub fn extent(bit: u64) -> Option<(u64, u64)> {
+    COMPONENTS
+        .iter()
+        .find(|component| component.bit == bit)
+        .map(|component| (component.offset, component.size()))
+}
+
+/// Those of `components` whose registers hold anything but defined zeros.
+pub fn in_use(cpu: &Cpu, components: u64) -> u64 {
+    let holds_something = |component: &&Component| {
+        component
+            .places(None)
+            .map(|(register, _)| component.read(cpu, register))
+            .any(|part| (part.bits, part.undefined) != Default::default())
+    };
+    COMPONENTS
+        .iter()
+        .filter(|component| components & component.bit != 0)
+        .filter(holds_something)
+        .map(|component| component.bit)
+        .sum()
+}
+
 /// Writes the registers of `components`, and no header: with [`LEGACY`], this is `fxsave`.
 pub fn save_registers<A: Area>(
     cpu: &Cpu,
@@ -113,9 +151,7 @@ pub fn save_registers<A: Area>(
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, offset) in component.places(packed) {
-            let mut part = VectorValue::default();
-            copy_bytes(&mut part, 0, &cpu.read_vector(register, 64), component.from_byte, component.bytes);
-            area.store(offset, component.bytes, &part)?;
+            area.store(offset, component.bytes, &component.read(cpu, register))?;
         }
     }
     Ok(())

@@ -233,6 +233,8 @@ fn is_wide(op: &Op) -> bool {
     match op {
         Op::VectorLoad { bytes, .. } => *bytes > 32,
         Op::Vector(op) => op.bytes > 32,
+        Op::Special(cpu::ir::Special::MaskedMove(op)) => op.bytes > 32,
+        Op::Special(cpu::ir::Special::Gather(op)) => op.lanes << op.lane as u8 > 32,
         _ => false,
     }
 }

@@ -119,7 +119,7 @@ fn engine_options(options: &Options) -> EngineOptions {
         EngineChoice::Interpreter => Tiers::Interpreter,
         EngineChoice::Jit => Tiers::Jit,
     };
-    EngineOptions { tiers, statistics: options.stats, ..EngineOptions::default() }
+    EngineOptions { tiers, model: options.cpu, statistics: options.stats, ..EngineOptions::default() }
 }
 
 fn launch(options: &Options) -> Launch {
@@ -131,7 +131,7 @@ fn launch(options: &Options) -> Launch {
         environment: std::env::vars_os().map(|(name, value)| [name, value].join("=".as_ref())).collect(),
         main_stack_size: options.main_stack_size,
         sysroot: options.sysroot.clone(),
-        model: Default::default(),
+        model: options.cpu,
     }
 }
 

@@ -1,5 +1,6 @@
 //! Everything that the command line can set, as plain data.
 
+pub use cpu::cpuid::Model;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ pub struct Options {
     pub leaks: LeakOptions,
     pub children: ChildOptions,
     pub engine: EngineChoice,
+    pub cpu: Model,
     pub error_exitcode: Option<u8>,
     pub exit_on_first_error: bool,
     pub undef_value_errors: bool,

@@ -7,10 +7,12 @@
 //! memory, its operations write temporaries only. So a fault is exact, and a tier that meets
 //! something it did not expect hands the whole instruction to the exact interpreter.
 
+mod extension;
 mod special;
 mod vector;
 mod x87;
 
+pub use extension::*;
 pub use special::*;
 pub use vector::*;
 pub use x87::*;

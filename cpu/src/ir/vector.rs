@@ -1,6 +1,6 @@
 //! Vector operations, generic in lane and width.
 
-use super::{Upper, Width};
+use super::{Extension, FloatFunction, Rounding, Upper, Width};
 use crate::{Slot, SlotSet};
 
 /// `dst = kind(inputs)` over the low `bytes` bytes. Any operand may be a scalar slot: an input is
@@ -17,6 +17,7 @@ pub struct VectorOp {
     pub dst: Slot,
     pub inputs: [Slot; 3],
     pub immediate: u8,
+    pub rounding: Rounding,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -70,6 +71,7 @@ pub enum VectorKind {
         output: StringOutput,
         explicit: bool,
     },
+    Extension(Extension),
 }
 
 /// `a op b` in each lane.
@@ -146,6 +148,18 @@ pub enum Shuffle {
     Quadwords,
     /// Any two blocks of `a` and `b`, or zeros.
     Blocks,
+    /// The low half of the blocks chosen from `a`, and the high half from `b`.
+    ChooseBlocks,
+    /// All of `a` above all of `b`, moved down by the immediate.
+    Slide,
+    /// These three divide the vector into parts of so many lanes. The first part of `a`, throughout.
+    Repeat(u8),
+    /// The numbered part of `a`, and zeros.
+    TakePart(u8),
+    /// `a`, with the numbered part replaced by the first of `b`.
+    PutPart(u8),
+    /// One in so many of the lanes of `a` and then of `b`, and zeros.
+    Every(u8),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -178,11 +192,18 @@ pub enum FloatOp {
         negate: bool,
         subtract: u8,
     },
+    Function(FloatFunction),
 }
 
 impl FloatOp {
     pub fn is_unary(self) -> bool {
-        matches!(self, FloatOp::SquareRoot | FloatOp::Round | FloatOp::Reciprocal | FloatOp::ReciprocalRoot)
+        use FloatOp::*;
+        match self {
+            Function(function) => {
+                !matches!(function, FloatFunction::Scale | FloatFunction::Range | FloatFunction::FixUp)
+            }
+            _ => matches!(self, SquareRoot | Round | Reciprocal | ReciprocalRoot),
+        }
     }
 }
 
@@ -193,14 +214,16 @@ pub enum Number {
     F64,
     I32,
     I64,
+    U32,
+    U64,
 }
 
 impl Number {
     pub fn width(self) -> Width {
         match self {
             Number::F16 => Width::W16,
-            Number::F32 | Number::I32 => Width::W32,
-            Number::F64 | Number::I64 => Width::W64,
+            Number::F32 | Number::I32 | Number::U32 => Width::W32,
+            Number::F64 | Number::I64 | Number::U64 => Width::W64,
         }
     }
 }
@@ -245,6 +268,7 @@ impl VectorOp {
         let (at, half) = (lane & (per_block - 1), per_block / 2);
         let (block, side, field) =
             (lane - at, usize::from(at >= half), |number: usize| immediate >> (2 * number) & 3);
+        let part_start = |count: u8| immediate * usize::from(count) % self.lanes();
         Some(match shuffle {
             Shuffle::InterleaveLow => (at % 2, block + at / 2),
             Shuffle::InterleaveHigh => (at % 2, block + half + at / 2),
@@ -268,6 +292,24 @@ impl VectorOp {
                 let choice = immediate >> (4 * (lane / per_block));
                 return (choice & 8 == 0).then_some((choice >> 1 & 1, (choice & 1) * per_block + at));
             }
+            Shuffle::ChooseBlocks if self.bytes == 32 => {
+                (lane / per_block, (immediate >> (lane / per_block) & 1) * per_block + at)
+            }
+            Shuffle::ChooseBlocks => (lane / per_block / 2, field(lane / per_block) * per_block + at),
+            Shuffle::Slide => {
+                let from = lane + immediate % self.lanes();
+                (usize::from(from < self.lanes()), from % self.lanes())
+            }
+            Shuffle::Repeat(count) => (0, lane % usize::from(count)),
+            Shuffle::TakePart(count) => return (lane < count.into()).then(|| (0, part_start(count) + lane)),
+            Shuffle::PutPart(count) => match lane.checked_sub(part_start(count)) {
+                Some(from) if from < count.into() => (1, from),
+                _ => (0, lane),
+            },
+            Shuffle::Every(stride) => {
+                let from = lane * usize::from(stride);
+                return (from < 2 * self.lanes()).then(|| (from / self.lanes(), from % self.lanes()));
+            }
         })
     }
 
@@ -275,28 +317,4 @@ impl VectorOp {
         let mode = if self.is_float() { Slot::FLOAT_MODE.into() } else { SlotSet::EMPTY };
         self.inputs.iter().fold(mode, |all, &input| all | SlotSet::of(input, self.bytes))
     }
-}
-
-/// A load or store of the lanes whose top bit is set in `mask`. The others are no access at all.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub struct MaskedMove {
-    pub store: bool,
-    pub data: Slot,
-    pub mask: Slot,
-    pub address: Slot,
-    pub lane: Width,
-    pub bytes: u8,
-}
-
-/// Loads each lane that `mask` selects from `base + (index << shift)`, and clears the mask.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub struct Gather {
-    pub dst: Slot,
-    pub mask: Slot,
-    pub base: Slot,
-    pub indices: Slot,
-    pub index_width: Width,
-    pub shift: u8,
-    pub lane: Width,
-    pub lanes: u8,
 }

@@ -1,7 +1,7 @@
 //! Floating-point operations, a lane at a time.
 
-use super::{Vector, host};
-use crate::ir::{FloatOp, VectorKind, VectorOp, Width};
+use super::{Vector, functions, host};
+use crate::ir::{FloatOp, Number, VectorKind, VectorOp, Width};
 
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
     let ([a, b, _], width) = (inputs, op.lane);
@@ -17,7 +17,13 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
         }
         VectorKind::FloatFlags { signalling } => host::order(width, signalling, a.low(), b.low()).into(),
         VectorKind::Convert { from, to, truncate, scalar } => {
-            let of_lane = |lane| host::convert(from, to, truncate, op.immediate, b.lane(from.width(), lane));
+            let of_lane = |lane| match (from, to, b.lane(from.width(), lane)) {
+                (Number::U32 | Number::U64, _, value) => functions::from_unsigned(to, value),
+                (_, Number::U32 | Number::U64, value) => {
+                    functions::to_unsigned(from, to.width(), truncate, value)
+                }
+                (_, _, value) => host::convert(from, to, truncate, op.immediate, value),
+            };
             let lanes = usize::from(op.bytes) >> from.width().max(to.width()) as usize;
             if scalar {
                 merged(to.width(), of_lane(0))
@@ -47,6 +53,7 @@ fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]
             subtract >> (lane % 2) & 1 != 0,
             op.fused_order().map(|at| operands[at]),
         ),
+        FloatOp::Function(function) => functions::evaluate(function, width, op.immediate, operands),
         _ => host::arithmetic(float_op, width, a, b),
     }
 }

@@ -12,6 +12,9 @@ use std::arch::x86_64::__m128i;
 
 const EXCEPTION_MASKS: u32 = 0x1f80;
 const ROUNDING_SHIFT: u32 = 13;
+/// The controls that make zeros of denormal numbers.
+pub const FLUSH_OPERANDS: u32 = 0x40;
+pub const FLUSH_RESULTS: u32 = 0x8000;
 
 pub fn host_is_supported() -> bool {
     use std::arch::is_x86_feature_detected as has;
@@ -46,6 +49,30 @@ pub fn under_controls<T>(mxcsr: &mut u32, compute: impl FnOnce() -> T) -> Result
     }
     *mxcsr |= raised;
     if raised & unmasked == 0 { Ok(result) } else { Err(FloatTrap) }
+}
+
+/// Runs `compute` under the controls in `mxcsr`, and gives the flags that it would have raised.
+pub fn isolated<T>(mxcsr: u32, compute: impl FnOnce() -> T) -> (T, u32) {
+    let saved = read_mxcsr();
+    write_mxcsr(mxcsr & !Cpu::MXCSR_STICKY_FLAGS);
+    let (result, raised) = (compute(), read_mxcsr() & Cpu::MXCSR_STICKY_FLAGS);
+    write_mxcsr(saved);
+    (result, raised)
+}
+
+/// The controls that are in force.
+pub fn controls() -> u32 {
+    read_mxcsr() & !Cpu::MXCSR_STICKY_FLAGS
+}
+
+pub fn raise(flags: u32) {
+    if flags != 0 {
+        write_mxcsr(read_mxcsr() | flags);
+    }
+}
+
+pub fn with_rounding(mxcsr: u32, mode: u8) -> u32 {
+    mxcsr & !(3 << ROUNDING_SHIFT) | u32::from(mode & 3) << ROUNDING_SHIFT
 }
 
 /// Runs an instruction on the XMM registers `{a}` and `{b}`, and gives `{a}`.
@@ -91,13 +118,13 @@ pub fn fused(width: Width, negate: bool, subtract: bool, [first, second, addend]
 }
 
 /// Runs `compute` with the rounding mode that an immediate names, keeping the flags raised.
-fn rounding_by<T>(immediate: u8, compute: impl FnOnce() -> T) -> T {
+pub fn rounding_by<T>(immediate: u8, compute: impl FnOnce() -> T) -> T {
     const BY_MXCSR: u8 = 4;
     if immediate & BY_MXCSR != 0 {
         return compute();
     }
     let saved = read_mxcsr();
-    write_mxcsr(saved & !(3 << ROUNDING_SHIFT) | u32::from(immediate & 3) << ROUNDING_SHIFT);
+    write_mxcsr(with_rounding(saved, immediate));
     let result = compute();
     write_mxcsr(saved | read_mxcsr() & Cpu::MXCSR_STICKY_FLAGS);
     result
@@ -114,9 +141,8 @@ pub fn round(width: Width, immediate: u8, value: u64) -> u64 {
 /// `rcpss` and `rsqrtss`, whose results differ between processors: here they are the quotient
 /// rounded to nearest, whatever MXCSR says. Tiny operands and results count as zero.
 pub fn estimate(root: bool, value: u32) -> u32 {
-    const FLUSH_BOTH: u32 = 0x8040;
     let saved = read_mxcsr();
-    write_mxcsr(FLUSH_BOTH);
+    write_mxcsr(FLUSH_OPERANDS | FLUSH_RESULTS);
     let divisor =
         if root { arithmetic(FloatOp::SquareRoot, Width::W32, 0, value.into()) } else { value.into() };
     let quotient = arithmetic(FloatOp::Divide, Width::W32, const { 1f32.to_bits() as u64 }, divisor);

@@ -1,15 +1,23 @@
 //! What each vector operation computes.
 
+mod bfloat;
+mod estimates;
+mod extension;
 mod float;
+mod format;
+mod functions;
+mod galois;
 mod host;
 mod integer;
+mod sha;
 mod strings;
 
+pub use extension::{LOW_52_BITS, permuted_from, quads, rows_matched};
 pub use float::accepted_orders;
 pub use host::host_is_supported;
 pub use integer::{lane_result, saturate};
 
-use crate::ir::{Lookup, Upper, VectorKind, VectorOp, Width};
+use crate::ir::{Lookup, Rounding, Upper, VectorKind, VectorOp, Width};
 
 /// The bytes of a vector register, lowest first.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -86,10 +94,14 @@ pub struct FloatTrap;
 /// controls to the host's MXCSR. Scalar inputs come extended with zeros. Bytes of the inputs and of
 /// the result beyond `op.bytes` mean nothing.
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<Vector, FloatTrap> {
-    if op.is_float() {
-        host::under_controls(mxcsr, || float::evaluate(op, inputs))
-    } else {
-        Ok(evaluate_integer(op, inputs))
+    if !op.is_float() {
+        return Ok(evaluate_integer(op, inputs));
+    }
+    let compute = || float::evaluate(op, inputs);
+    match op.rounding {
+        Rounding::Dynamic => host::under_controls(mxcsr, compute),
+        Rounding::Quiet => Ok(host::isolated(*mxcsr, compute).0),
+        Rounding::Fixed(mode) => Ok(host::isolated(host::with_rounding(*mxcsr, mode), compute).0),
     }
 }
 
@@ -144,6 +156,7 @@ pub fn evaluate_integer(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
         VectorKind::CompareStrings { output, explicit } => {
             strings::compare(op.immediate, output, a, b, explicit.then_some(c))
         }
+        VectorKind::Extension(extension) => extension::evaluate(op, extension, inputs),
         VectorKind::Float { .. }
         | VectorKind::FloatFlags { .. }
         | VectorKind::Convert { .. }

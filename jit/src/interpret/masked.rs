@@ -1,69 +1,109 @@
-//! Masked loads and stores, and gathers. A lane that is masked off is neither accessed nor checked.
+//! Masked loads and stores, gathers and scatters. A lane that is masked off is neither accessed nor
+//! checked.
 
 use super::Executor;
-use cpu::ir::{Gather, MaskedMove, Upper, Width};
-use cpu::{Value, VectorValue};
+use cpu::ir::{Gather, MaskedAccess, MaskedMove, Upper, Width, first_lanes};
+use cpu::{Origin, OriginPair, Value, VectorValue};
 use shadow::Fault;
 
+/// Where a vector keeps the origin of the lane's first undefined byte, and how many bytes after the
+/// one that the origin names that is.
+fn origin_place(vector: &VectorValue, width: Width, lane: usize) -> (usize, u32) {
+    let start = lane * width.bytes() as usize;
+    let first_from = |from: usize| (from..start / 4 * 4 + 4).find(|&byte| vector.undefined_at(byte));
+    let later_by = first_from(start).zip(first_from(start / 4 * 4)).map_or(0, |(own, named)| own - named);
+    (start / 4, later_by as u32)
+}
+
 fn lane_of(vector: &VectorValue, width: Width, lane: usize) -> Value {
-    let first = lane * width.bytes() as usize / 4;
-    let origins = cpu::OriginPair::new(vector.origins[first], vector.origins[(first + 1) % 16]);
+    let (word, later_by) = origin_place(vector, width, lane);
+    let named = vector.origins[word];
+    let low = if named == Origin::UNKNOWN { named } else { Origin(named.0 + later_by) };
+    let origins = OriginPair::new(low, vector.origins[(word + 1) % 16]);
     Value { bits: vector.bits.lane(width, lane), undefined: vector.undefined.lane(width, lane), origins }
 }
 
-/// For lanes of four or eight bytes.
 fn set_lane(vector: &mut VectorValue, width: Width, lane: usize, value: Value) {
     vector.bits.set_lane(width, lane, value.bits);
     vector.undefined.set_lane(width, lane, value.undefined);
-    let words = width.bytes() as usize / 4;
-    vector.origins[lane * words..][..words]
-        .copy_from_slice(&[value.origins.low(), value.origins.high()][..words]);
+    if value.undefined != 0
+        && let (word, 0) = origin_place(vector, width, lane)
+    {
+        let words = width.bytes().div_ceil(4) as usize;
+        vector.origins[word..][..words]
+            .copy_from_slice(&[value.origins.low(), value.origins.high()][..words]);
+    }
+}
+
+fn lanes_in(mask: u64) -> impl Iterator<Item = usize> + Clone {
+    (0..64 - mask.leading_zeros() as usize).filter(move |lane| mask >> lane & 1 != 0)
 }
 
 impl Executor<'_> {
-    fn is_selected(&mut self, mask: &VectorValue, width: Width, lane: usize) -> bool {
-        let mask = lane_of(mask, width, lane);
-        self.require_decided(Value { undefined: mask.undefined & width.sign_bit(), ..mask });
-        mask.bits & width.sign_bit() != 0
-    }
-
     pub(super) fn run_masked_move(&mut self, op: MaskedMove) -> Result<(), Fault> {
-        let (base, mask) = (self.address_in(op.address), self.guest.cpu.read_vector(op.mask, op.bytes));
-        let lanes = (0..usize::from(op.bytes) >> op.lane as usize)
-            .filter(|&lane| self.is_selected(&mask, op.lane, lane));
-        let places: Vec<_> =
-            lanes.map(|lane| (lane, base.wrapping_add(lane as u64 * op.lane.bytes()))).collect();
-        if op.store {
+        let (mask, all, size) = (self.guest.cpu.read(op.mask), first_lanes(op.lanes()), op.lane.bytes());
+        let (selected, unknown) = (mask.bits & all, mask.undefined & all);
+        let base = if selected | unknown == 0 { 0 } else { self.address_in(op.address) };
+        let place = |lane: usize| base.wrapping_add(lane as u64 * size);
+        let deciding = op.access != MaskedAccess::Operand
+            || lanes_in(unknown).any(|lane| self.guest.unaddressable_bytes(place(lane), size) != 0);
+        if deciding {
+            self.require_decided(Value { undefined: unknown, ..mask });
+        }
+        if op.aligned && selected != 0 && !base.is_multiple_of(op.bytes.into()) {
+            return Err(Fault::Protection);
+        }
+        if op.access == MaskedAccess::Store {
             // Nothing is written unless every lane can be.
-            let unwritable = places
-                .iter()
-                .position(|&(_, address)| self.guest.memory.bytes_mut(address, op.lane.bytes()).is_err());
+            let unwritable =
+                lanes_in(selected).position(|lane| self.guest.memory.bytes_mut(place(lane), size).is_err());
             let data = self.guest.cpu.read_vector(op.data, op.bytes);
-            return places[unwritable.unwrap_or(0)..].iter().try_for_each(|&(lane, address)| {
-                self.store(address, op.lane, lane_of(&data, op.lane, lane))
-            });
+            return lanes_in(selected)
+                .skip(unwritable.unwrap_or(0))
+                .try_for_each(|lane| self.store(place(lane), op.lane, lane_of(&data, op.lane, lane)));
         }
         let mut data = VectorValue::default();
-        for (lane, address) in places {
-            set_lane(&mut data, op.lane, lane, self.load(address, op.lane)?);
+        for lane in lanes_in(selected | unknown) {
+            let mut value =
+                if selected >> lane & 1 != 0 { self.load(place(lane), op.lane)? } else { Value::defined(0) };
+            if !deciding && unknown >> lane & 1 != 0 {
+                (value.undefined, value.origins) = (op.lane.mask(), mask.origin().into());
+            }
+            set_lane(&mut data, op.lane, lane, value);
         }
-        self.guest.cpu.write_vector(op.data, &data, op.bytes, Upper::Zero);
+        self.guest.cpu.write_vector(op.data, &data, op.bytes.max(16), Upper::Zero);
         Ok(())
     }
 
-    /// Each lane's mask is cleared as it is loaded, so that a fault leaves only the rest to do.
+    /// Each lane's mask is cleared as it is moved, so that a fault leaves only the rest to do.
     pub(super) fn run_gather(&mut self, op: Gather) -> Result<(), Fault> {
         let base = self.address_in(op.base);
         let [mut data, mut mask, indices] =
-            [op.dst, op.mask, op.indices].map(|slot| self.guest.cpu.read_vector(slot, 32));
+            [op.data, op.mask, op.indices].map(|slot| self.guest.cpu.read_vector(slot, 64));
         let done = (0..usize::from(op.lanes)).try_for_each(|lane| {
-            if self.is_selected(&mask, op.lane, lane) {
+            // The part of the mask that holds the lane's bit, that bit, and what is cleared with it.
+            let (width, at, bit, cleared) = match op.mask.is_vector() {
+                true => (op.lane, lane, op.lane.sign_bit(), u64::MAX),
+                false => (Width::W64, 0, 1 << lane, 1 << lane),
+            };
+            let selector = lane_of(&mask, width, at);
+            self.require_decided(Value { undefined: selector.undefined & bit, ..selector });
+            if selector.bits & bit != 0 {
                 let index = lane_of(&indices, op.index_width, lane);
                 self.require_defined(index);
                 let address = base.wrapping_add_signed(op.index_width.sign_extend(index.bits) << op.shift);
-                set_lane(&mut data, op.lane, lane, self.load(address, op.lane)?);
+                if op.scatter {
+                    self.store(address, op.lane, lane_of(&data, op.lane, lane))?;
+                } else {
+                    set_lane(&mut data, op.lane, lane, self.load(address, op.lane)?);
+                }
             }
-            set_lane(&mut mask, op.lane, lane, Value::defined(0));
+            let left = Value {
+                bits: selector.bits & !cleared,
+                undefined: selector.undefined & !cleared,
+                ..selector
+            };
+            set_lane(&mut mask, width, at, left);
             Ok(())
         });
         if done.is_ok() {
@@ -72,8 +112,10 @@ impl Executor<'_> {
             data.undefined.0[used..].fill(0);
             mask = VectorValue::default();
         }
-        self.guest.cpu.write_vector(op.dst, &data, 32, Upper::Zero);
-        self.guest.cpu.write_vector(op.mask, &mask, 32, Upper::Zero);
+        if !op.scatter {
+            self.guest.cpu.write_vector(op.data, &data, 64, Upper::Zero);
+        }
+        self.guest.cpu.write_vector(op.mask, &mask, 64, Upper::Zero);
         done
     }
 }

@@ -102,7 +102,7 @@ fn change_mask(call: &mut Syscall) -> Answer {
 
 fn return_from_handler(call: &mut Syscall) -> Answer {
     let signals = &mut call.kernel.threads.current.signals;
-    match signals.pop_frame(call.guest, call.kernel.model.xcr0()) {
+    match signals.pop_frame(call.guest) {
         Ok(mask) => call.kernel.set_mask(mask),
         Err(_) => signals.fault = Some(SignalInfo::new(libc::SIGSEGV, libc::SI_KERNEL, 0)),
     }

@@ -46,6 +46,15 @@ impl Area for Unchecked<'_> {
     }
 }
 
+/// What a frame holds: the `advertised` components, and the others too once the guest uses them.
+pub(super) fn components_to_save(cpu: &Cpu, advertised: u64) -> u64 {
+    match xsave::in_use(cpu, xsave::ALL & !advertised) {
+        0 => advertised,
+        xsave::AVX => advertised | xsave::AVX,
+        _ => xsave::ALL,
+    }
+}
+
 /// The room that the image of `components` takes, with its closing mark.
 pub(super) fn size(components: u64) -> u64 {
     xsave::size(components) + 4
@@ -61,12 +70,12 @@ pub(super) fn save(guest: &mut Guest, address: u64, components: u64) -> Result<(
 }
 
 /// A frame that the guest made up itself may have no image, or only that of `fxsave`.
-pub(super) fn restore(guest: &mut Guest, address: u64, components: u64) -> Result<(), Fault> {
+pub(super) fn restore(guest: &mut Guest, address: u64) -> Result<(), Fault> {
     if address != 0 && guest.memory.u32_at(address.wrapping_add(DESCRIPTION))? == OPENING_MARK {
         let mut image = Unchecked { memory: &mut guest.memory, address };
-        return xsave::restore(guest.cpu, &mut image, components, components);
+        return xsave::restore(guest.cpu, &mut image, xsave::ALL, xsave::ALL);
     }
-    reset(guest.cpu, components);
+    reset(guest.cpu, xsave::ALL);
     let present = if address == 0 { 0 } else { xsave::LEGACY };
     xsave::restore_registers(guest.cpu, &mut Unchecked { memory: &mut guest.memory, address }, present, None)
 }

@@ -127,8 +127,9 @@ impl ThreadSignals {
         info: SignalInfo,
         action: Action,
         mask_after: SignalSet,
-        components: u64,
+        advertised: u64,
     ) -> Result<(), Detour> {
+        let components = float_state::components_to_save(guest.cpu, advertised);
         let (pointer, alternate) = (guest.cpu.get(Slot::RSP), self.alternate_stack);
         let switches = action.has(libc::SA_ONSTACK) && alternate.size != 0 && !alternate.is_in_use(pointer);
         let top = if switches {
@@ -195,12 +196,12 @@ impl ThreadSignals {
     }
 
     /// Takes the thread's state from the frame whose handler has just returned. Returns its mask.
-    pub(super) fn pop_frame(&mut self, guest: &mut Guest, components: u64) -> Result<SignalSet, Detour> {
+    pub(super) fn pop_frame(&mut self, guest: &mut Guest) -> Result<SignalSet, Detour> {
         let frame = guest.cpu.get(Slot::RSP).wrapping_sub(8);
         guest.memory.bytes(frame, INFO)?;
         let [rip, rflags, _, _, _, _, _, float_area] = guest.memory.words(frame + RIP)?;
         let (mask, stack) = (guest.memory.u64_at(frame + MASK)?, guest.memory.words(frame + STACK)?);
-        float_state::restore(guest, float_area, components)?;
+        float_state::restore(guest, float_area)?;
         guest.release_stack();
         for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
             guest.cpu.write(

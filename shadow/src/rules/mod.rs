@@ -3,6 +3,7 @@
 //! Defined inputs give a defined result, so the tiers call a rule only where undefined bits flow.
 //! An *exact* rule marks a bit undefined only if some value of the undefined inputs changes it.
 
+mod extension;
 pub mod flags;
 pub mod scalar;
 pub mod vector;

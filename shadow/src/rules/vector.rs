@@ -1,19 +1,21 @@
 //! The rules for vector operations. Undefined bits stay in their lane, and follow it when it moves.
 
 use super::scalar::{self, bounds};
-use super::{Integers, Shadowed, flags};
+use super::{Integers, Shadowed, extension, flags};
 use cpu::flags::{ARITHMETIC, CARRY, PARITY, Test, ZERO};
-use cpu::ir::{AesStep, BinaryOp, FloatOp, LaneOp, Lookup, StringOutput, VectorKind, VectorOp, Width};
-use cpu::vector::{evaluate_integer, lane_result, pack, saturate};
+use cpu::ir::{
+    AesStep, BinaryOp, Extension, FloatOp, LaneOp, Lookup, StringOutput, VectorKind, VectorOp, Width,
+};
+use cpu::vector::{evaluate_integer, lane_result, pack, permuted_from, saturate};
 use cpu::{Origin, Vector, VectorValue};
 
 type Lane = Shadowed<u64>;
 
-fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Lane {
+pub(super) fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Lane {
     Shadowed { bits: input.bits.lane(width, lane), undefined: input.undefined.lane(width, lane), origins: 0 }
 }
 
-fn all_if(undefined: bool) -> u64 {
+pub(super) fn all_if(undefined: bool) -> u64 {
     u64::from(undefined).wrapping_neg()
 }
 
@@ -28,7 +30,19 @@ pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> Vecto
     VectorValue { bits, undefined, origins }
 }
 
-/// The origin of the byte that a shuffle moved here, or else of the first input that is undefined
+/// The input and the lane that a lane of the result is a copy of.
+fn moved_from(op: &VectorOp, inputs: &[VectorValue; 3], lane: usize) -> Option<(usize, usize)> {
+    let bits @ [_, b, c] = inputs.each_ref().map(|input| &input.bits);
+    match op.kind {
+        VectorKind::Shuffle(shuffle) => op.source(shuffle, lane),
+        VectorKind::BlendBySign => Some((usize::from(c.lane(op.lane, lane) & op.lane.sign_bit() != 0), lane)),
+        VectorKind::Lookup(Lookup::Anywhere) => Some((0, b.lane(op.lane, lane) as usize % op.lanes())),
+        VectorKind::Extension(Extension::Permute(permutation)) => permuted_from(op, permutation, bits, lane),
+        _ => None,
+    }
+}
+
+/// The origin of the byte that was moved here, or else of the first input that is undefined
 /// in the same lane, or anywhere.
 fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
     let size = op.lane.bytes() as usize;
@@ -38,8 +52,8 @@ fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
         let origin = input.origins[byte / 4];
         if origin == Origin::UNKNOWN { origin } else { Origin(origin.0 + (byte % 4 - first) as u32) }
     };
-    if let VectorKind::Shuffle(shuffle) = op.kind
-        && let Some((input, lane)) = op.source(shuffle, byte / size)
+    if let Some((input, lane)) = moved_from(op, inputs, byte / size)
+        && inputs[input].undefined_at(lane * size + byte % size)
     {
         return at(&inputs[input], lane * size + byte % size);
     }
@@ -153,6 +167,7 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
             each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16)))
         }
         VectorKind::CompareStrings { output, explicit } => string_rule(op, output, explicit, inputs),
+        VectorKind::Extension(extension) => extension::undefined_bits(op, extension, inputs),
     }
 }
 
@@ -166,13 +181,13 @@ fn ordered_bounds(lane: Lane, width: Width, signed: bool) -> (u64, u64) {
     bounds(&mut Integers, Shadowed { bits: lane.bits ^ if signed { width.sign_bit() } else { 0 }, ..lane })
 }
 
+/// All ones if undefined bits decide a comparison.
+pub(super) fn undecided(test: Test, width: Width, a: Lane, b: Lane) -> u64 {
+    all_if(flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0))
+}
+
 fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
     let like = |op, a, b| scalar::binary(&mut Integers, op, width, a, b).undefined;
-    let comparing = |test, a, b| {
-        all_if(
-            flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0),
-        )
-    };
     match op {
         _ if a.undefined | b.undefined == 0 => 0,
         // As exact as their scalar twins.
@@ -183,8 +198,8 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
         LaneOp::Add => like(BinaryOp::Add, a, b),
         LaneOp::Sub => like(BinaryOp::Sub, a, b),
         LaneOp::Multiply => like(BinaryOp::Multiply, a, b),
-        LaneOp::Equal => comparing(Test::Equal, a, b),
-        LaneOp::Greater => comparing(Test::Less, b, a),
+        LaneOp::Equal => undecided(Test::Equal, width, a, b),
+        LaneOp::Greater => undecided(Test::Less, width, b, a),
         LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => {
             lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0)
         }

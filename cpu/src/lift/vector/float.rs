@@ -75,12 +75,12 @@ impl Lifter {
     }
 
     /// iced describes the memory form of an instruction even when it has only registers.
-    fn float_lane(&self) -> Width {
+    pub(super) fn float_lane(&self) -> Width {
         Width::of_bytes(self.instruction.memory_size().element_size())
     }
 
-    fn is_scalar(&self) -> bool {
-        !self.instruction.memory_size().is_packed()
+    pub(super) fn is_scalar(&self) -> bool {
+        !self.instruction.memory_size().is_packed() && !self.instruction.is_broadcast()
     }
 
     fn integer(&self, operand: u32) -> Number {
@@ -88,7 +88,7 @@ impl Lifter {
     }
 
     /// The inputs of an operation on one operand: what gives the other lanes, then the operand.
-    fn unary_sources(&mut self) -> [Slot; 2] {
+    pub(super) fn unary_sources(&mut self) -> [Slot; 2] {
         if self.is_scalar() && self.is_vector_register(0) {
             self.sources()
         } else {
@@ -96,7 +96,7 @@ impl Lifter {
         }
     }
 
-    fn float(&mut self, op: FloatOp) {
+    pub(super) fn float(&mut self, op: FloatOp) {
         let sources = if op.is_unary() { self.unary_sources() } else { self.sources() };
         // Without VEX, a comparison has only eight predicates.
         let immediate = self.immediate() & if op == FloatOp::Compare && !self.is_vex() { 7 } else { 31 };

@@ -130,7 +130,7 @@ impl Lifter {
         true
     }
 
-    fn lanewise(&mut self, op: LaneOp, lane: Width) {
+    pub(super) fn lanewise(&mut self, op: LaneOp, lane: Width) {
         let mut sources = self.sources();
         // The result is the same for any value, so it must not depend on an undefined one.
         if sources[0] == sources[1]
@@ -142,7 +142,7 @@ impl Lifter {
         self.output(self.operation(kind, lane, &sources));
     }
 
-    fn shift_lanes(&mut self, op: LaneOp, lane: Width) {
+    pub(super) fn shift_lanes(&mut self, op: LaneOp, lane: Width) {
         let by_immediate = self.last_operand() + 1 < self.instruction.op_count();
         let sources = if by_immediate {
             [self.last_input(), self.constant(self.immediate().into())]

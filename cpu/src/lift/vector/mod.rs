@@ -1,5 +1,6 @@
-//! SSE and AVX. This module fetches operands and writes results, and the others hold the rows.
+//! SSE, AVX and AVX-512. This module fetches operands and writes results, and the others hold the rows.
 
+mod evex;
 mod float;
 mod integer;
 mod mmx;
@@ -16,8 +17,14 @@ impl Lifter {
         if self.is_mmx() || matches!(instruction.mnemonic(), Mnemonic::Cvtpi2ps | Mnemonic::Cvtpi2pd) {
             return self.lift_mmx();
         }
-        let known_encoding = matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::VEX);
-        known_encoding && (self.lift_vector_move() || self.lift_vector_integer() || self.lift_vector_float())
+        let known_encoding =
+            matches!(instruction.encoding(), EncodingKind::Legacy | EncodingKind::VEX | EncodingKind::EVEX);
+        known_encoding
+            && (self.lift_evex()
+                || self.lift_vector_move()
+                || self.lift_vector_integer()
+                || self.lift_vector_float()
+                || self.lift_extension())
     }
 
     pub(super) fn vector_temporary(&mut self) -> Slot {
@@ -25,8 +32,9 @@ impl Lifter {
         Slot::vector(self.next_vector - 1)
     }
 
+    /// EVEX counts too.
     fn is_vex(&self) -> bool {
-        self.instruction.encoding() == EncodingKind::VEX
+        self.instruction.encoding() != EncodingKind::Legacy
     }
 
     fn upper(&self) -> Upper {
@@ -47,6 +55,9 @@ impl Lifter {
 
     /// The size of the widest operand, and at least 16.
     fn vector_bytes(&self) -> u8 {
+        if self.instruction.is_broadcast() {
+            return self.encoded_bytes();
+        }
         let registers = (0..self.instruction.op_count())
             .map(|operand| self.instruction.op_register(operand).size() as u8);
         registers.fold(self.memory_bytes().max(16), u8::max)
@@ -65,7 +76,8 @@ impl Lifter {
     fn needs_alignment(&self) -> bool {
         use Mnemonic::*;
         match self.instruction.mnemonic() {
-            Vmovaps | Vmovapd | Vmovdqa | Vmovntps | Vmovntpd | Vmovntdq | Vmovntdqa => true,
+            Vmovaps | Vmovapd | Vmovdqa | Vmovdqa32 | Vmovdqa64 | Vmovntps | Vmovntpd | Vmovntdq
+            | Vmovntdqa => true,
             Movups | Movupd | Movdqu | Lddqu | Pcmpistri | Pcmpistrm | Pcmpestri | Pcmpestrm
             | Pcmpestri64 | Pcmpestrm64 => false,
             _ => !self.is_vex() && self.memory_bytes() == 16,
@@ -90,6 +102,8 @@ impl Lifter {
             self.vector_register(operand)
         } else if self.is_mmx_register(operand) {
             self.read_mmx(operand)
+        } else if self.is_memory(operand) && self.instruction.is_broadcast() {
+            self.broadcast_input(operand)
         } else if self.is_memory(operand) && self.memory_bytes() > 8 {
             let loaded = self.vector_temporary();
             self.load_vector(loaded, Upper::Zero);
@@ -119,6 +133,7 @@ impl Lifter {
             dst: Slot::DISCARD,
             inputs,
             immediate: self.immediate(),
+            rounding: self.rounding(),
         }
     }
 
@@ -134,7 +149,9 @@ impl Lifter {
 
     /// Gives the result to the first operand, whatever that is.
     fn output(&mut self, op: VectorOp) {
-        if self.is_vector_register(0) {
+        if self.involves_masks() {
+            self.output_masked(op);
+        } else if self.is_vector_register(0) {
             self.emit(Op::Vector(VectorOp { dst: self.vector_register(0), upper: self.upper(), ..op }));
         } else if self.is_memory(0) && self.memory_bytes() > 8 {
             let result = self.in_temporary(op);

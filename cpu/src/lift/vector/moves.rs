@@ -4,7 +4,7 @@ use super::Lifter;
 use crate::Slot;
 use crate::ir::Shuffle::{self, *};
 use crate::ir::Width::{self, *};
-use crate::ir::{self, Address, Lookup, MaskedMove, Op, Special, Upper, VectorKind, VectorOp};
+use crate::ir::{self, Address, Lookup, MaskedAccess, MaskedMove, Op, Special, VectorKind, VectorOp};
 use iced_x86::Mnemonic;
 
 impl Lifter {
@@ -108,7 +108,7 @@ impl Lifter {
         true
     }
 
-    fn move_whole(&mut self) {
+    pub(super) fn move_whole(&mut self) {
         if self.is_memory(0) {
             self.store_vector(self.vector_register(1));
         } else if self.is_memory(1) {
@@ -150,15 +150,8 @@ impl Lifter {
     fn clear_registers(&mut self, keep_low: bool) {
         for dst in (0..16).map(Slot::vector) {
             let inputs = [if keep_low { dst } else { Slot::ZERO }, Slot::ZERO, Slot::ZERO];
-            self.emit(Op::Vector(VectorOp {
-                kind: VectorKind::Move,
-                lane: W64,
-                bytes: 16,
-                upper: Upper::Zero,
-                dst,
-                inputs,
-                immediate: 0,
-            }));
+            let low = self.operation(VectorKind::Move, W64, &inputs);
+            self.emit(Op::Vector(VectorOp { dst, ..low }));
         }
     }
 
@@ -178,51 +171,41 @@ impl Lifter {
         self.output(self.operation(VectorKind::BlendBySign, lane, &inputs));
     }
 
+    fn signs(&mut self, operand: u32, lane: Width) -> Slot {
+        let lanes = self.input(operand);
+        self.in_scalar(self.operation(VectorKind::SignMask, lane, &[lanes]))
+    }
+
     fn masked_move(&mut self, lane: Width) {
-        let (store, address) = (self.is_memory(0), self.address_slot());
-        let (data, mask) = (self.vector_register(if store { 2 } else { 0 }), self.vector_register(1));
-        self.emit(Op::Special(Special::MaskedMove(MaskedMove {
-            store,
-            data,
-            mask,
-            address,
-            lane,
-            bytes: self.vector_bytes(),
-        })));
+        let (access, data) =
+            if self.is_memory(0) { (MaskedAccess::Store, 2) } else { (MaskedAccess::Load, 0) };
+        let mask = self.signs(1, lane);
+        self.move_lanes(access, self.vector_register(data), mask, lane);
     }
 
     pub(super) fn masked_store_of_bytes(&mut self, bytes: u8) {
         let narrow = self.instruction.op0_kind() == iced_x86::OpKind::MemorySegEDI;
         let pointer = self.copy(if narrow { W32 } else { W64 }, Slot::RDI);
         let address = self.in_segment(Address::at(pointer, 0)).base;
-        let (data, mask) = (self.input(1), self.input(2));
-        self.emit(Op::Special(Special::MaskedMove(MaskedMove {
-            store: true,
-            data,
-            mask,
-            address,
-            lane: W8,
-            bytes,
-        })));
+        let (access, data, mask) = (MaskedAccess::Store, self.input(1), self.signs(2, W8));
+        let store = MaskedMove { access, data, mask, address, lane: W8, bytes, aligned: false };
+        self.emit(Op::Special(Special::MaskedMove(store)));
     }
 
-    fn gather(&mut self, index_width: Width, lane: Width) {
-        let (instruction, base) = (self.instruction, self.address_slot());
-        let (index, shift) =
-            (instruction.memory_index(), instruction.memory_index_scale().trailing_zeros() as u8);
-        let lanes = (index.size() >> index_width as usize)
-            .min(instruction.op0_register().size() >> lane as usize) as u8;
-        let (dst, mask, indices) =
-            (self.vector_register(0), self.vector_register(2), Slot::vector(index.number()));
+    /// A scatter too.
+    pub(super) fn gather(&mut self, index_width: Width, lane: Width) {
+        let (instruction, scatter, base) = (self.instruction, self.is_memory(0), self.address_slot());
+        let (index, data) = (instruction.memory_index(), instruction.op_register(scatter.into()));
         self.emit(Op::Special(Special::Gather(ir::Gather {
-            dst,
-            mask,
+            scatter,
+            data: Slot::vector(data.number()),
+            mask: self.write_mask().unwrap_or_else(|| self.vector_register(2)),
             base,
-            indices,
+            indices: Slot::vector(index.number()),
             index_width,
-            shift,
+            shift: instruction.memory_index_scale().trailing_zeros() as u8,
             lane,
-            lanes,
+            lanes: (index.size() >> index_width as usize).min(data.size() >> lane as usize) as u8,
         })));
     }
 }
