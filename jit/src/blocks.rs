@@ -76,6 +76,8 @@ pub struct Blocks {
     lifter: Lifter,
     max_instructions: usize,
     pub hooks: FxHashMap<u64, u32>,
+    /// Code whose calls and returns leave the stack's shadow as it is.
+    pub keeping_frames: Vec<Range<u64>>,
     pub lifted: u64,
     /// Whether any block has written a vector register above bit 255.
     pub wide_vectors: bool,
@@ -96,6 +98,7 @@ impl Blocks {
             lifter,
             max_instructions,
             hooks: FxHashMap::default(),
+            keeping_frames: Vec::new(),
             lifted: 0,
             wide_vectors: false,
         }
@@ -125,6 +128,10 @@ impl Blocks {
             LiftOptions { max_instructions: self.max_instructions, volatile },
         );
         number_frames(&mut block, memory);
+        if self.keeping_frames.iter().any(|code| code.contains(&address)) {
+            let releases = block.ops.iter_mut().filter(|op| matches!(op, Op::ReleaseStack));
+            releases.for_each(|op| *op = Op::MoveStack { by: 0, origin: cpu::Origin::UNKNOWN });
+        }
         self.wide_vectors |= block.ops.iter().any(is_wide);
         let entry = Entry::new(block, self.hooks.get(&address).copied());
         let id = if let Some(id) = self.free.pop() {

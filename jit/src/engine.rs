@@ -167,7 +167,14 @@ impl Engine {
         self.blocks.hooks.insert(address, id);
     }
 
+    /// Stops the functions in `code`, which has not run yet, from making the frames that they leave
+    /// undefined. It lasts until [`Engine::remove_intercepts`].
+    pub fn keep_frames_defined(&mut self, code: std::ops::Range<u64>) {
+        self.blocks.keeping_frames.push(code);
+    }
+
     pub fn remove_intercepts(&mut self, range: std::ops::Range<u64>) {
+        self.blocks.keeping_frames.retain(|code| !range.contains(&code.start));
         let removed: Vec<u64> =
             self.blocks.hooks.extract_if(|address, _| range.contains(address)).map(|hook| hook.0).collect();
         for address in removed {

@@ -20,7 +20,7 @@ use crate::{Options, children};
 pub struct Checker {
     pub diagnostics: Diagnostics,
     pub descriptors: Descriptors,
-    interceptor: Interceptor,
+    pub interceptor: Interceptor,
 }
 
 impl Checker {

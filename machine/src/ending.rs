@@ -15,6 +15,12 @@ const RETURN_TRAP: u64 = 0x800;
 /// A clean-up function that spins on a lock whose owner will never run is given up after this long.
 const CLEAN_UP_TICKS: u64 = 20_000_000;
 
+const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
+    The heap was not checked, because the program has no symbol for malloc.
+    If it is a stripped static binary, check the unstripped one.
+
+";
+
 impl Machine {
     pub fn end(&mut self, ending: Ending) -> ! {
         let diagnostics = &mut self.checker.diagnostics;
@@ -34,6 +40,15 @@ impl Machine {
             self.report_signal(signal);
         }
         let diagnostics = &mut self.checker.diagnostics;
+        // The loader has named the library or the version that it lacks.
+        if matches!(ending, Ending::Exited(1..))
+            && self.checker.interceptor.is_in_dynamic_loader(self.guest.cpu.rip)
+        {
+            diagnostics.reporter.warn(
+                "The dynamic loader gave up. --sysroot=DIR can supply another system's libraries.",
+                &[],
+            );
+        }
         diagnostics.reporter.guest_ended();
         self.checker.descriptors.report_open(&self.guest, diagnostics, first_private_fd);
         self.report_heap(matches!(ending, Ending::Exited(_)));
@@ -58,6 +73,10 @@ impl Machine {
     }
 
     fn report_heap(&mut self, exited: bool) {
+        if !self.checker.interceptor.has_found_allocator() && self.guest.memory.heap.usage().allocations == 0
+        {
+            return self.checker.diagnostics.reporter.inform(UNCHECKED_HEAP);
+        }
         let options = &self.checker.diagnostics.options;
         let (leaks, report) = (options.leaks.clone(), &options.report);
         let is_summary_read = report.verbosity > Verbosity::Quiet || report.json_file.is_some();

@@ -33,6 +33,7 @@ impl Case {
             "c" => "gcc -g",
             "cpp" => "g++ -g",
             "rs" => "rustc -g",
+            "go" => "go build",
             _ => return None,
         };
         let case = Self { path: path.into(), default_build, text: std::fs::read_to_string(path).unwrap() };

@@ -43,10 +43,10 @@ pub fn trials() -> Vec<Trial> {
             let build = Arc::new(Build { case: case.clone(), command: command.into(), binary, native });
             for engine in ENGINES {
                 let build = build.clone();
-                let compiler = command.split_whitespace().take(1).collect();
-                let trial = crate::trial(format!("{file} ({command}) {engine}"), compiler, move || {
-                    build.judge(engine)
-                });
+                let words = || command.split_whitespace();
+                let tools = words().take(1).chain(words().filter(|word| word.starts_with("-l"))).collect();
+                let trial =
+                    crate::trial(format!("{file} ({command}) {engine}"), tools, move || build.judge(engine));
                 trials.push(match lacked {
                     Some(feature) => trial.with_kind(format!("host lacks {feature}")).with_ignored_flag(true),
                     None => trial,
@@ -64,7 +64,7 @@ impl Build {
             let binary = workspace.path(self.case.path.file_stem().unwrap());
             let mut words = self.command.split_whitespace();
             let mut compiler = Command::new(words.next().unwrap());
-            compiler.args(words).arg(&self.case.path).arg("-o").arg(&binary).args(self.case.words("link"));
+            compiler.args(words).arg("-o").arg(&binary).arg(&self.case.path).args(self.case.words("link"));
             finish(&mut compiler).assert_status("0");
             (workspace, binary)
         };

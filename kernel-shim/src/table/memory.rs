@@ -7,7 +7,6 @@ use shadow::layout::{HEAP, PAGE};
 use shadow::mappings::{Mapping, MappingKind};
 use std::ops::Range;
 
-const NO_KEYS: &str = "the emulated processor has no protection keys";
 const SHM_EXEC: i32 = 0o100000;
 
 rows! {
@@ -35,8 +34,9 @@ rows! {
     324 membarrier(cmd: Int, flags: Int, cpu_id: Ignored);
     325 mlock2(addr: Long, len: Long, flags: Int).by(forward_if_mapped);
     329 pkey_mprotect(addr: Long, len: Long, prot: Int, pkey: Int).by(|call| if call.int(3) == -1 { protect(call) } else { fail(EINVAL) });
-    330 pkey_alloc().refused(libc::ENOSPC, NO_KEYS);
-    331 pkey_free().refused(EINVAL, NO_KEYS);
+    // The emulated processor has no protection keys, and Linux answers so on such a processor.
+    330 pkey_alloc(flags: Long, init_val: Long).by(|_| fail(libc::ENOSPC));
+    331 pkey_free(pkey: Int).by(|_| fail(EINVAL));
     440 process_madvise(pidfd: Fd, iovec: In(Count("vlen", 16)), vlen: Long, advice: Int, flags: Int).refused(ENOSYS, "it could discard the emulator's own pages");
     447 memfd_secret(flags: Int).opens();
     448 process_mrelease(pidfd: Fd, flags: Int);

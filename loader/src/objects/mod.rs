@@ -227,6 +227,14 @@ impl Object {
         symbols::defined_in(&self.file.elf).map(|symbol| self.relocated(symbol))
     }
 
+    /// What the Go compiler made, if anything. Without symbols, C that is linked in counts too.
+    pub fn go_code(&self) -> Option<Range<u64>> {
+        self.file.elf.header(".go.buildinfo")?;
+        let address = |name| self.symbols().find(|symbol| symbol.is_named(name)).map(|symbol| symbol.address);
+        let bounds = address("runtime.text").zip(address("runtime.etext"));
+        Some(bounds.map_or(self.range.clone(), |(start, end)| start..end))
+    }
+
     /// A symbol's bytes in the file. Empty if it has none there.
     pub fn contents(&self, symbol: &Symbol) -> &[u8] {
         let rest = self.file.elf.loaded_from(symbol.address.wrapping_sub(self.bias));

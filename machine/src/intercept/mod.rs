@@ -5,13 +5,12 @@
 mod access;
 mod allocators;
 mod call;
+mod excuses;
 mod runtime;
 mod search;
 mod selection;
 mod stock_operators;
 mod strings;
-
-use std::ops::Range;
 
 use jit::{Engine, Outcome};
 use loader::{Object, SymbolKind};
@@ -19,26 +18,28 @@ use shadow::{Fault, Finding, Guest};
 
 use crate::diagnostics::Diagnostics;
 use call::{Call, Exit, Site};
+use excuses::Excuses;
 use runtime::Runtime;
 use selection::Survey;
-
-/// How far from a string the dynamic loader's vector loops read: four vectors of SSE2.
-const LOADER_READ_AHEAD: u64 = 64;
 
 #[derive(Default)]
 pub struct Interceptor {
     /// By the number given to the engine.
     sites: Vec<Site>,
     runtime: Runtime,
-    /// glibc's `ld.so`, whose string functions have no symbols to be replaced by.
-    dynamic_loader: Range<u64>,
+    excuses: Excuses,
 }
 
 impl Interceptor {
     pub fn object_mapped(&mut self, engine: &mut Engine, diagnostics: &mut Diagnostics, object: &Object) {
+        if let Some(code) = object.go_code() {
+            // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
+            engine.keep_frames_defined(code.clone());
+            self.excuses.go_code.push(code);
+        }
         let survey = Survey::of(object);
         if survey.is_dynamic_loader() {
-            self.dynamic_loader = object.range.clone();
+            self.excuses.dynamic_loader = object.range.clone();
             return;
         }
         for (mut site, kind) in survey.select(&diagnostics.options.heap, &mut self.runtime) {
@@ -81,20 +82,16 @@ impl Interceptor {
         }
     }
 
-    /// Whether a finding is only the dynamic loader reading whole vectors around a live string.
+    /// Whether a finding is a known idiom of correct code.
     pub fn excuses(&self, guest: &Guest, finding: Finding) -> bool {
-        let Finding::InvalidAccess { address, size: size @ 8.., write: false } = finding else {
-            return false;
-        };
-        let mut nearby =
-            address.saturating_sub(LOADER_READ_AHEAD)..address.saturating_add(size.max(LOADER_READ_AHEAD));
-        self.dynamic_loader.contains(&guest.cpu.rip)
-            && loads_vector(guest)
-            && nearby.any(|byte| guest.memory.heap.live_block(byte).is_some())
+        self.excuses.cover(guest, finding)
     }
-}
 
-fn loads_vector(guest: &Guest) -> bool {
-    let code = guest.memory.bytes(guest.cpu.rip, 15).unwrap_or_default();
-    iced_x86::Decoder::new(64, code, iced_x86::DecoderOptions::NONE).decode().op0_register().is_xmm()
+    pub fn is_in_dynamic_loader(&self, address: u64) -> bool {
+        self.excuses.dynamic_loader.contains(&address)
+    }
+
+    pub fn has_found_allocator(&self) -> bool {
+        self.sites.iter().any(|site| site.name == "malloc")
+    }
 }

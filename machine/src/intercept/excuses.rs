@@ -1,0 +1,69 @@
+//! Findings in library code that cannot be replaced, because it has no symbols, and that is correct.
+
+use std::ops::Range;
+
+use cpu::Slot;
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+use shadow::layout::PAGE;
+use shadow::{Finding, Guest};
+
+/// How far from a string the dynamic loader's vector loops read: four vectors of SSE2.
+const LOADER_READ_AHEAD: u64 = 64;
+
+#[derive(Default)]
+pub(super) struct Excuses {
+    /// glibc's `ld.so`.
+    pub dynamic_loader: Range<u64>,
+    pub go_code: Vec<Range<u64>>,
+}
+
+impl Excuses {
+    pub fn cover(&self, guest: &Guest, finding: Finding) -> bool {
+        let rip = guest.cpu.rip;
+        match finding {
+            // Go finds a nil pointer by the fault, and turns that into a panic.
+            Finding::InvalidAccess { address: ..PAGE, .. } => {
+                self.go_code.iter().any(|code| code.contains(&rip))
+            }
+            Finding::InvalidAccess { address, size: size @ 8.., write: false } => {
+                self.dynamic_loader.contains(&rip) && reads_around_string(guest, address, size)
+            }
+            Finding::UndefinedCondition { .. } => is_shortcut_after_terminator(guest),
+            _ => false,
+        }
+    }
+}
+
+fn decode(guest: &Guest, address: u64, length: u64) -> impl Iterator<Item = Instruction> {
+    let code = guest.memory.bytes(address, length).unwrap_or_default();
+    Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+/// Whether the instruction loads a vector from beside a live block.
+fn reads_around_string(guest: &Guest, address: u64, size: u64) -> bool {
+    let mut nearby =
+        address.saturating_sub(LOADER_READ_AHEAD)..address.saturating_add(size.max(LOADER_READ_AHEAD));
+    decode(guest, guest.cpu.rip, 15).next().is_some_and(|load| load.op0_register().is_xmm())
+        && nearby.any(|byte| guest.memory.heap.live_block(byte).is_some())
+}
+
+/// Once glibc's `strrchr` has found a terminator in its vectors, it asks whether they hold any match
+/// at all, even after the terminator. That only saves work: the path for "yes" masks those off and
+/// asks again, and that second branch is checked.
+fn is_shortcut_after_terminator(guest: &Guest) -> bool {
+    let takes_mask = |at: &Instruction| matches!(at.mnemonic(), Mnemonic::Pmovmskb | Mnemonic::Vpmovmskb);
+    let tests = |at: &Instruction, mask: &Instruction| {
+        takes_mask(mask)
+            && at.mnemonic() == Mnemonic::Test
+            && [at.op0_register(), at.op1_register()] == [mask.op0_register(); 2]
+    };
+    // The five instructions before the branch take this many bytes, by their registers and their jump.
+    (14..=22).any(|length| {
+        let before: Vec<_> = decode(guest, guest.cpu.rip.wrapping_sub(length), length).collect();
+        let [terminators, first, branch, matches, second] = &before[..] else { return false };
+        tests(first, terminators) && branch.mnemonic() == Mnemonic::Je && tests(second, matches) && {
+            let found = guest.cpu.read(Slot::general(terminators.op0_register().number()));
+            terminators.op0_register() != matches.op0_register() && found.bits & !found.undefined != 0
+        }
+    })
+}
