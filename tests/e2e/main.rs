@@ -8,6 +8,7 @@ mod clients;
 mod command_line;
 mod debug_files;
 mod guests;
+mod models;
 mod outputs;
 mod suppressions;
 mod workspace;
@@ -48,6 +49,7 @@ fn is_installed(tool: &str) -> bool {
 fn main() -> std::process::ExitCode {
     let trials = [
         command_line::trials(),
+        models::trials(),
         outputs::trials(),
         suppressions::trials(),
         debug_files::trials(),
