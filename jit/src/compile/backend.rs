@@ -3,7 +3,8 @@
 use super::Stubs;
 use super::emit::Emitter;
 use crate::host::entry;
-use crate::host::memory::CodeMemory;
+use super::vector::substitute::SUBSTITUTE;
+use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::region::Region;
 use crate::site::Sites;
 use cranelift_codegen::cursor::FuncCursor;
@@ -33,8 +34,7 @@ pub struct Compiled {
 
 pub struct Compiler {
     module: JITModule,
-    context: Context,
-    resume: FuncId,
+    context: Context, unpublished: CodeEditor, resume: FuncId,
     helper: FuncId,
     pub stubs: StubAddresses,
 }
@@ -113,7 +113,8 @@ fn define_interpreter_stub(module: &mut JITModule, function: entry::Interpreter)
 impl Compiler {
     pub fn new(memory: CodeMemory) -> Compiler {
         let mut builder = JITBuilder::with_isa(host_isa(), default_libcall_names());
-        builder.memory_provider(Box::new(memory));
+        let unpublished = memory.editor();
+builder.memory_provider(Box::new(memory));
         let mut module = JITModule::new(builder);
         let enter = define_stub(&mut module, signature(CallConv::SystemV, 2, 1), |x, parameters| {
             let results = call(x, region_signature(), parameters[0], &parameters[1..]);
@@ -128,7 +129,7 @@ impl Compiler {
         let address = |id| module.get_finalized_function(id) as u64;
         let stubs =
             StubAddresses { enter: address(enter), interpret: address(interpret), resume: address(resume) };
-        Compiler { context: module.make_context(), module, resume, helper, stubs }
+        Compiler { context: module.make_context(), module, unpublished, resume, helper, stubs }
     }
 
     /// Gives `None` if the code cache is full.
@@ -139,20 +140,26 @@ impl Compiler {
         let [resume, helper] =
             [self.resume, self.helper].map(|id| self.module.declare_func_in_func(id, function));
         let stubs = Stubs { signature: function.import_signature(region_signature()), resume, helper };
-        let mut sites = super::lower(function, region, number, stubs);
+        let (mut sites, substitutes) = super::lower(function, region, number, stubs);
         let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
             Ok(id) => id,
             Err(ModuleError::Allocation { .. }) => return None,
             Err(error) => panic!("cannot compile the code at {:#x}: {error:?}", region.nodes[0].block.start),
         };
         let buffer = &self.context.compiled_code().expect("it was just compiled").buffer;
-        let located = buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default());
-        sites.by_offset = located.map(|range| (range.start, range.loc.bits())).collect();
-        sites.by_offset.dedup_by_key(|range| range.1);
+        let start = self.module.get_finalized_function(id) as u64;
+        let mut site = 0;
+        for range in buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default()) {
+            if let Some(number) = range.loc.bits().checked_sub(SUBSTITUTE) {
+                let code = start + u64::from(range.start)..start + u64::from(range.end);
+                self.unpublished.edit(code, |code| substitutes[number as usize].apply(code));
+            } else if std::mem::replace(&mut site, range.loc.bits() + 1) != site {
+                sites.by_offset.push((range.start, range.loc.bits()));
+            }
+        }
         sites.by_offset.shrink_to_fit();
         sites.sites.shrink_to_fit();
         sites.fixups.shrink_to_fit();
-        let start = self.module.get_finalized_function(id) as u64;
         Some(Compiled { code: start..start + u64::from(buffer.total_size()), sites })
     }
 }

@@ -7,7 +7,7 @@ use cpu::ir::{BinaryOp, UnaryOp, Width};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
-use cranelift_codegen::ir::{Block, InsertBuilder, InstBuilder, Type, Value};
+use cranelift_codegen::ir::{Block, InsertBuilder, InstBuilder, MemFlagsData, Type, Value};
 use shadow::rules::Bits;
 
 /// A 64-bit scalar: `value`, extended with zeros if it is narrower, plus `offset`.
@@ -92,11 +92,20 @@ impl<'f> Emitter<'f> {
         }
     }
 
+    /// The word's value, if that is held as a float in a vector register.
+    pub fn as_float(&self, word: Word) -> Option<Value> {
+        word.value.filter(|&value| word.offset == 0 && self.value_type(value).is_float())
+    }
+
     /// The word's low bits as a value of that width.
     pub fn narrow(&mut self, word: Word, width: Width) -> Value {
         let (ty, offset) = (type_of(width), (word.offset & width.mask()) as i64);
         let Some(mut value) = word.value else { return self.ins().iconst(ty, offset) };
         let bits = self.value_type(value).bits();
+        if self.value_type(value).is_float() {
+            let integer = self.value_type(value).as_int();
+            value = self.ins().bitcast(integer, MemFlagsData::new(), value);
+        }
         if bits != ty.bits() {
             value =
                 if bits < ty.bits() { self.ins().uextend(ty, value) } else { self.ins().ireduce(ty, value) };

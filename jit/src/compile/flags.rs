@@ -91,6 +91,12 @@ impl Lowering<'_> {
     /// 1 or 0.
     pub fn condition(&mut self, condition: Condition) -> Shadowed<Word> {
         let recipe = self.known_recipe(condition.test.flags());
+        if let Some(comparison) = self.float_comparison
+            && recipe.is_some_and(|recipe| recipe.0 >> 2 == Recipe::EXPLICIT.0 >> 2)
+            && self.state.current[Slot::FLAG_A.index()] == Some(comparison.flags)
+        {
+            return defined(self.float_condition(comparison, condition));
+        }
         if let Some(compared) = recipe.and_then(|recipe| self.comparison(recipe, condition)) {
             return compared;
         }

@@ -2,6 +2,7 @@
 
 use super::emit::{Emitter, Word};
 use super::state::State;
+use super::vector::float::always_traps;
 use super::{Arrival, Lowering};
 use crate::host::helpers::Helper;
 use crate::site::{Cause, Interpreted};
@@ -50,17 +51,18 @@ impl<'a> Lowering<'a> {
         self.state.stored[Slot::DISCARD.index()..].fill(None);
         let (block, notes) = (&self.node.block, self.node.notes);
         let ops: &'a [Op] = &block.ops[block.ops_of(instruction)];
-        if !ops.iter().all(has_inline_code) {
-            return self.interpret(ops);
-        }
         let any = |test: fn(&Op) -> bool| ops.iter().any(test);
         let (undefined_inputs, irregular) = (self.noted(notes.undefined_inputs), self.noted(notes.irregular));
+        if !ops.iter().all(has_inline_code) || irregular && any(|op| matches!(op, Op::Vector(op) if always_traps(op))) {
+            return self.interpret(ops);
+        }
         let loads_undefined = self.noted(notes.undefined_memory)
             && any(|op| matches!(op, Op::Load { .. } | Op::VectorLoad { .. }));
         // Shadows of vectors are never computed inline.
         let on_vectors =
             any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
-        if on_vectors && (undefined_inputs || loads_undefined || irregular)
+        self.loads_for_vector = on_vectors;
+if on_vectors && (undefined_inputs || loads_undefined || irregular)
             || irregular && any(|op| matches!(op, Op::Divide { .. }))
         {
             return self.lower_or_interpret(ops);

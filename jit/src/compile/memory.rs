@@ -150,12 +150,17 @@ impl Lowering<'_> {
         self.fail_if(failed, Cause::Exact);
     }
 
+    /// What is loaded for a vector instruction goes straight to a vector register.
+    fn loaded_type(&self, width: Width) -> Type {
+        if self.loads_for_vector && width >= Width::W32 { super::vector::float_of(width) } else { type_of(width) }
+    }
+
     pub fn load(&mut self, address: Word, width: Width) -> Shadowed<Word> {
         let expects_undefined = self.noted(self.node.notes.undefined_memory) && self.escape.is_none();
         if !expects_undefined || self.is_checked(address, width.bytes()) {
             self.require_defined_memory(address, width.bytes());
             let place = self.place(address);
-            return defined(self.load_at(type_of(width), place, 0).into());
+            return defined(self.load_at(self.loaded_type(width), place, 0).into());
         }
         self.prepare_stack_for_helper();
         let (undefined, place) = (self.load_shadow(address, width.bytes()), self.place(address));
@@ -218,7 +223,8 @@ impl Lowering<'_> {
     }
 
     fn store_bits(&mut self, place: Place, width: Width, bits: Word) {
-        let value = self.x.narrow(bits, width);
+        let float = self.x.as_float(bits).filter(|_| self.x.width_of(bits) == width);
+        let value = float.unwrap_or_else(|| self.x.narrow(bits, width));
         self.store_at(value, place, 0);
     }
 
@@ -304,7 +310,7 @@ impl Lowering<'_> {
         self.require_defined_memory(address, bytes.into());
         let place = self.place(address);
         let parts: Vec<Value> = if bytes < 16 {
-            let word = self.load_at(type_of(Width::of_bytes(bytes.into())), place, 0);
+            let word = self.load_at(self.loaded_type(Width::of_bytes(bytes.into())), place, 0);
             vec![self.vector_of_word(word.into())]
         } else {
             (0..bytes).step_by(16).map(|skip| self.load_at(I64X2, place, skip.into())).collect()
@@ -317,7 +323,7 @@ impl Lowering<'_> {
         self.store_defined(address, bytes.into(), |this, place| {
             if bytes < 16 {
                 let (low, width) = (this.chunk(src, 0), Width::of_bytes(bytes.into()));
-                let word = this.low_word(low, width);
+                let word = this.lane_word(low, width, 0);
                 return this.store_bits(place, width, word);
             }
             if bytes > 16 {

@@ -11,6 +11,7 @@ mod flow;
 mod graph;
 mod guard;
 mod instruction;
+mod liveness;
 mod memory;
 mod stack;
 mod state;
@@ -23,10 +24,11 @@ use crate::site::Sites;
 use cpu::{Slot, SlotSet};
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Block, FuncRef, Function, InstBuilder, SigRef};
+use cranelift_codegen::ir::{Block, FuncRef, Function, InstBuilder, SigRef, Value};
 use emit::{Emitter, Word};
 use graph::Graph;
 use state::State;
+use vector::{float::FloatComparison, substitute::Substitute};
 
 /// What a region's function imports.
 #[derive(Clone, Copy)]
@@ -74,10 +76,15 @@ struct Lowering<'a> {
     escaped: bool,
     /// The instruction's last base, index and shift, and their sum.
     last_sum: Option<((Word, Word, u8), Word)>,
+    loads_for_vector: bool,
+    float_comparison: Option<FloatComparison>,
+    substitutes: Vec<Substitute>,
+    /// Results of float operations, whose flags the guest can see.
+    flag_raisers: Vec<Value>,
 }
 
 /// Fills `function` with the code of the region that the runtime knows by `number`.
-fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) -> Sites {
+fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) -> (Sites, Vec<Substitute>) {
     let (mut x, graph) = (Emitter { cursor: FuncCursor::new(function) }, Graph::of(&region.nodes));
     let entry = x.new_block(false);
     x.parameter(entry, I64);
@@ -100,7 +107,7 @@ fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) ->
         checkpoint: None,
         escape: None,
         escaped: false,
-        last_sum: None,
+        last_sum: None, loads_for_vector: false, float_comparison: None, substitutes: Vec::new(), flag_raisers: Vec::new(),
     };
     lowering.arrive_later(0);
     for &node in &graph.order {
@@ -110,5 +117,5 @@ fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) ->
             lowering.lower_exit();
         }
     }
-    lowering.sites
-}
+    lowering.keep_flag_raisers();
+ (lowering.sites, lowering.substitutes) }

@@ -47,6 +47,22 @@ impl CodeMemory {
     pub fn range(&self) -> Range<u64> {
         self.reservation.0.clone()
     }
+
+    /// The editor must be kept beside the memory.
+    pub fn editor(&self) -> CodeEditor {
+        CodeEditor(self.range())
+    }
+}
+
+/// Changes code that has been compiled but not yet handed over to run.
+pub struct CodeEditor(Range<u64>);
+
+impl CodeEditor {
+    pub fn edit(&mut self, code: Range<u64>, change: impl FnOnce(&mut [u8])) {
+        assert!(self.0.start <= code.start && code.start <= code.end && code.end <= self.0.end);
+        // SAFETY: the range is in the writable mapping, and no other thread knows of it yet.
+        change(unsafe { std::slice::from_raw_parts_mut(code.start as *mut u8, (code.end - code.start) as usize) });
+    }
 }
 
 impl JITMemoryProvider for CodeMemory {

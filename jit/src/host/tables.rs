@@ -8,6 +8,8 @@ use shadow::layout::ENGINE_TABLES;
 
 /// Three words that helpers return.
 pub const HELPER_RESULTS: u64 = ENGINE_TABLES.end - 32;
+/// Sixteen bytes that nothing reads.
+pub const SCRATCH: u64 = ENGINE_TABLES.end - 48;
 /// The stub for addresses that have no code.
 pub const INTERPRET: u64 = ENGINE_TABLES.end - 8;
 /// Pairs of a guest address and its code, at `(address << TARGET_SHIFT) & TARGET_MASK`.
