@@ -228,6 +228,9 @@ pub struct Arguments {
     /// Print the emulator's counters at exit
     #[arg(long, value_parser = yes_no(), num_args = 0..=1, default_missing_value = "yes", help_heading = GENERAL)]
     pub stats: Option<bool>,
+    /// Name compiled code for perf, in /tmp/perf-PID.map
+    #[arg(long, value_parser = yes_no(), num_args = 0..=1, default_missing_value = "yes", help_heading = GENERAL, hide_short_help = true)]
+    pub perf_map: Option<bool>,
     /// Print completions for bash, zsh or fish
     #[arg(long, value_name = "SHELL", help_heading = GENERAL)]
     pub completions: Option<clap_complete::Shell>,

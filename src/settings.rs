@@ -80,6 +80,7 @@ pub fn options(
         sysroot,
         debug_directory: report.directory.join(given.debug_dir),
         stats: given.stats == Some(true),
+        perf_map: given.perf_map == Some(true),
         report,
     })
 }

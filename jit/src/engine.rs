@@ -25,8 +25,10 @@ pub enum Tiers {
 pub struct EngineOptions {
     pub tiers: Tiers,
     pub model: Model,
-    /// Time the tiers, for [`Engine::statistics`], and write a map of compiled code for `perf`.
+    /// Time the tiers, for [`Engine::statistics`].
     pub statistics: bool,
+    /// Name compiled code in `/tmp/perf-PID.map`, where `perf` looks.
+    pub perf_map: bool,
     /// When compiled code outgrows this, it is all dropped and compiled again as needed.
     pub code_cache_bytes: usize,
     /// Tests of single instructions lower this to 1.
@@ -39,6 +41,7 @@ impl Default for EngineOptions {
             tiers: Tiers::default(),
             model: Model::default(),
             statistics: false,
+            perf_map: false,
             code_cache_bytes: 256 << 20,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
         }
@@ -113,7 +116,7 @@ impl Engine {
             options,
             blocks: Blocks::new(options.max_block_instructions),
             tiering: Tiering::new(&options),
-            statistics: Statistics::new(options.statistics),
+            statistics: Statistics::new(&options),
             stack,
             number: MADE.fetch_add(1, Relaxed),
         }

@@ -1,5 +1,6 @@
 //! Where the time goes.
 
+use crate::EngineOptions;
 use std::io::Write;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -19,6 +20,7 @@ pub struct Statistics {
     /// The current activity and its start, if time is being measured.
     timing: Option<(Activity, Instant)>,
     spent: [Duration; 4],
+    perf_map: bool,
     pub compiling: Duration,
     pub regions: u64,
     pub recompiled: u64,
@@ -31,8 +33,9 @@ pub struct Statistics {
 }
 
 impl Statistics {
-    pub fn new(timed: bool) -> Statistics {
-        Statistics { timing: timed.then(|| (Activity::Outside, Instant::now())), ..Default::default() }
+    pub fn new(options: &EngineOptions) -> Statistics {
+        let timing = options.statistics.then(|| (Activity::Outside, Instant::now()));
+        Statistics { timing, perf_map: options.perf_map, ..Default::default() }
     }
 
     #[inline(always)]
@@ -53,7 +56,7 @@ impl Statistics {
     /// Tells `perf` about new code. The file is not kept open, where the guest would see it.
     pub fn note_code(&mut self, pc: u64, code: &Range<u64>) {
         self.code_bytes += code.end - code.start;
-        if self.timing.is_some()
+        if self.perf_map
             && let Ok(mut map) = std::fs::File::options()
                 .create(true)
                 .append(true)

@@ -119,7 +119,13 @@ fn engine_options(options: &Options) -> EngineOptions {
         EngineChoice::Interpreter => Tiers::Interpreter,
         EngineChoice::Jit => Tiers::Jit,
     };
-    EngineOptions { tiers, model: options.cpu, statistics: options.stats, ..EngineOptions::default() }
+    EngineOptions {
+        tiers,
+        model: options.cpu,
+        statistics: options.stats,
+        perf_map: options.perf_map,
+        ..EngineOptions::default()
+    }
 }
 
 fn launch(options: &Options) -> Launch {

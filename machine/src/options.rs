@@ -35,6 +35,7 @@ pub struct Options {
     /// Where separate debug files are looked for.
     pub debug_directory: PathBuf,
     pub stats: bool,
+    pub perf_map: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -15,18 +15,22 @@ pub const GUEST_END: u64 = 16 * TIB - (8 << 30);
 /// The part of the guest's window that the replaced allocator hands out.
 pub const HEAP: Range<u64> = TIB..2 * TIB;
 
+/// A byte and its shadows are used together. At a round distance they would share a cache set, a
+/// way predictor's tag on AMD's processors, and the bits by which loads are matched with stores.
+const SKEW: [u64; 2] = [0x12_3900, 0x45_6500];
+
 /// A bit for each bit of guest memory, set if it is undefined.
-pub const V_PLANE: u64 = 16 * TIB;
+pub const V_PLANE: u64 = 16 * TIB + SKEW[0];
 /// For each four bytes, the origin of an undefined byte minus its address, or zero if the bytes
 /// are still where they were born.
-pub const ORIGIN_PLANE: u64 = 48 * TIB;
+pub const ORIGIN_PLANE: u64 = 48 * TIB + SKEW[1];
 /// A bit for each byte, set if it is unaddressable. Such bytes are all ones in the V plane too.
 pub const A_PLANE: u64 = 80 * TIB;
 
 /// The running thread's [`cpu::Cpu`], placed so that its hot fields are a byte's reach from `V_PLANE`.
 pub const CPU: u64 = V_PLANE - 128;
 /// Zeroed memory for the engine's tables, within a displacement's reach of `V_PLANE`.
-pub const ENGINE_TABLES: Range<u64> = V_PLANE - (256 << 20)..V_PLANE - PAGE;
+pub const ENGINE_TABLES: Range<u64> = 16 * TIB - (256 << 20)..16 * TIB;
 
 /// Bytes under the stack pointer that a function may use without moving it.
 pub const RED_ZONE: u64 = 128;
@@ -36,14 +40,16 @@ pub const STACK_REACH: u64 = 64 << 20;
 /// The areas that the emulator maps at fixed places, and whether each is readable and writable.
 /// The others are the would-be shadows of the rest and of the emulator's executable.
 pub(crate) const RESERVED: [(Range<u64>, bool); 7] = [
-    (ENGINE_TABLES.start..V_PLANE + GUEST_END + PAGE, true),
-    (V_PLANE + GUEST_END + PAGE..ORIGIN_PLANE, false),
-    (ORIGIN_PLANE..ORIGIN_PLANE + GUEST_END, true),
-    (ORIGIN_PLANE + GUEST_END..A_PLANE, false),
+    (ENGINE_TABLES.start..V_END, true),
+    (V_END..48 * TIB, false),
+    (48 * TIB..ORIGIN_END, true),
+    (ORIGIN_END..A_PLANE, false),
     (A_PLANE..A_PLANE + 2 * TIB, true),
     (LAZY_MAP..LAZY_MAP + (1 << 30), true),
-    (A_PLANE + V_PLANE..104 * TIB, false),
+    (A_PLANE + 16 * TIB..104 * TIB, false),
 ];
+const V_END: u64 = (V_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
+const ORIGIN_END: u64 = (ORIGIN_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
 /// A bit for each chunk of the planes that is all ones but not yet backed by memory.
 pub(crate) const LAZY_MAP: u64 = A_PLANE + 2 * TIB;
 

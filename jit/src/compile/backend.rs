@@ -2,8 +2,8 @@
 
 use super::Stubs;
 use super::emit::Emitter;
-use crate::host::entry;
 use super::vector::substitute::SUBSTITUTE;
+use crate::host::entry;
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::region::Region;
 use crate::site::Sites;
@@ -34,7 +34,9 @@ pub struct Compiled {
 
 pub struct Compiler {
     module: JITModule,
-    context: Context, unpublished: CodeEditor, resume: FuncId,
+    context: Context,
+    unpublished: CodeEditor,
+    resume: FuncId,
     helper: FuncId,
     pub stubs: StubAddresses,
 }
@@ -114,7 +116,7 @@ impl Compiler {
     pub fn new(memory: CodeMemory) -> Compiler {
         let mut builder = JITBuilder::with_isa(host_isa(), default_libcall_names());
         let unpublished = memory.editor();
-builder.memory_provider(Box::new(memory));
+        builder.memory_provider(Box::new(memory));
         let mut module = JITModule::new(builder);
         let enter = define_stub(&mut module, signature(CallConv::SystemV, 2, 1), |x, parameters| {
             let results = call(x, region_signature(), parameters[0], &parameters[1..]);

@@ -53,7 +53,9 @@ impl<'a> Lowering<'a> {
         let ops: &'a [Op] = &block.ops[block.ops_of(instruction)];
         let any = |test: fn(&Op) -> bool| ops.iter().any(test);
         let (undefined_inputs, irregular) = (self.noted(notes.undefined_inputs), self.noted(notes.irregular));
-        if !ops.iter().all(has_inline_code) || irregular && any(|op| matches!(op, Op::Vector(op) if always_traps(op))) {
+        if !ops.iter().all(has_inline_code)
+            || irregular && any(|op| matches!(op, Op::Vector(op) if always_traps(op)))
+        {
             return self.interpret(ops);
         }
         let loads_undefined = self.noted(notes.undefined_memory)
@@ -62,7 +64,7 @@ impl<'a> Lowering<'a> {
         let on_vectors =
             any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
         self.loads_for_vector = on_vectors;
-if on_vectors && (undefined_inputs || loads_undefined || irregular)
+        if on_vectors && (undefined_inputs || loads_undefined || irregular)
             || irregular && any(|op| matches!(op, Op::Divide { .. }))
         {
             return self.lower_or_interpret(ops);

@@ -14,7 +14,8 @@ fn needed(function: &Function) -> EntitySet<Inst> {
         let opcode = dfg.insts[inst].opcode();
         opcode.is_call() || opcode.is_terminator() || opcode.can_trap() || opcode.can_store()
     };
-    let mut pending: Vec<Inst> = layout.blocks().flat_map(|block| layout.block_insts(block)).filter(has_effect).collect();
+    let mut pending: Vec<Inst> =
+        layout.blocks().flat_map(|block| layout.block_insts(block)).filter(has_effect).collect();
     while let Some(inst) = pending.pop() {
         if needed.insert(inst) {
             pending.extend(dfg.inst_values(inst).filter_map(|value| dfg.value_def(value).inst()));

@@ -152,7 +152,11 @@ impl Lowering<'_> {
 
     /// What is loaded for a vector instruction goes straight to a vector register.
     fn loaded_type(&self, width: Width) -> Type {
-        if self.loads_for_vector && width >= Width::W32 { super::vector::float_of(width) } else { type_of(width) }
+        if self.loads_for_vector && width >= Width::W32 {
+            super::vector::float_of(width)
+        } else {
+            type_of(width)
+        }
     }
 
     pub fn load(&mut self, address: Word, width: Width) -> Shadowed<Word> {

@@ -107,7 +107,11 @@ fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) ->
         checkpoint: None,
         escape: None,
         escaped: false,
-        last_sum: None, loads_for_vector: false, float_comparison: None, substitutes: Vec::new(), flag_raisers: Vec::new(),
+        last_sum: None,
+        loads_for_vector: false,
+        float_comparison: None,
+        substitutes: Vec::new(),
+        flag_raisers: Vec::new(),
     };
     lowering.arrive_later(0);
     for &node in &graph.order {
@@ -118,4 +122,5 @@ fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) ->
         }
     }
     lowering.keep_flag_raisers();
- (lowering.sites, lowering.substitutes) }
+    (lowering.sites, lowering.substitutes)
+}

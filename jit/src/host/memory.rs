@@ -61,7 +61,9 @@ impl CodeEditor {
     pub fn edit(&mut self, code: Range<u64>, change: impl FnOnce(&mut [u8])) {
         assert!(self.0.start <= code.start && code.start <= code.end && code.end <= self.0.end);
         // SAFETY: the range is in the writable mapping, and no other thread knows of it yet.
-        change(unsafe { std::slice::from_raw_parts_mut(code.start as *mut u8, (code.end - code.start) as usize) });
+        change(unsafe {
+            std::slice::from_raw_parts_mut(code.start as *mut u8, (code.end - code.start) as usize)
+        });
     }
 }
 

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const CHUNK: u64 = 64 << 10;
+const HUGE_PAGE: u64 = 2 << 20;
 /// Below this, writing a run costs less than the faults and system calls of remapping it.
 const LARGE_RUN: u64 = 512 << 10;
 
@@ -171,12 +172,14 @@ impl Planes {
 
     /// The end of the chunk that holds `offset`, and whether it is an untouched run of ones.
     pub fn chunk(&self, plane: Plane, offset: u64) -> (u64, bool) {
-        let (word, bit) = lazy_bit(plane.locate(offset, 0).start);
-        ((offset | (CHUNK - 1)) + 1, word.load(Relaxed) & bit != 0)
+        let host = plane.locate(offset, 0).start;
+        let (word, bit) = lazy_bit(host);
+        (offset + (CHUNK - host % CHUNK), word.load(Relaxed) & bit != 0)
     }
 
     pub fn prefer_huge_pages(&mut self, plane: Plane, offset: u64, length: u64) {
-        advise(inner(plane.locate(offset, length), PAGE), libc::MADV_HUGEPAGE);
+        let range = plane.locate(offset, length);
+        advise(range.start / PAGE * PAGE..range.end.next_multiple_of(HUGE_PAGE), libc::MADV_HUGEPAGE);
     }
 }
 

@@ -68,7 +68,9 @@ pub fn has_inline_code(op: &VectorOp) -> bool {
         VectorKind::Float { op: float_op, scalar } => arithmetic_code(float_op, op.lane, scalar).is_some(),
         VectorKind::Convert { from: I32 | I64, to: F32 | F64, scalar: true, .. } => !op.inputs[1].is_vector(),
         VectorKind::Convert { from: F32 | F64, to: I32 | I64, scalar: true, .. } => !op.dst.is_vector(),
-        VectorKind::Convert { from, to, truncate, scalar } => conversion_code(from, to, truncate, scalar).is_some(),
+        VectorKind::Convert { from, to, truncate, scalar } => {
+            conversion_code(from, to, truncate, scalar).is_some()
+        }
         _ => true,
     }
 }
@@ -108,30 +110,38 @@ impl Lowering<'_> {
             VectorKind::Float { op: float_op, scalar } => self.each_part(op, |this, part| {
                 let code = arithmetic_code(float_op, op.lane, scalar).expect("it has inline code");
                 let operands = this.inputs(op, part, I8X16);
-                this.float_instruction(code, operands, matches!(float_op, FloatOp::Compare | FloatOp::Round).then_some(op.immediate))
+                this.float_instruction(
+                    code,
+                    operands,
+                    matches!(float_op, FloatOp::Compare | FloatOp::Round).then_some(op.immediate),
+                )
             }),
-            VectorKind::Convert { from, to, truncate, scalar } => match conversion_code(from, to, truncate, scalar) {
-                Some(code) if scalar => self.each_part(op, |this, _| {
-                    let operands = this.inputs(op, 0, I8X16);
-                    this.float_instruction(code, operands, None)
-                }),
-                Some(code) => self.convert_lanes(op, code, from.width(), to.width()),
-                None if op.dst.is_vector() => self.each_part(op, |this, _| {
-                    let word = this.bits(op.inputs[1]);
-                    let integer = this.x.narrow(word, from.width());
-                    let float = this.x.ins().fcvt_from_sint(float_of(op.lane), integer);
-                    this.raising_flags(float);
-                    this.with_first_float(op, float)
-                }),
-                None => self.convert_to_integer(op, from.width(), truncate),
-            },
+            VectorKind::Convert { from, to, truncate, scalar } => {
+                match conversion_code(from, to, truncate, scalar) {
+                    Some(code) if scalar => self.each_part(op, |this, _| {
+                        let operands = this.inputs(op, 0, I8X16);
+                        this.float_instruction(code, operands, None)
+                    }),
+                    Some(code) => self.convert_lanes(op, code, from.width(), to.width()),
+                    None if op.dst.is_vector() => self.each_part(op, |this, _| {
+                        let word = this.bits(op.inputs[1]);
+                        let integer = this.x.narrow(word, from.width());
+                        let float = this.x.ins().fcvt_from_sint(float_of(op.lane), integer);
+                        this.raising_flags(float);
+                        this.with_first_float(op, float)
+                    }),
+                    None => self.convert_to_integer(op, from.width(), truncate),
+                }
+            }
             _ => self.compare_floats(op),
         }
     }
 
     fn fused(&mut self, op: &VectorOp, part: usize, [negate, subtract]: [bool; 2], scalar: bool) -> Value {
         let inputs: [_; 3] = self.inputs(op, part, float_lanes_of(op.lane));
-        let [mut a, b, mut c] = op.fused_order().map(|at| if scalar { self.first_float(inputs[at], op.lane) } else { inputs[at] });
+        let [mut a, b, mut c] = op
+            .fused_order()
+            .map(|at| if scalar { self.first_float(inputs[at], op.lane) } else { inputs[at] });
         // Cranelift folds both negations into the instruction, so a NaN keeps its sign.
         for (value, negated) in [(&mut a, negate), (&mut c, subtract)] {
             if negated {
@@ -155,7 +165,8 @@ impl Lowering<'_> {
             None if op.bytes == 16 => convert(this, 0),
             None => {
                 let [low, high] = [0, 16].map(|half| convert(this, 32 * part + half));
-                let low_halves = this.x.cursor.func.dfg.immediates.push(ConstantData::from_iter((0..8).chain(16..24)));
+                let low_halves =
+                    this.x.cursor.func.dfg.immediates.push(ConstantData::from_iter((0..8).chain(16..24)));
                 this.x.ins().shuffle(low, high, low_halves)
             }
         });
@@ -183,7 +194,8 @@ impl Lowering<'_> {
         }
         let unordered = self.x.ins().fcmp(FloatCC::Unordered, a, b).into();
         self.fail_if(unordered, Cause::Irregular);
-        let [below, equal] = [FloatCC::UnorderedOrLessThan, FloatCC::UnorderedOrEqual].map(|code| self.x.ins().fcmp(code, a, b).into());
+        let [below, equal] = [FloatCC::UnorderedOrLessThan, FloatCC::UnorderedOrEqual]
+            .map(|code| self.x.ins().fcmp(code, a, b).into());
         let zero = self.x.binary(BinaryOp::ShiftLeft, Width::W8, equal, Word::constant(ZERO.ilog2().into()));
         let flags = self.x.binary(BinaryOp::Or, Width::W8, below, zero);
         self.float_comparison = Some(FloatComparison { operands: [a, b], flags });
@@ -191,7 +203,11 @@ impl Lowering<'_> {
     }
 
     /// A condition on the flags of a comparison, as 1 or 0.
-    pub fn float_condition(&mut self, comparison: FloatComparison, Condition { test, negated }: Condition) -> Word {
+    pub fn float_condition(
+        &mut self,
+        comparison: FloatComparison,
+        Condition { test, negated }: Condition,
+    ) -> Word {
         let code = match test {
             Test::Below => FloatCC::UnorderedOrLessThan,
             Test::BelowOrEqual => FloatCC::UnorderedOrLessThanOrEqual,

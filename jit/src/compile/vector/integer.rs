@@ -56,7 +56,9 @@ pub fn has_inline_code(op: &VectorOp) -> bool {
     use LaneOp::*;
     host_code(op).is_some()
         || match op.kind {
-            VectorKind::Lanes(And | AndNot | Or | Xor | Add | Sub | Minimum { .. } | Maximum { .. } | Equal | Greater) => true,
+            VectorKind::Lanes(
+                And | AndNot | Or | Xor | Add | Sub | Minimum { .. } | Maximum { .. } | Equal | Greater,
+            ) => true,
             VectorKind::Lanes(AddSaturating { .. } | SubSaturating { .. } | Average) => op.lane <= W16,
             VectorKind::Lanes(Multiply) => op.lane >= W16,
             VectorKind::Lookup(Lookup::Bytes) => true,
@@ -72,7 +74,11 @@ impl Lowering<'_> {
             (VectorKind::ShiftAll(shift), Some(code)) => self.shift_all(op, shift, code),
             (kind, Some(code)) => self.each_part(op, |this, part| {
                 let operands = this.inputs(op, part, I8X16);
-                this.host_instruction(code, operands, (kind == VectorKind::CarrylessMultiply).then_some(op.immediate))
+                this.host_instruction(
+                    code,
+                    operands,
+                    (kind == VectorKind::CarrylessMultiply).then_some(op.immediate),
+                )
             }),
             (VectorKind::Lanes(lane_op), _) => self.each_part(op, |this, part| {
                 let [a, b] = this.inputs(op, part, ty);
@@ -92,7 +98,9 @@ impl Lowering<'_> {
                 let [table, numbers] = this.inputs(op, part, ty);
                 this.x.ins().x86_pshufb(table, numbers)
             }),
-            (VectorKind::Lookup(_), _) => self.each_part(op, |this, part| this.look_up_in_both_halves(op, part)),
+            (VectorKind::Lookup(_), _) => {
+                self.each_part(op, |this, part| this.look_up_in_both_halves(op, part))
+            }
             (VectorKind::BlendBySign, _) => self.each_part(op, |this, part| {
                 let [a, b, selector] = this.inputs(op, part, ty);
                 this.x.ins().blendv(selector, b, a)
@@ -102,7 +110,12 @@ impl Lowering<'_> {
                 let mask = (0..parts).fold(Word::ZERO, |lower, part| {
                     let [a] = self.inputs(op, part, ty);
                     let signs = self.x.ins().vhigh_bits(type_of(width), a).into();
-                    let placed = self.x.binary(BinaryOp::ShiftLeft, width, signs, Word::constant((part * op.lanes() / parts) as u64));
+                    let placed = self.x.binary(
+                        BinaryOp::ShiftLeft,
+                        width,
+                        signs,
+                        Word::constant((part * op.lanes() / parts) as u64),
+                    );
                     self.x.binary(BinaryOp::Or, width, lower, placed)
                 });
                 self.set_from_word(op, mask);

@@ -42,7 +42,8 @@ impl Lowering<'_> {
             _ => self.each_part(op, |this, part| {
                 this.gather_bytes(std::array::from_fn(|at| {
                     let byte = 16 * part + at;
-                    op.source(shuffle, byte / size).map(|(input, lane)| (op.inputs[input], lane * size + byte % size))
+                    op.source(shuffle, byte / size)
+                        .map(|(input, lane)| (op.inputs[input], lane * size + byte % size))
                 }))
             }),
         }
@@ -51,7 +52,9 @@ impl Lowering<'_> {
     /// Sixteen bytes, each from anywhere or else zero.
     pub fn gather_bytes(&mut self, bytes: [Option<Byte>; 16]) -> Value {
         const ZEROS: (Slot, usize) = (Slot::ZERO, 0);
-        let chunk_of = |byte: Option<Byte>| byte.filter(|byte| byte.0 != Slot::ZERO).map_or(ZEROS, |(slot, at)| (slot, at / 16));
+        let chunk_of = |byte: Option<Byte>| {
+            byte.filter(|byte| byte.0 != Slot::ZERO).map_or(ZEROS, |(slot, at)| (slot, at / 16))
+        };
         let within = |at: usize| bytes[at].map_or(at, |byte| byte.1 % 16);
         let mut chunks = SmallVec::<[(Slot, usize); 4]>::new();
         for chunk in bytes.map(chunk_of) {

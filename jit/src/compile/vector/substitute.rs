@@ -44,7 +44,8 @@ impl Substitute {
     /// Overwrites the placeholder in `code`, which may also hold moves between registers.
     pub fn apply(self, code: &mut [u8]) {
         let wanted = if self.immediate.is_some() { Mnemonic::Vpalignr } else { Mnemonic::Vpshufb };
-        let old = Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(|old| old.mnemonic() == wanted);
+        let old =
+            Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(|old| old.mnemonic() == wanted);
         let old = old.expect("Cranelift lowers the placeholder to one instruction");
         let [dst, a, b] = [0, 1, 2].map(|operand| old.op_register(operand));
         let sources = self.code.op_code().op_count() - 1 - u32::from(self.immediate.is_some());
