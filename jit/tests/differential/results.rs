@@ -1,0 +1,104 @@
+//! Compares whole runs: the interpreter's with the host's, and the compiler's with the interpreter's.
+
+use crate::emulated::{Emulator, Run};
+use crate::program::Program;
+use crate::state::*;
+use crate::values::one_in;
+use crate::{inputs, latitude, native, shadows};
+use fastrand::Rng;
+use jit::Tiers;
+use shadow::Finding;
+
+/// What the program read.
+pub fn show_inputs(program: &Program, state: &State, shadow: &State) -> String {
+    let operands = inputs::operands(program, state).into_iter().flatten();
+    let shown = [("was", state), ("undefined", shadow)];
+    table([FLAGS, MXCSR, X87_CONTROL, X87_STATUS, X87_TAGS].into_iter(), &shown[..1])
+        + &table(
+            operands.chain((shadow.word(FLAGS) != 0).then_some(FLAGS)),
+            &shown[..if shadow.is_zero() { 1 } else { 2 }],
+        )
+}
+
+/// Whether the run stayed clear of the emulator's own memory, which only the host could reach.
+fn stayed_in_window(run: &Run) -> bool {
+    run.ending().address.is_none_or(|address| {
+        address < shadow::layout::ENGINE_TABLES.start || address >> 63 != 0 && shadow::is_canonical(address)
+    })
+}
+
+pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
+    let (before, defined) = (inputs::random_state(program, rng), State::default());
+    let ours = emulator.run(Tiers::Interpreter, &before, &defined);
+    if !program.runs_on_host() || !stayed_in_window(&ours) {
+        return Ok(false);
+    }
+    let (mut theirs, mut ending) = native::run(&before);
+    if !latitude::reconcile(program, &before, &ours, &mut theirs, &mut ending) {
+        return Ok(false);
+    }
+    let mismatch = if ours.state != theirs || ours.ending() != ending {
+        let rows =
+            table(differences(&ours.state, &theirs), &[("host", &theirs), ("interpreter", &ours.state)]);
+        format!("  host: {ending:x?}; interpreter: {:x?}\n{rows}", ours.stop)
+    } else if !program.is_sequence()
+        && (ours.shadow.0[..MEMORY] != [0; MEMORY]
+            || ours.findings.iter().any(|found| !matches!(found.1, Finding::InvalidAccess { .. })))
+    {
+        format!(
+            "  undefined bits from none: {:x?}\n{}",
+            ours.findings,
+            table(differences(&ours.shadow, &defined), &[("shadow", &ours.shadow)])
+        )
+    } else if crate::setting("JIT", false) {
+        return compare_tiers(emulator, program, &before, &defined, &ours);
+    } else {
+        return Ok(true);
+    };
+    Err(show_inputs(program, &before, &defined) + &mismatch)
+}
+
+/// Undefined bits come and go between runs of one program, so that its guards fail and it is
+/// compiled again with shadow code.
+pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
+    let before = inputs::random_state(program, rng);
+    let shadow =
+        if one_in(rng, 3) { State::default() } else { shadows::random_shadow(program, &before, rng) };
+    let expected = emulator.run(Tiers::Interpreter, &before, &shadow);
+    compare_tiers(emulator, program, &before, &shadow, &expected)
+}
+
+fn compare_tiers(
+    emulator: &mut Emulator,
+    program: &Program,
+    before: &State,
+    shadow: &State,
+    expected: &Run,
+) -> Result<bool, String> {
+    let found = emulator.run(Tiers::Jit, before, shadow);
+    if found == *expected {
+        return Ok(true);
+    }
+    let summary = |run: &Run, other: &Run| {
+        let origins: Vec<_> =
+            run.origins.iter().filter(|origin| !other.origins.contains(origin)).take(4).collect();
+        format!(
+            "{:x?} after {} ticks, found {:x?}, own origins {origins:x?}",
+            run.stop, run.ticks, run.findings
+        )
+    };
+    Err(format!(
+        "{}  interpreter: {}\n  compiler: {}\n{}{}",
+        show_inputs(program, before, shadow),
+        summary(expected, &found),
+        summary(&found, expected),
+        table(
+            differences(&expected.state, &found.state),
+            &[("interpreter", &expected.state), ("compiler", &found.state)]
+        ),
+        table(
+            differences(&expected.shadow, &found.shadow),
+            &[("shadow (int)", &expected.shadow), ("shadow (jit)", &found.shadow)]
+        ),
+    ))
+}
