@@ -9,6 +9,7 @@ pub mod flags;
 pub mod ir;
 pub mod lift;
 pub mod scalar;
+pub mod segments;
 mod slot;
 mod state;
 pub mod vector;

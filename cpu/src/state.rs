@@ -130,6 +130,7 @@ pub struct Cpu {
     pub vector_shadows: [Vector; Slot::VECTORS],
     pub vector_origins: [[Origin; 16]; Slot::VECTORS],
     pub x87: X87,
+    pub selectors: [u16; 6],
 }
 
 impl Default for Cpu {
@@ -148,6 +149,7 @@ impl Default for Cpu {
             vector_shadows: [Vector::ZERO; _],
             vector_origins: [[Origin::UNKNOWN; _]; _],
             x87: X87::default(),
+            selectors: crate::segments::FIRST_SELECTORS,
         }
     }
 }

@@ -146,7 +146,7 @@ pub fn save_registers<A: Area>(
             area.store(STACK + 16 * position as u64, 16, &x87.registers[x87.physical(position)].into())?;
         }
     }
-    if components & (SSE | AVX) != 0 {
+    if components & if packed.is_some() { SSE } else { SSE | AVX } != 0 {
         store_word(area, MXCSR, 8, u64::from(MXCSR_MASK) << 32 | u64::from(cpu.mxcsr()))?;
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
@@ -281,6 +281,7 @@ impl Environment {
         x87.set_control(area.load(0, 2)?.low().bits as u16);
         x87.set_status_word(area.load(size, 2)?.low());
         x87.set_tag_word(area.load(2 * size, 2)?.low().bits as u16);
+        area.load(6 * size, size as usize)?;
         if self.registers { load_stack(x87, area, 7 * size, 10) } else { Ok(()) }
     }
 }

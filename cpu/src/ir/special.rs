@@ -12,6 +12,7 @@ pub enum Special {
     Gather(super::Gather),
     X87(super::X87Op),
     Mmx(super::MmxOp),
+    Segment(SegmentOp),
     Cpuid,
     Xgetbv,
     FloatState {
@@ -92,4 +93,32 @@ pub enum FloatStateOp {
     ClearExceptions,
     Wait,
     EmptyStack,
+}
+
+/// Segment registers are numbered as x86 encodes them.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum SegmentOp {
+    Read {
+        dst: Slot,
+        register: u8,
+    },
+    Load {
+        register: u8,
+        selector: Slot,
+    },
+    /// Sets `found` to 1 or 0.
+    Query {
+        query: DescriptorQuery,
+        selector: Slot,
+        answer: Slot,
+        found: Slot,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum DescriptorQuery {
+    Rights,
+    Limit,
+    Readable,
+    Writable,
 }

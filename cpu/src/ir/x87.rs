@@ -26,6 +26,8 @@ pub enum X87Kind {
     Store {
         truncate: bool,
     },
+    /// A store to a register that, by an undocumented encoding, does nothing if ST(0) is empty.
+    StoreUnlessEmpty,
     /// `ST(0) op operand`, which replaces ST(0) or the operand.
     Arithmetic {
         op: X87Arithmetic,

@@ -323,18 +323,24 @@ impl Lifter {
         self.emit(Op::Special(Special::CompareExchangePair { half, address }));
     }
 
+    /// Does what `popf` does with the low `width` of a value.
+    pub(super) fn write_flags_register(&mut self, value: Slot, width: Width) {
+        let written = width.mask() & flags::CONTROL;
+        let new = self.binary(BinaryOp::And, Width::W32, value, written as i32);
+        self.change_control_flags(BinaryOp::And, (!written as i32).into());
+        self.change_control_flags(BinaryOp::Or, new.into());
+        self.set_explicit_flags(value);
+    }
+
+    fn change_control_flags(&mut self, op: BinaryOp, b: Operand) {
+        self.emit(Op::Binary { op, width: Width::W32, dst: Slot::CONTROL_FLAGS, a: Slot::CONTROL_FLAGS, b });
+    }
+
     /// The instructions that move flags to and from registers and the stack.
     pub(super) fn lift_flag_transfer(&mut self) -> bool {
-        let control = |op, bits: u64| Op::Binary {
-            op,
-            width: Width::W32,
-            dst: Slot::CONTROL_FLAGS,
-            a: Slot::CONTROL_FLAGS,
-            b: (bits as i32).into(),
-        };
         match self.instruction.code() {
-            Code::Cld => self.emit(control(BinaryOp::And, !flags::DIRECTION)),
-            Code::Std => self.emit(control(BinaryOp::Or, flags::DIRECTION)),
+            Code::Cld => self.change_control_flags(BinaryOp::And, (!flags::DIRECTION as i32).into()),
+            Code::Std => self.change_control_flags(BinaryOp::Or, (flags::DIRECTION as i32).into()),
             code @ (Code::Clc | Code::Stc | Code::Cmc) => {
                 let carry = match code {
                     Code::Cmc => self.condition(Condition { test: Test::Below, negated: true }),
@@ -360,12 +366,8 @@ impl Lifter {
                 self.push(all);
             }
             Code::Popfq | Code::Popfw => {
-                let (popped, written) = (self.pop(), self.stack_width().mask() & flags::CONTROL);
-                let new = self.binary(BinaryOp::And, Width::W32, popped, written as i32);
-                self.emit(control(BinaryOp::And, !written));
-                let (dst, a) = (Slot::CONTROL_FLAGS, Slot::CONTROL_FLAGS);
-                self.emit(Op::Binary { op: BinaryOp::Or, width: Width::W32, dst, a, b: new.into() });
-                self.set_explicit_flags(popped);
+                let popped = self.pop();
+                self.write_flags_register(popped, self.stack_width());
             }
             _ => return false,
         }

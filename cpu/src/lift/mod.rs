@@ -5,6 +5,7 @@ mod control;
 mod float_state;
 mod integer;
 mod operand;
+mod segment;
 mod system;
 mod vector;
 mod x87;
@@ -94,6 +95,7 @@ impl Lifter {
             || self.lift_vector()
             || self.lift_x87()
             || self.lift_float_state()
+            || self.lift_segment()
             || self.lift_system()
     }
 

@@ -3,16 +3,7 @@
 use super::Lifter;
 use crate::Slot;
 use crate::ir::{Exit, Op, Repeat, Special, StringKind, StringOp, Trap, Width};
-use iced_x86::{Code, Mnemonic, OpKind, Register};
-
-/// The selector that Linux leaves in a segment register of a 64-bit process.
-fn selector(segment: Register) -> u64 {
-    match segment {
-        Register::CS => 0x33,
-        Register::SS => 0x2b,
-        _ => 0,
-    }
-}
+use iced_x86::{Mnemonic, OpKind};
 
 impl Lifter {
     pub(super) fn lift_system(&mut self) -> bool {
@@ -51,17 +42,6 @@ impl Lifter {
             Rdgsbase => self.write(0, Slot::GS_BASE),
             Wrfsbase => self.write_segment_base(Slot::FS_BASE),
             Wrgsbase => self.write_segment_base(Slot::GS_BASE),
-            Mov if instruction.op1_register().is_segment_register() => {
-                let value = self.constant(selector(instruction.op1_register()));
-                self.write(0, value);
-            }
-            Push if matches!(
-                instruction.code(),
-                Code::Pushq_FS | Code::Pushq_GS | Code::Pushw_FS | Code::Pushw_GS
-            ) =>
-            {
-                self.push(Slot::ZERO)
-            }
             _ if !instruction.is_string_instruction() && !instruction.is_privileged() => return false,
             Movsb | Movsw | Movsd | Movsq => self.string(StringKind::Move),
             Stosb | Stosw | Stosd | Stosq => self.string(StringKind::Store),

@@ -23,7 +23,8 @@ impl Lifter {
             M::Fldlg2 => self.x87_constant(X87Constant::Log10Of2),
             M::Fldln2 => self.x87_constant(X87Constant::LnOf2),
             M::Fst | M::Fist => self.x87(Store { truncate: false }, 0),
-            M::Fstp | M::Fstpnce | M::Fistp | M::Fbstp => self.x87(Store { truncate: false }, 1),
+            M::Fstp | M::Fistp | M::Fbstp => self.x87(Store { truncate: false }, 1),
+            M::Fstpnce => self.x87(StoreUnlessEmpty, 1),
             M::Fisttp => self.x87(Store { truncate: true }, 1),
 
             M::Fadd | M::Fiadd => self.x87_arithmetic(Add, Add, 0),

@@ -37,7 +37,9 @@ fn write_mxcsr(mxcsr: u32) {
 #[inline]
 pub fn under_controls<T>(mxcsr: &mut u32, compute: impl FnOnce() -> T) -> Result<T, FloatTrap> {
     let controls = *mxcsr & !Cpu::MXCSR_STICKY_FLAGS;
-    let saved = (controls != Cpu::DEFAULT_MXCSR).then(read_mxcsr).inspect(|_| write_mxcsr(controls));
+    // An unmasked underflow traps even if it is exact, and flushing flags the same results.
+    let flush = !controls << 4 & 0x8000;
+    let saved = (controls != Cpu::DEFAULT_MXCSR).then(read_mxcsr).inspect(|_| write_mxcsr(controls | flush));
     let result = compute();
     let Some(saved) = saved else { return Ok(result) };
     let (mut raised, unmasked) = (read_mxcsr() & Cpu::MXCSR_STICKY_FLAGS, !controls >> 7);

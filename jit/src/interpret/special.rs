@@ -17,6 +17,7 @@ impl Executor<'_> {
             Special::Gather(op) => self.run_gather(op)?,
             Special::X87(op) => self.run_x87(op)?,
             Special::Mmx(op) => self.run_mmx(op),
+            Special::Segment(op) => self.run_segment(op)?,
             Special::Cpuid => {
                 let answer = self.model.cpuid(cpu.get(Slot::RAX) as u32, cpu.get(Slot::RCX) as u32);
                 for (slot, word) in [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer) {

@@ -64,8 +64,12 @@ impl Executor<'_> {
             _ => x87::INVALID | x87::DENORMAL | x87::ZERO_DIVIDE,
         };
         let stopped = effect.status & !self.guest.cpu.x87.control & stopping != 0;
-        if let (X87Operand::Memory { .. }, Some(value), false) = (op.operand, effect.operand, stopped) {
-            self.store_x87(address, format, value)?;
+        if let (X87Operand::Memory { .. }, Some(value)) = (op.operand, effect.operand) {
+            if stopped {
+                self.guest.memory.bytes_mut(address, format.bytes() as u64)?;
+            } else {
+                self.store_x87(address, format, value)?;
+            }
         }
         self.set_x87_status(op, &effect);
         if !stopped {
@@ -96,6 +100,7 @@ impl Executor<'_> {
             op.kind == X87Kind::Load || matches!(op.kind, X87Kind::Function(function) if function.pushes());
         let (a, b) = match (op.kind, top, operand) {
             (X87Kind::Free | X87Kind::Rotate(_), ..) => return Effect::default(),
+            (X87Kind::StoreUnlessEmpty, ..) => return Effect { operand: top, ..Effect::default() },
             (X87Kind::Examine, ..) => {
                 let number = unit.registers[unit.physical(0)];
                 return Effect::of(x87::examine(number.bits, top.is_some()), number);
@@ -136,7 +141,9 @@ impl Executor<'_> {
             }
             X87Kind::Exchange => moved(b).with_result(a, true),
             X87Kind::MoveIf(condition) => moved(rules::select(self.condition(condition), b, a)),
-            X87Kind::Examine | X87Kind::Free | X87Kind::Rotate(_) => Effect::default(),
+            X87Kind::Examine | X87Kind::StoreUnlessEmpty | X87Kind::Free | X87Kind::Rotate(_) => {
+                Effect::default()
+            }
         }
     }
 
@@ -173,7 +180,12 @@ impl Executor<'_> {
     }
 
     fn set_x87_status(&mut self, op: X87Op, effect: &Effect) {
-        let mut codes = effect.codes | C1;
+        let in_flags = matches!(op.kind, X87Kind::Compare { to_flags: true, .. } | X87Kind::MoveIf(_));
+        let codes = match in_flags {
+            true if effect.status & x87::STACK_FAULT == 0 => 0,
+            true => C1,
+            false => effect.codes | C1,
+        };
         let undefined = match op.kind {
             _ if effect.culprit.undefined == 0 => 0,
             X87Kind::Examine => rules::examined(effect.culprit),
@@ -192,7 +204,6 @@ impl Executor<'_> {
             let (order, zero) =
                 (Value { bits, undefined, origins: effect.culprit.origin.into() }, Value::defined(0));
             self.set_flags(FlagKind::Explicit, Width::W64, [order, zero, zero].map(Into::into));
-            codes = C1;
         }
         let unit = &mut self.guest.cpu.x87;
         unit.status = unit.status & !codes | effect.status & (codes | !x87::CONDITION_CODES);

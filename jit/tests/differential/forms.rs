@@ -52,7 +52,7 @@ pub fn chosen(prefixes: &str) -> Vec<Code> {
     Code::values().filter(|&form| is_claimed(form)).filter(is_chosen).collect()
 }
 
-/// Whether the host can run the form, and would stay inside the test if it did.
+/// Whether the host can run the form, as every other host would.
 pub fn runs_on_host(form: Code) -> bool {
     // Hypervisors make `cpuid` slow.
     static ABSENT: std::sync::LazyLock<Vec<CpuidFeature>> = std::sync::LazyLock::new(|| {
@@ -62,8 +62,11 @@ pub fn runs_on_host(form: Code) -> bool {
         };
         OPTIONAL.iter().filter(|row| !has(row.1)).map(|row| row.0).collect()
     });
-    form.mnemonic() != Mnemonic::Syscall
-        && !form.cpuid_features().iter().any(|feature| ABSENT.contains(feature))
+    use Mnemonic::{Sgdt, Sidt, Sldt, Smsw, Str, Syscall};
+    let is_the_kernels = matches!(form.mnemonic(), Syscall | Sgdt | Sidt | Sldt | Str | Smsw);
+    // AMD's processors have no far pointers of 64 bits, and no prefetch of a register.
+    let is_intels = !form.op_code().amd_decoder64() || format!("{form:?}").ends_with("_0F0D");
+    !is_the_kernels && !is_intels && !form.cpuid_features().iter().any(|feature| ABSENT.contains(feature))
 }
 
 pub fn all_are_lifted() -> Result<(), Failed> {

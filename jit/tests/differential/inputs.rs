@@ -183,6 +183,9 @@ impl Builder<'_> {
         };
         // Bit 17 of MXCSR exists only on AMD's processors.
         let mxcsr = rng.u128(..0x1_0000) | u128::from(one_in(rng, 16)) << 20;
+        let selector =
+            pick(rng, &[0x2b, 0x2b, 0x33, 0x23, 0x7b, 0, 0x10]) ^ if rng.bool() { rng.u128(..8) } else { 0 };
+        let is_near = instruction.is_jmp_near_indirect() || instruction.is_call_near_indirect();
         match instruction.mnemonic() {
             Ldmxcsr | Vldmxcsr => change(0, 4, &mut |_| mxcsr),
             Fxrstor | Fxrstor64 | Xrstor | Xrstor64 => {
@@ -207,6 +210,37 @@ impl Builder<'_> {
                 let half = instruction.memory_size().size() / 2;
                 for (at, register) in [Register::RAX, Register::RDX].into_iter().enumerate() {
                     state.set(place.unwrap_or(MEMORY) + at * half, half, state.general(register).into());
+                }
+            }
+            Retf | Iret | Iretd | Iretq | Jmp | Call
+                if instruction.op0_kind() != OpKind::NearBranch64 && !is_near =>
+            {
+                let size = uses.used_memory()[0].memory_size().size();
+                let size = if size.is_power_of_two() && instruction.op_count() == 0
+                    || instruction.mnemonic() == Retf
+                {
+                    size
+                } else {
+                    size - 2
+                };
+                let words = [
+                    LANDING,
+                    pick(rng, &[0x33, 0x33, 0x33, 0x2b, 0]),
+                    rng.u64(..) & !0x5_0100,
+                    DATA,
+                    pick(rng, &[0x2b, 0x2b, 0x33]),
+                ];
+                (0..5).for_each(|at| change(at * size, size, &mut |_| words[at].into()));
+            }
+            Lss | Lfs | Lgs => change(instruction.op0_register().size(), 2, &mut |_| selector),
+            Mov | Pop | Lar | Lsl | Verr | Verw
+                if instruction.op0_register().is_segment_register()
+                    || !matches!(instruction.mnemonic(), Mov | Pop) =>
+            {
+                change(0, 2, &mut |_| selector);
+                let source = instruction.op_register(instruction.op_count() - 1);
+                if source.is_gpr() && source.full_register() != Register::RSP {
+                    state.set_general(source, selector as u64);
                 }
             }
             Xgetbv => state.set_general(Register::RCX, pick(rng, &[0, 1 << 32, 2])),

@@ -6,7 +6,7 @@ use crate::state::*;
 use crate::{inputs, native};
 use cpu::{flags, x87};
 use iced_x86::Mnemonic::{self, *};
-use iced_x86::{Code, FlowControl, Instruction, OpKind, Register, RflagsBits};
+use iced_x86::{Code, FlowControl, Instruction, OpCodeOperandKind, Register, RflagsBits};
 use std::ops::Range;
 
 pub const X87_CODES: u32 = RflagsBits::C0 | RflagsBits::C1 | RflagsBits::C2 | RflagsBits::C3;
@@ -37,6 +37,10 @@ pub fn fits_a_sequence(form: Code) -> bool {
     let (mnemonic, table) = (form.mnemonic(), form.op_code());
     matches!(form.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
         && !(form.is_privileged() || form.is_string_instruction() || form.is_save_restore_instruction())
+        && !table.op_kinds().iter().any(|kind| {
+            matches!(kind, OpCodeOperandKind::seg_reg | OpCodeOperandKind::fs | OpCodeOperandKind::gs)
+        })
+        && !matches!(mnemonic, Lar | Lsl | Lss | Lfs | Lgs)
         && !(table.is_nop() || table.is_reserved_nop() || table.memory_size().size() > 64)
         && !(is_estimate(mnemonic)
             || is_transcendental(mnemonic)
@@ -76,7 +80,10 @@ pub fn undefined_flags_after(instruction: &Instruction, before: u32) -> u32 {
     let kept = if is_shift(mnemonic) { before } else { before & !instruction.rflags_modified() };
     // A narrow operand can be shifted by more than its width.
     let is_narrow = instruction.memory_size().size() < 4;
-    kept | instruction.rflags_undefined()
+    // Intel's manual has these clear C1, and AMD's processors keep it.
+    let disputed = if matches!(mnemonic, Fcomi | Fcomip | Fucomi | Fucomip) { RflagsBits::C1 } else { 0 };
+    kept | disputed
+        | instruction.rflags_undefined()
         | if matches!(mnemonic, Shl | Sal | Shr) && is_narrow { RflagsBits::CF } else { 0 }
 }
 
@@ -154,64 +161,107 @@ pub fn reconcile(
     theirs: &mut State,
     ending: &mut Ending,
 ) -> bool {
-    let (instruction, mut both) = (&program.instructions[0], Reconciler { ours: &ours.state, theirs });
+    let mut both = Reconciler { ours: &ours.state, theirs };
     both.allow_flags(undefined_flags(program, before, ours));
     if !native::has_wide_registers() {
         EXTENDED[1..].iter().for_each(|component| both.allow(component.1.clone()));
     }
-    // Any byte of an access in the page that faults may be named.
-    if ending.address.map(|address| address / PAGE as u64)
-        == ours.ending().address.map(|address| address / PAGE as u64)
-    {
-        ending.address = ours.ending().address;
-    }
-    if ending.signal == libc::SIGBUS {
-        ending.signal = libc::SIGSEGV;
-    }
-    let place =
-        program.uses[0].used_memory().first().and_then(|access| place_of(inputs::address_of(access, before)));
-    let mut allow_stored =
-        |range: Range<usize>| place.map(|place| both.allow(place + range.start..place + range.end));
-    let size = instruction.memory_size().size();
-    match instruction.mnemonic() {
-        // The pointers to the last x87 instruction and its operand, and the mask of MXCSR's bits.
-        Fxsave | Fxsave64 | Xsave | Xsave64 | Xsaveopt | Xsaveopt64 | Xsavec | Xsavec64 => {
-            drop([6..24, 28..32].map(allow_stored))
+    let at_fault =
+        |instruction: &&Instruction| instruction.ip() == both.theirs.word(RIP).min(ours.state.word(RIP));
+    let faulted = program.instructions.iter().find(at_fault);
+    faulted.is_none_or(|instruction| both.allow_for_fault(instruction, ours.ending(), ending))
+        && both.allow_for_form(program, before)
+}
+
+impl Reconciler<'_> {
+    fn allow_for_fault(&mut self, instruction: &Instruction, ours: Ending, theirs: &mut Ending) -> bool {
+        let (mnemonic, size) = (instruction.mnemonic(), instruction.memory_size().size());
+        let in_parts = instruction.is_save_restore_instruction() || !size.is_power_of_two() || size > 64;
+        // Any byte of an access in the page that faults may be named.
+        if let (Some(a), Some(b)) = (ours.address, theirs.address)
+            && (in_parts || a / PAGE as u64 == b / PAGE as u64)
+        {
+            theirs.address = ours.address;
         }
-        Fnstenv | Fnsave => drop(allow_stored(if matches!(size, 14 | 94) { 6..14 } else { 12..26 })),
-        mnemonic if is_question(mnemonic) => {
-            let written = program.uses[0].used_registers().iter().map(|used| used.register());
-            for register in written.map(|register| {
-                if register.is_gpr64() && mnemonic != Rdrand && mnemonic != Rdseed {
-                    register.full_register32()
-                } else {
-                    register
-                }
-            }) {
-                both.allow(before.places(register)[0].clone());
+        if theirs.signal == libc::SIGBUS {
+            theirs.signal = libc::SIGSEGV;
+        }
+        if in_parts && ours.signal == libc::SIGSEGV {
+            self.allow(MEMORY..SIZE);
+        }
+        const OUT_OF_RANGE: u64 = 0x18;
+        let mxcsr = self.ours.word(MXCSR);
+        match mnemonic {
+            // Bytes that are masked off may fault, and a gather may stop at any lane.
+            Maskmovq | Maskmovdqu | Vmaskmovdqu => return theirs.signal != libc::SIGSEGV,
+            _ if instruction.is_vsib() => self.allow(XMM..MEMORY),
+            // These two raise their exceptions in stages.
+            Dpps | Dppd | Vdpps | Vdppd => self.allow_bits(MXCSR, 0x3f),
+            Vcvtps2ph if ours.signal == libc::SIGSEGV => self.allow_bits(MXCSR, 0x3f),
+            Vcvtps2ph => return mxcsr & 0x800 != 0,
+            // The emulator counts every trapped overflow and underflow as inexact.
+            _ if ours.signal == libc::SIGFPE && mxcsr & !(mxcsr >> 7) & OUT_OF_RANGE != 0 => {
+                self.allow_bits(MXCSR, 0x20)
             }
-            // The host may run out of entropy.
-            both.allow_flags(instruction.rflags_written());
+            _ => {}
         }
-        // A relative error of 1.5 in 2^12.
-        mnemonic if is_estimate(mnemonic) => {
-            let lanes = before.places(instruction.op0_register()).into_iter().flatten().step_by(4);
-            lanes.take(size / 4).for_each(|place| both.allow_error(place, 4, 3 << 11));
-        }
-        mnemonic if is_transcendental(mnemonic) => {
-            (0..8).for_each(|position| both.allow_error(X87_STACK + 16 * position, 10, 1));
-            both.allow_flags(RflagsBits::C1);
-        }
-        _ if is_double_shift_of_word(instruction.code()) => return shift_count(instruction, before) < 16,
-        _ => {}
+        true
     }
-    if !ours.completed()
-        && (instruction.is_save_restore_instruction()
-            || size > 8 && !size.is_power_of_two()
-            || instruction.mnemonic() == Enter)
-        && instruction.op0_kind() != OpKind::Register
-    {
-        both.allow(MEMORY..SIZE);
+
+    fn allow_for_form(&mut self, program: &Program, before: &State) -> bool {
+        let (instruction, uses) = (&program.instructions[0], &program.uses[0]);
+        let stored = |range: Range<usize>| {
+            let start = inputs::address_of(&uses.used_memory()[0], before);
+            place_of(start).map_or(0..0, |place| place + range.start..place + range.end)
+        };
+        let size = instruction.memory_size().size();
+        match instruction.mnemonic() {
+            // The pointers to the last x87 instruction and its operand, and the mask of MXCSR's bits.
+            Fxsave | Fxsave64 | Xsave | Xsave64 | Xsaveopt | Xsaveopt64 | Xsavec | Xsavec64 => {
+                self.allow(stored(6..24));
+                self.allow(stored(28..32));
+            }
+            Fnstenv | Fnsave => self.allow(stored(if matches!(size, 14 | 94) { 6..14 } else { 12..26 })),
+            // Some processors write only the selector's two bytes.
+            Push if instruction.op0_register().is_segment_register() => self.allow(stored(2..8)),
+            // The manuals leave four bits of the rights undefined, and one limit numbers the processor.
+            Lar | Lsl => self.allow_bits(
+                before.places(instruction.op0_register())[0].start,
+                if instruction.mnemonic() == Lar { 0xf_0000 } else { 0xf_ffff },
+            ),
+            mnemonic if is_question(mnemonic) => {
+                for register in uses.used_registers().iter().map(|used| used.register()) {
+                    let is_random = matches!(mnemonic, Rdrand | Rdseed);
+                    self.allow(
+                        before.places(if is_random { register } else { register.full_register32() })[0]
+                            .clone(),
+                    );
+                }
+                // The host may run out of entropy.
+                self.allow_flags(instruction.rflags_written());
+            }
+            mnemonic if is_estimate(mnemonic) => {
+                for place in
+                    before.places(instruction.op0_register()).into_iter().flatten().step_by(4).take(size / 4)
+                {
+                    // A relative error of 1.5 in 2^12, by which the smallest results may be flushed.
+                    let is_smallest = self.ours.get(place, 4) & 0x7fff_ffff < 0x80_1000;
+                    self.allow_error(place, 4, if is_smallest { 0x80_1000 } else { 3 << 11 });
+                }
+            }
+            mnemonic if is_transcendental(mnemonic) => {
+                (0..2).for_each(|position| self.allow_error(X87_STACK + 16 * position, 10, 1));
+                self.allow_flags(RflagsBits::C1);
+                // At the ends of the range, the last place decides whether a result is inside.
+                let at_edge = |position: usize| {
+                    matches!(self.ours.word(X87_STACK + 16 * position) << 1, 0 | 0xffff_ffff_ffff_fffe)
+                };
+                let differing = (self.ours.word(X87_STATUS) ^ self.theirs.word(X87_STATUS)) as u16;
+                return differing & (x87::OVERFLOW | x87::UNDERFLOW) == 0 || !(0..2).any(at_edge);
+            }
+            _ if is_double_shift_of_word(instruction.code()) => return shift_count(instruction, before) < 16,
+            _ => {}
+        }
+        true
     }
-    true
 }

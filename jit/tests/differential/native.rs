@@ -147,7 +147,9 @@ fn swap(host: &Host, state: &mut State, context: &mut mcontext_t) {
     let (fs, gs): (u64, u64);
     // SAFETY: the handler uses neither base, and the next swap restores them.
     unsafe {
-        asm!("rdfsbase {}", "rdgsbase {}", "wrfsbase {}", "wrgsbase {}", out(reg) fs, out(reg) gs, in(reg) state.word(FS_BASE), in(reg) state.word(GS_BASE));
+        asm!("rdfsbase {}", "rdgsbase {}", out(reg) fs, out(reg) gs);
+        asm!("mov ds, {0:e}", "mov es, {0:e}", "mov fs, {0:e}", "mov gs, {0:e}", in(reg) 0);
+        asm!("wrfsbase {}", "wrgsbase {}", in(reg) state.word(FS_BASE), in(reg) state.word(GS_BASE));
     }
     state.set_word(FS_BASE, fs);
     state.set_word(GS_BASE, gs);

@@ -30,14 +30,11 @@ impl Lifter {
     }
 
     pub(super) fn lift_mmx(&mut self) -> bool {
-        let uses_registers = self.is_mmx();
-        if uses_registers {
+        if self.is_mmx() {
             self.emit(Op::Special(Special::FloatState { op: FloatStateOp::Wait, address: Slot::ZERO }));
         }
         let known = self.lift_mmx_only() || self.lift_vector_move() || self.lift_vector_integer();
-        if uses_registers {
-            self.emit(Op::Special(Special::Mmx(MmxOp::Enter)));
-        }
+        self.enter_mmx();
         known
     }
 
@@ -69,13 +66,10 @@ impl Lifter {
             }
             Maskmovq => self.masked_store_of_bytes(8),
             Cvtpi2pd => self.convert(Number::I32, Number::F64, false),
-            Cvtpd2pi => self.convert(Number::F64, Number::I32, false),
-            Cvttpd2pi => self.convert(Number::F64, Number::I32, true),
-            Cvtps2pi | Cvttps2pi => {
-                let pair =
-                    self.convert_pair(Number::F32, Number::I32, self.instruction.mnemonic() == Cvttps2pi);
-                self.write_mmx(pair);
-            }
+            Cvtpd2pi => self.convert_to_mmx(Number::F64, false),
+            Cvttpd2pi => self.convert_to_mmx(Number::F64, true),
+            Cvtps2pi => self.convert_to_mmx(Number::F32, false),
+            Cvttps2pi => self.convert_to_mmx(Number::F32, true),
             Cvtpi2ps => {
                 let inputs = [self.input(0), self.convert_pair(Number::I32, Number::F32, false)];
                 self.output(self.operation(VectorKind::Shuffle(Insert), W64, &inputs));
@@ -109,11 +103,24 @@ impl Lifter {
         self.output(self.quadword(all, 1));
     }
 
-    /// Converts the source's first two lanes. The others must raise no exception.
+    fn convert_to_mmx(&mut self, from: Number, truncate: bool) {
+        let pair = self.convert_pair(from, Number::I32, truncate);
+        self.write_mmx(pair);
+    }
+
+    /// Converts the source's first two lanes. The others must raise no exception, and one that these
+    /// two raise finds MMX entered already.
     fn convert_pair(&mut self, from: Number, to: Number, truncate: bool) -> Slot {
         let source = self.last_input();
-        let pair = self.in_scalar(self.quadword(source, 0));
+        let pair = if from == Number::F64 { source } else { self.in_scalar(self.quadword(source, 0)) };
+        self.enter_mmx();
         let kind = VectorKind::Convert { from, to, truncate, scalar: false };
         self.in_scalar(self.operation(kind, W32, &[Slot::ZERO, pair]))
+    }
+
+    fn enter_mmx(&mut self) {
+        if self.is_mmx() {
+            self.emit(Op::Special(Special::Mmx(MmxOp::Enter)));
+        }
     }
 }
