@@ -40,6 +40,10 @@ pub enum Special {
     RequireMapped {
         address: Slot,
     },
+    /// The same for a store.
+    RequireWritable {
+        address: Slot,
+    },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -241,14 +241,15 @@ impl Lifter {
 
     fn bit_test(&mut self, change: Option<BinaryOp>) {
         let (width, number) = (self.width(0), self.read(1));
-        let mut address = self.is_memory(0).then(|| self.address());
+        let mut address = self.is_memory(0).then(|| self.effective_address());
         if let Some(address) = address.as_mut().filter(|_| self.is_register(1)) {
             // A register numbers bits from the operand on, in both directions.
             let signed = self.compute(|dst| Op::SignExtend { dst, src: number, from: width, to: W64 });
             let index = self.binary(ShiftRightSigned, W64, signed, width.bits().ilog2() as i32);
             let base = self.compute(|dst| Op::Address { dst, width: W64, address: *address });
-            *address = Address { base, index, shift: width as u8, offset: 0 };
+            *address = self.wrapped(Address { base, index, shift: width as u8, offset: 0 });
         }
+        let address = address.map(|address| self.in_segment(address));
         let value = match address {
             Some(address) => self.load(width, address),
             None => self.read(0),

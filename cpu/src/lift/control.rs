@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use crate::Slot;
-use crate::ir::{Address, BinaryOp, Exit, Op, StackWrite, UnaryOp, Width};
+use crate::ir::{Address, BinaryOp, Exit, Op, Special, StackWrite, UnaryOp, Width};
 use iced_x86::{Code, Mnemonic, OpKind};
 
 /// Four rotations of RDI that add up to nothing, then `xchg rbx, rbx`.
@@ -159,6 +159,9 @@ impl Lifter {
         if level > 0 {
             self.emit(Op::Store { src: frame, width, address: below(frame, level) });
         }
+        let address =
+            self.binary(BinaryOp::Sub, Width::W64, frame, (level * width.bytes()) as i32 + i32::from(size));
+        self.emit(Op::Special(Special::RequireWritable { address }));
         self.write_slot(Slot::RBP, width, frame);
         self.move_stack(-(((level + 1) * width.bytes()) as i32));
         self.move_stack(-i32::from(size));

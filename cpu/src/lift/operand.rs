@@ -53,13 +53,17 @@ impl Lifter {
         let instruction = &self.instruction;
         let (base, index) = (instruction.memory_base(), instruction.memory_index());
         // iced has added RIP to the displacement already.
-        let address = Address {
+        self.wrapped(Address {
             base: general(base),
             index: general(index),
             shift: instruction.memory_index_scale().trailing_zeros() as u8,
             offset: instruction.memory_displacement64(),
-        };
-        if base.is_gpr32() || index.is_gpr32() {
+        })
+    }
+
+    /// Cuts an address to 32 bits if the instruction's registers are that wide.
+    pub(super) fn wrapped(&mut self, address: Address) -> Address {
+        if self.instruction.memory_base().is_gpr32() || self.instruction.memory_index().is_gpr32() {
             Address::at(self.compute(|dst| Op::Address { dst, width: Width::W32, address }), 0)
         } else {
             address

@@ -23,7 +23,7 @@ impl Lifter {
                 self.push(selector);
             }
             Pop => {
-                let selector = self.load(Width::W16, Address::at(Slot::RSP, 0));
+                let selector = self.load(self.stack_width(), Address::at(Slot::RSP, 0));
                 self.load_selector(first, selector);
                 self.move_stack(self.instruction.stack_pointer_increment());
             }

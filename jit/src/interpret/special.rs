@@ -41,6 +41,7 @@ impl Executor<'_> {
                 return Err(Fault::Protection);
             }
             Special::RequireCanonical { .. } => {}
+            Special::RequireWritable { address } => drop(self.guest.memory.bytes_mut(cpu.get(address), 1)?),
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }
         Ok(())

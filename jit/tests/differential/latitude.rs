@@ -176,7 +176,10 @@ pub fn reconcile(
 impl Reconciler<'_> {
     fn allow_for_fault(&mut self, instruction: &Instruction, ours: Ending, theirs: &mut Ending) -> bool {
         let (mnemonic, size) = (instruction.mnemonic(), instruction.memory_size().size());
-        let in_parts = instruction.is_save_restore_instruction() || !size.is_power_of_two() || size > 64;
+        let in_parts = mnemonic == Enter
+            || instruction.is_save_restore_instruction()
+            || !size.is_power_of_two()
+            || size > 64;
         // Any byte of an access in the page that faults may be named.
         if let (Some(a), Some(b)) = (ours.address, theirs.address)
             && (in_parts || a / PAGE as u64 == b / PAGE as u64)
@@ -194,6 +197,8 @@ impl Reconciler<'_> {
         match mnemonic {
             // Bytes that are masked off may fault, and a gather may stop at any lane.
             Maskmovq | Maskmovdqu | Vmaskmovdqu => return theirs.signal != libc::SIGSEGV,
+            // A bad selector and a bad stack may be noticed in either order.
+            Retf => theirs.address = ours.address,
             _ if instruction.is_vsib() => self.allow(XMM..MEMORY),
             // These two raise their exceptions in stages.
             Dpps | Dppd | Vdpps | Vdppd => self.allow_bits(MXCSR, 0x3f),
