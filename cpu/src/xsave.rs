@@ -30,6 +30,9 @@ pub trait Area {
     /// Up to 64 bytes. The rest of the result is a defined zero.
     fn load(&mut self, offset: u64, bytes: usize) -> Result<VectorValue, Self::Error>;
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Self::Error>;
+
+    /// Shown what is loaded into a register that has no shadow.
+    fn require_defined(&mut self, _value: Value) {}
 }
 
 /// The same bytes of each of a run of registers.
@@ -88,6 +91,24 @@ fn copy_bytes(to: &mut VectorValue, to_byte: usize, from: &VectorValue, from_byt
 
 fn store_word<A: Area>(area: &mut A, offset: u64, bytes: usize, bits: u64) -> Result<(), A::Error> {
     area.store(offset, bytes, &Value::defined(bits).into())
+}
+
+fn load_word<A: Area>(area: &mut A, offset: u64, bytes: usize) -> Result<u64, A::Error> {
+    let value = area.load(offset, bytes)?.low();
+    area.require_defined(value);
+    Ok(value.bits)
+}
+
+/// Of the status word, only the condition codes have a shadow.
+fn load_x87_words<A: Area>(x87: &mut X87, area: &mut A, status_offset: u64) -> Result<(), A::Error> {
+    x87.set_control(load_word(area, 0, 2)? as u16);
+    let status = area.load(status_offset, 2)?.low();
+    area.require_defined(Value {
+        undefined: status.undefined & !u64::from(crate::x87::CONDITION_CODES),
+        ..status
+    });
+    x87.set_status_word(status);
+    Ok(())
 }
 
 /// The size of the standard image of `components`, header included.
@@ -184,9 +205,8 @@ pub fn restore_registers<A: Area>(
     }
     if components & X87_STATE != 0 {
         let x87 = &mut cpu.x87;
-        x87.set_control(area.load(0, 2)?.low().bits as u16);
-        x87.set_status_word(area.load(2, 2)?.low());
-        x87.occupied = area.load(4, 1)?.low().bits as u8;
+        load_x87_words(x87, area, 2)?;
+        x87.occupied = load_word(area, 4, 1)? as u8;
         load_stack(x87, area, STACK, 16)?;
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
@@ -205,7 +225,7 @@ fn load_stack<A: Area>(x87: &mut X87, area: &mut A, offset: u64, stride: u64) ->
 }
 
 fn restore_mxcsr<A: Area>(cpu: &mut Cpu, area: &mut A) -> Result<(), A::Error> {
-    let mxcsr = area.load(MXCSR, 4)?.low().bits as u32;
+    let mxcsr = load_word(area, MXCSR, 4)? as u32;
     if mxcsr & !MXCSR_MASK != 0 {
         return Err(A::INVALID);
     }
@@ -215,8 +235,8 @@ fn restore_mxcsr<A: Area>(cpu: &mut Cpu, area: &mut A) -> Result<(), A::Error> {
 
 /// `xrstor` of `components`, on a processor that has those of `enabled`.
 pub fn restore<A: Area>(cpu: &mut Cpu, area: &mut A, components: u64, enabled: u64) -> Result<(), A::Error> {
-    let header = area.load(HEADER, 24)?.bits.0;
-    let [saved, layout, reserved] = [0, 1, 2].map(|word| u64::from_le_bytes(header.as_chunks().0[word]));
+    let (saved, layout) = (load_word(area, HEADER, 8)?, load_word(area, HEADER + 8, 8)?);
+    let reserved = load_word(area, HEADER + 16, 8)?;
     let packed = (layout & COMPACTED != 0).then_some(layout & !COMPACTED);
     let is_valid = match packed {
         Some(packed) => packed & !enabled == 0 && saved & !packed == 0,
@@ -278,9 +298,9 @@ impl Environment {
 
     pub fn restore<A: Area>(self, x87: &mut X87, area: &mut A) -> Result<(), A::Error> {
         let size = self.field_size();
-        x87.set_control(area.load(0, 2)?.low().bits as u16);
-        x87.set_status_word(area.load(size, 2)?.low());
-        x87.set_tag_word(area.load(2 * size, 2)?.low().bits as u16);
+        load_x87_words(x87, area, size)?;
+        x87.set_tag_word(load_word(area, 2 * size, 2)? as u16);
+        // The pointers are dropped, but the whole image must be readable.
         area.load(6 * size, size as usize)?;
         if self.registers { load_stack(x87, area, 7 * size, 10) } else { Ok(()) }
     }

@@ -13,6 +13,8 @@ pub enum Special {
     X87(super::X87Op),
     Mmx(super::MmxOp),
     Segment(SegmentOp),
+    /// Does nothing. Its instruction would go wrong if a tier started it again from its last operation.
+    Unrestartable,
     Cpuid,
     Xgetbv,
     FloatState {

@@ -131,6 +131,9 @@ impl Lifter {
         {
             return self.move_stack(address.offset as i32);
         }
+        // Doubling by a shift carries no undefined bit further than its neighbour.
+        let doubles = address.base == address.index && address.shift == 0 && address.base != Slot::ZERO;
+        let address = if doubles { Address { base: Slot::ZERO, shift: 1, ..address } } else { address };
         self.write_result(0, |dst| Op::Address { dst, width, address });
     }
 

@@ -23,12 +23,20 @@ impl Area for Image<'_, '_> {
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
         self.executor.store_bytes(self.address.wrapping_add(offset), bytes, value)
     }
+
+    fn require_defined(&mut self, value: Value) {
+        self.executor.require_defined(value);
+    }
 }
 
 impl Executor<'_> {
     pub(super) fn run_float_state(&mut self, op: FloatStateOp, address: Slot) -> Result<(), Fault> {
         use FloatStateOp::*;
         let (address, enabled) = (self.address_in(address), self.model.xcr0());
+        if matches!(op, Save { .. } | Restore) {
+            let mask = self.guest.cpu.read(Slot::RAX);
+            self.require_defined(Value { undefined: mask.undefined & enabled, ..mask });
+        }
         let cpu = &mut *self.guest.cpu;
         if matches!(op, LoadControl | LoadEnvironment(_) | Wait | EmptyStack)
             && cpu.x87.unmasked_exceptions() != 0

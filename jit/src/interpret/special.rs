@@ -19,9 +19,22 @@ impl Executor<'_> {
             Special::Mmx(op) => self.run_mmx(op),
             Special::Segment(op) => self.run_segment(op)?,
             Special::Cpuid => {
-                let answer = self.model.cpuid(cpu.get(Slot::RAX) as u32, cpu.get(Slot::RCX) as u32);
-                for (slot, word) in [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer) {
-                    cpu.set(slot, word.into());
+                let [leaf, subleaf] = [Slot::RAX, Slot::RCX].map(|slot| cpu.read(slot));
+                let answer_for = |subleaf: u64| self.model.cpuid(leaf.bits as u32, subleaf as u32);
+                // Most leaves ignore ECX, so programs leave anything in it.
+                let culprit = if leaf.undefined as u32 == 0 && answer_for(0) != answer_for(u64::MAX) {
+                    subleaf
+                } else {
+                    leaf
+                };
+                let (undefined, origins) = (
+                    if culprit.undefined as u32 != 0 { Width::W32.mask() } else { 0 },
+                    culprit.origin().into(),
+                );
+                for (slot, word) in
+                    [Slot::RAX, Slot::RBX, Slot::RCX, Slot::RDX].into_iter().zip(answer_for(subleaf.bits))
+                {
+                    cpu.write(slot, Value { bits: word.into(), undefined, origins });
                 }
             }
             Special::Xgetbv if cpu.get(Slot::RCX) as u32 != 0 => return Err(Fault::Protection),
@@ -40,7 +53,7 @@ impl Executor<'_> {
             Special::RequireCanonical { value } if !shadow::is_canonical(cpu.get(value)) => {
                 return Err(Fault::Protection);
             }
-            Special::RequireCanonical { .. } => {}
+            Special::RequireCanonical { .. } | Special::Unrestartable => {}
             Special::RequireWritable { address } => drop(self.guest.memory.bytes_mut(cpu.get(address), 1)?),
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }

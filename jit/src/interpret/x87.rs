@@ -2,7 +2,7 @@
 
 use super::Executor;
 use cpu::flags::{self, FlagKind};
-use cpu::ir::{MmxOp, Width, X87Format, X87Kind, X87Op, X87Operand};
+use cpu::ir::{MmxOp, Width, X87Format, X87Function, X87Kind, X87Op, X87Operand};
 use cpu::x87::{self, C0, C1, C2, C3, Outcome, SIGN, UNORDERED};
 use cpu::{Value, X87Value};
 use shadow::Fault;
@@ -186,10 +186,11 @@ impl Executor<'_> {
             true => C1,
             false => effect.codes | C1,
         };
-        let undefined = match op.kind {
+        let mut undefined = match op.kind {
             _ if effect.culprit.undefined == 0 => 0,
             X87Kind::Examine => rules::examined(effect.culprit),
             X87Kind::Compare { .. } => UNORDERED,
+            X87Kind::Function(X87Function::Remainder | X87Function::NearestRemainder) => x87::CONDITION_CODES,
             _ => codes,
         };
         if let X87Kind::Compare { to_flags: true, .. } = op.kind {
@@ -200,15 +201,16 @@ impl Executor<'_> {
                         && C3 as u64 >> 8 == flags::ZERO
                 )
             };
-            let [bits, undefined] = [effect.status, undefined].map(|word| u64::from((word & UNORDERED) >> 8));
+            let [bits, shadow] = [effect.status, undefined].map(|word| u64::from((word & UNORDERED) >> 8));
             let (order, zero) =
-                (Value { bits, undefined, origins: effect.culprit.origin.into() }, Value::defined(0));
+                (Value { bits, undefined: shadow, origins: effect.culprit.origin.into() }, Value::defined(0));
             self.set_flags(FlagKind::Explicit, Width::W64, [order, zero, zero].map(Into::into));
+            undefined = 0;
         }
         let unit = &mut self.guest.cpu.x87;
         unit.status = unit.status & !codes | effect.status & (codes | !x87::CONDITION_CODES);
-        unit.status_undefined = unit.status_undefined & !codes | undefined & codes;
-        if undefined & codes != 0 {
+        unit.status_undefined = unit.status_undefined & !codes | undefined;
+        if undefined != 0 {
             unit.status_origin = effect.culprit.origin;
         }
     }

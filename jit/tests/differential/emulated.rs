@@ -190,7 +190,9 @@ impl Emulator {
     fn save(&mut self, run: &mut Run) {
         let cpu = &*self.guest.cpu;
         scalars().for_each(|(place, slot)| run.record(place, 8, &cpu.read(slot).into()));
-        run.record(FLAGS, 8, &Value { bits: cpu.rflags(), ..shadow::rules::flags::read(cpu) }.into());
+        let flags = shadow::rules::flags::read(cpu);
+        let undefined = flags.undefined | cpu.read(Slot::CONTROL_FLAGS).undefined;
+        run.record(FLAGS, 8, &Value { bits: cpu.rflags(), undefined, ..flags }.into());
         run.state.set_word(RIP, cpu.rip);
         xsave::save_registers(cpu, &mut Image(run), EVERY_COMPONENT, None)
             .expect("the image takes every store");

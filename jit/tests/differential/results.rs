@@ -6,6 +6,7 @@ use crate::state::*;
 use crate::values::one_in;
 use crate::{inputs, latitude, native, shadows};
 use fastrand::Rng;
+use iced_x86::Instruction;
 use jit::Tiers;
 use shadow::Finding;
 
@@ -50,8 +51,6 @@ pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rn
             ours.findings,
             table(differences(&ours.shadow, &defined), &[("shadow", &ours.shadow)])
         )
-    } else if crate::setting("JIT", false) {
-        return compare_tiers(emulator, program, &before, &defined, &ours);
     } else {
         return Ok(true);
     };
@@ -61,22 +60,17 @@ pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rn
 /// Undefined bits come and go between runs of one program, so that its guards fail and it is
 /// compiled again with shadow code.
 pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
-    let before = inputs::random_state(program, rng);
-    let shadow =
+    let mut before = inputs::random_state(program, rng);
+    let mut shadow =
         if one_in(rng, 3) { State::default() } else { shadows::random_shadow(program, &before, rng) };
+    // The compiler counts on the upper halves being zero until it meets an instruction that wide.
+    let is_wide = |instruction: &Instruction| (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_zmm());
+    if !program.instructions.iter().any(is_wide) {
+        [&mut before, &mut shadow].into_iter().for_each(|state| state.0[ZMM_HIGH..ZMM_16].fill(0));
+    }
     let expected = emulator.run(Tiers::Interpreter, &before, &shadow);
-    compare_tiers(emulator, program, &before, &shadow, &expected)
-}
-
-fn compare_tiers(
-    emulator: &mut Emulator,
-    program: &Program,
-    before: &State,
-    shadow: &State,
-    expected: &Run,
-) -> Result<bool, String> {
-    let found = emulator.run(Tiers::Jit, before, shadow);
-    if found == *expected {
+    let found = emulator.run(Tiers::Jit, &before, &shadow);
+    if found == expected {
         return Ok(true);
     }
     let summary = |run: &Run, other: &Run| {
@@ -89,9 +83,9 @@ fn compare_tiers(
     };
     Err(format!(
         "{}  interpreter: {}\n  compiler: {}\n{}{}",
-        show_inputs(program, before, shadow),
-        summary(expected, &found),
-        summary(&found, expected),
+        show_inputs(program, &before, &shadow),
+        summary(&expected, &found),
+        summary(&found, &expected),
         table(
             differences(&expected.state, &found.state),
             &[("interpreter", &expected.state), ("compiler", &found.state)]

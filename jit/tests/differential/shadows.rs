@@ -8,7 +8,7 @@ use crate::state::*;
 use crate::values::{one_in, pick};
 use cpu::flags;
 use fastrand::Rng;
-use iced_x86::Register;
+use iced_x86::{Mnemonic, OpKind, Register};
 use jit::Tiers;
 
 /// Undefined bits in what the program reads, and in some of what it only writes.
@@ -80,7 +80,15 @@ pub fn defined_bits_never_change(
     rng: &mut Rng,
 ) -> Result<bool, String> {
     let before = masked_state(program, rng);
-    let shadow = random_shadow(program, &before, rng);
+    let mut shadow = random_shadow(program, &before, rng);
+    // The tag word, which sorts each register by its bits, has no shadow.
+    if program
+        .instructions
+        .iter()
+        .any(|instruction| matches!(instruction.mnemonic(), Mnemonic::Fnsave | Mnemonic::Fnstenv))
+    {
+        shadow.0[X87_STACK..XMM].fill(0);
+    }
     let Some(first) = quiet_run(emulator, &before, &shadow) else { return Ok(false) };
     for variation in 0..5 {
         let mut noise = State::default();
@@ -94,7 +102,8 @@ pub fn defined_bits_never_change(
         let second = emulator.run(Tiers::Interpreter, &varied, &shadow);
         let wrong =
             changes(&first, &second).combined(&first.shadow, |changed, undefined| changed & !undefined);
-        if second.completed() && !wrong.is_zero() {
+        // An angle that is out of range is not replaced by two results.
+        if second.completed() && first.state.x87_top() == second.state.x87_top() && !wrong.is_zero() {
             let rows = [("first", &first.state), ("second", &second.state), ("undefined", &first.shadow)];
             return Err(show_inputs(program, &before, &shadow)
                 + &table(differences(&before, &varied), &[("varied to", &varied)])
@@ -105,16 +114,50 @@ pub fn defined_bits_never_change(
     Ok(true)
 }
 
-/// The starts of the mnemonics whose results docs/definedness.md calls exact, without any `V`.
-const EXACT: &str = "\
-    Mov Lea Xchg Push Pop Bswap Cbw Cwd Cdq Cqo Lahf Sahf Not Neg Add Sub Adc Sbb Inc Dec Cmp Test And Or Xor Set Cmov \
-    Blsr Blsi Blsmsk Shl Sal Shr Sar Rol Ror Rcl Rcr Bt Pdep Pext \
-    Pand Por Pxor Padd Psub Pcmpeq Pcmpgt Ptest Test Pmov Psll Psrl Psra Punpck Unpck Shuf Pshuf Perm Palignr Blend Pblend \
-    Broadcast Pbroadcast Insert Pinsr Extract Pack Pmin Pmax Fxch Fchs Fabs Fcmov";
+/// How much docs/definedness.md promises of a rule.
+#[derive(Clone, Copy, PartialEq)]
+enum Exactness {
+    Whole,
+    /// The result, but not the flags.
+    Result,
+    Flags,
+    /// The result, if the last operand is defined.
+    GivenControl,
+    /// The result, which is defined if it cannot change at all.
+    Count,
+}
 
-fn is_exact(program: &Program) -> bool {
-    let name = format!("{:?}", program.instructions[0].mnemonic()).to_lowercase();
-    EXACT.split(' ').any(|start| name.trim_start_matches('v').starts_with(&start.to_lowercase()))
+/// Mnemonics, without any `V`. A `*` stands for any ending.
+const EXACT: [(Exactness, &str); 5] = [
+    (
+        Exactness::Whole,
+        "mov* xchg push pop bswap cbw cwd cwde cdq cdqe cqo lahf sahf not neg add sub cmp test* and* or* xor* set* cmov* \
+         pand* por* pxor* paddb paddw paddd paddq psubb psubw psubd psubq pcmpeq* pcmpgt* ptest pmovmskb pmovsx* pmovzx* \
+         punpck* unpck* shuf* pshufd pshufw pshufl* pshufh* perm2* palignr blend* pblend* broadcast* pbroadcast* insertp* \
+         inserti* insertf* pinsr* extract* pextr* pack* pmin* pmax* fxch fchs fabs fcmov*",
+    ),
+    (Exactness::Result, "inc dec blsr blsi blsmsk"),
+    (Exactness::Flags, "adc sbb"),
+    (
+        Exactness::GivenControl,
+        "shl* sal shr* sar* rol ror* rcl rcr bt btc btr bts pdep pext psll* psrl* psra* pshufb permil*",
+    ),
+    (Exactness::Count, "bsf bsr tzcnt lzcnt popcnt"),
+];
+
+/// Two uses of one register count as apart, unless they cancel.
+fn exactness(program: &Program) -> Option<Exactness> {
+    let instruction = &program.instructions[0];
+    let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
+    let name = name.trim_start_matches('v');
+    let fits =
+        |pattern: &str| pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start));
+    let mut read: Vec<_> =
+        (0..instruction.op_count()).map(|operand| instruction.op_register(operand).full_register()).collect();
+    read.retain(|&register| register != Register::None);
+    let repeats = (1..read.len()).any(|at| read[..at].contains(&read[at]));
+    let cancels = "sub xor* cmp sbb pxor psub* pcmp* andn* pandn".split(' ').any(fits);
+    EXACT.iter().find(|row| (cancels || !repeats) && row.1.split_whitespace().any(fits)).map(|row| row.0)
 }
 
 /// Tries every value of a few undefined bits.
@@ -123,9 +166,7 @@ pub fn undefined_bits_can_change(
     program: &Program,
     rng: &mut Rng,
 ) -> Result<bool, String> {
-    if !is_exact(program) {
-        return Ok(false);
-    }
+    let Some(exactness) = exactness(program) else { return Ok(false) };
     let (before, mut shadow) = (masked_state(program, rng), State::default());
     let mut places: Vec<usize> = inputs::operands(program, &before).into_iter().flatten().collect();
     places.push(FLAGS);
@@ -136,6 +177,15 @@ pub fn undefined_bits_can_change(
     }
     define_addresses(program, &before, &mut shadow);
     shadow.set_general(Register::RSP, 0);
+    if exactness == Exactness::GivenControl {
+        let (instruction, last) = (&program.instructions[0], program.instructions[0].op_count() - 1);
+        let in_memory = MEMORY..if instruction.op_kind(last) == OpKind::Memory { SIZE } else { MEMORY };
+        before
+            .places(instruction.op_register(last))
+            .into_iter()
+            .chain([in_memory])
+            .for_each(|places| shadow.0[places].fill(0));
+    }
     let Some(first) = quiet_run(emulator, &before, &shadow) else { return Ok(false) };
     let undefined = differences(&shadow, &State::default()).collect::<Vec<_>>();
     let bits: Vec<_> = undefined
@@ -149,6 +199,15 @@ pub fn undefined_bits_can_change(
         (0..bits.len()).filter(|at| values >> at & 1 != 0).for_each(|at| varied.0[bits[at].0] ^= bits[at].1);
         let second = emulator.run(Tiers::Interpreter, &varied, &shadow);
         needless = needless.combined(&changes(&first, &second), |undefined, changed| undefined & !changed);
+    }
+    let is_variable = needless.0[..FLAGS] != first.shadow.0[..FLAGS];
+    match exactness {
+        Exactness::Whole => {}
+        Exactness::Flags => {
+            [0..FLAGS, MEMORY..SIZE].into_iter().for_each(|places| needless.0[places].fill(0))
+        }
+        Exactness::Count if is_variable => return Ok(true),
+        Exactness::Result | Exactness::GivenControl | Exactness::Count => needless.set_word(FLAGS, 0),
     }
     if needless.is_zero() {
         return Ok(true);

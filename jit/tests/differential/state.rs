@@ -5,10 +5,10 @@ use std::fmt::Write;
 use std::ops::Range;
 
 /// The page of code, which `int3` fills. Branches go to `LANDING`.
-pub const CODE: u64 = 0x2000_0000;
+pub const CODE: u64 = 0x2a5b_3000;
 pub const LANDING: u64 = CODE + 120;
 /// The page of data. The one below it can only be read, and the one above is not mapped.
-pub const DATA: u64 = 0x1000_0000;
+pub const DATA: u64 = 0x1357_9000;
 pub const PAGE: usize = 4096;
 
 pub const FLAGS: usize = 128;
@@ -25,8 +25,8 @@ pub const X87_STACK: usize = IMAGE + 32;
 pub const XMM: usize = IMAGE + 160;
 const YMM_HIGH: usize = IMAGE + 576;
 const MASKS: usize = IMAGE + 1088;
-const ZMM_HIGH: usize = IMAGE + 1152;
-const ZMM_16: usize = IMAGE + 1664;
+pub const ZMM_HIGH: usize = IMAGE + 1152;
+pub const ZMM_16: usize = IMAGE + 1664;
 pub const MEMORY: usize = IMAGE + 2688;
 pub const SIZE: usize = MEMORY + PAGE;
 

@@ -1,6 +1,7 @@
 //! The rules for flags and conditions. They work from the operands that the lazy flags keep, so a
 //! comparison can be decided although single flags are not.
 
+use super::carries::FlagSets;
 use super::scalar::{self, bounds, either_origin, truncate};
 use super::{Bits, Integers, Shadowed};
 use cpu::flags::*;
@@ -60,13 +61,7 @@ fn undefined_flags(
         FlagKind::Explicit => return a.undefined & ARITHMETIC,
         FlagKind::Logic => (truncate(x, width, a), 0),
         FlagKind::Add | FlagKind::AddWithCarry | FlagKind::Sub | FlagKind::SubWithBorrow => {
-            let op = if matches!(kind, FlagKind::Add | FlagKind::AddWithCarry) {
-                BinaryOp::Add
-            } else {
-                BinaryOp::Sub
-            };
-            let partial = scalar::binary(x, op, width, a, b);
-            (scalar::binary(x, op, width, partial, carry), undefined_carries(kind, op, width, a, b, carry))
+            return possible_flags(kind, width, [a, b, carry]).map_or(ARITHMETIC, FlagSets::undefined);
         }
         FlagKind::ShiftLeft | FlagKind::ShiftRight | FlagKind::ShiftRightSigned if b.undefined == 0 => {
             let op = match kind {
@@ -89,38 +84,18 @@ fn undefined_flags(
             (scalar::binary(x, BinaryOp::Multiply, width, a, b), flag(any, CARRY | OVERFLOW))
         }
     };
-    let zero = match kind {
-        FlagKind::Sub => comparison(x, Test::Equal, width, a, b).map_or(1, |(undefined, _)| undefined),
-        _ => scalar::unary(x, UnaryOp::IsZero, width, result).undefined,
-    };
+    let zero = scalar::unary(x, UnaryOp::IsZero, width, result).undefined;
     others
         | flag(zero != 0, ZERO)
         | flag(top(result.undefined), SIGN)
         | flag(result.undefined & 0xff != 0, PARITY)
 }
 
-/// CF, AF and OF of an addition or subtraction, each decided where the extreme results agree.
-fn undefined_carries(
-    kind: FlagKind,
-    op: BinaryOp,
-    width: Width,
-    a: Shadowed<u64>,
-    b: Shadowed<u64>,
-    carry: Shadowed<u64>,
-) -> u64 {
-    let extremes = |bias: u64| {
-        let of = |operand: Shadowed<u64>, bias: u64| {
-            let (least, greatest) = bounds(&mut Integers, Shadowed { bits: operand.bits ^ bias, ..operand });
-            [least ^ bias, greatest ^ bias]
-        };
-        let (a, b, carry, reversed) =
-            (of(a, bias), of(b, bias), of(carry, 0), usize::from(op == BinaryOp::Sub));
-        [0, 1].map(|end| flags_of(kind, width, a[end], b[end ^ reversed], carry[end ^ reversed]))
-    };
-    let ([least, greatest], [lowest, highest]) = (extremes(0), extremes(width.sign_bit()));
-    // Overflow at both ends, in opposite directions, leaves room for none in between.
-    let opposite = if (lowest ^ highest) & SIGN != 0 { lowest } else { 0 };
-    (least ^ greatest) & (CARRY | ADJUST) | ((lowest ^ highest) | opposite) & OVERFLOW
+/// Exact. `None` for the kinds that neither add nor subtract.
+fn possible_flags(kind: FlagKind, width: Width, operands: [Shadowed<u64>; 3]) -> Option<FlagSets> {
+    let subtract = matches!(kind, FlagKind::Sub | FlagKind::SubWithBorrow);
+    (subtract || matches!(kind, FlagKind::Add | FlagKind::AddWithCarry))
+        .then(|| FlagSets::of(subtract, width, operands))
 }
 
 /// The operands that a recipe's kind uses. The slots of the others are stale.
@@ -183,11 +158,18 @@ pub fn undecided_by(cpu: &Cpu, test: Test) -> Option<Value> {
     let recipe = cpu.read(Slot::FLAG_RECIPE);
     let (exact, recipe) = (recipe.undefined == 0, Recipe(recipe.bits));
     let unpatched = (recipe.stepped_flags() | recipe.patched_flags()) & test.flags() == 0;
-    if exact && unpatched && matches!(recipe.kind(), FlagKind::Sub | FlagKind::Logic) {
-        let [a, b, _] =
-            operands(cpu, recipe.kind()).map(|operand| truncate(&mut Integers, recipe.width(), operand));
-        if let Some((undefined, _)) = comparison(&mut Integers, test, recipe.width(), a, b) {
-            return (undefined != 0).then(|| if a.undefined != 0 { a } else { b }.into());
+    if exact && unpatched {
+        let (kind, width) = (recipe.kind(), recipe.width());
+        let all @ [a, b, _] = operands(cpu, kind).map(|operand| truncate(&mut Integers, width, operand));
+        let culprit = all.into_iter().find(|operand| operand.undefined != 0).map(Value::from);
+        if matches!(kind, FlagKind::Sub | FlagKind::Logic)
+            && let Some((undefined, _)) = comparison(&mut Integers, test, width, a, b)
+        {
+            return culprit.filter(|_| undefined != 0);
+        }
+        if let Some(possible) = possible_flags(kind, width, all) {
+            let answers = possible.members().map(|flags| test.holds(flags));
+            return culprit.filter(|_| answers.clone().min() != answers.max());
         }
     }
     let ((undefined, culprit), flags) = (undefined_among(cpu, test.flags()), Lazy::of(cpu).evaluate());

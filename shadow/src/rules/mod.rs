@@ -3,9 +3,11 @@
 //! Defined inputs give a defined result, so the tiers call a rule only where undefined bits flow.
 //! An *exact* rule marks a bit undefined only if some value of the undefined inputs changes it.
 
+mod carries;
 mod extension;
 pub mod flags;
 pub mod scalar;
+mod strings;
 pub mod vector;
 pub mod x87;
 

@@ -1,12 +1,10 @@
 //! The rules for vector operations. Undefined bits stay in their lane, and follow it when it moves.
 
 use super::scalar::{self, bounds};
-use super::{Integers, Shadowed, extension, flags};
-use cpu::flags::{ARITHMETIC, CARRY, PARITY, Test, ZERO};
-use cpu::ir::{
-    AesStep, BinaryOp, Extension, FloatOp, LaneOp, Lookup, StringOutput, VectorKind, VectorOp, Width,
-};
-use cpu::vector::{evaluate_integer, lane_result, pack, permuted_from, saturate};
+use super::{Integers, Shadowed, extension, flags, strings};
+use cpu::flags::{CARRY, PARITY, Test, ZERO};
+use cpu::ir::{AesStep, BinaryOp, Extension, FloatOp, LaneOp, Lookup, VectorKind, VectorOp, Width};
+use cpu::vector::{evaluate_integer, lane_result, pack, permuted_from};
 use cpu::{Origin, Vector, VectorValue};
 
 type Lane = Shadowed<u64>;
@@ -166,7 +164,9 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         VectorKind::SlidingDifferences => {
             each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16)))
         }
-        VectorKind::CompareStrings { output, explicit } => string_rule(op, output, explicit, inputs),
+        VectorKind::CompareStrings { output, explicit } => {
+            strings::undefined_bits(op.immediate, output, explicit, inputs)
+        }
         VectorKind::Extension(extension) => extension::undefined_bits(op, extension, inputs),
     }
 }
@@ -203,18 +203,14 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
         LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => {
             lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0)
         }
-        // Exact where the order is decided. String scans fold a terminator into undefined bytes so.
+        // String scans fold a terminator into undefined bytes with these.
         LaneOp::Minimum { signed } | LaneOp::Maximum { signed } => {
-            let (of_a, of_b, minimum) = (
-                ordered_bounds(a, width, signed),
-                ordered_bounds(b, width, signed),
-                matches!(op, LaneOp::Minimum { .. }),
-            );
-            if of_a.1 <= of_b.0 || of_b.1 <= of_a.0 {
-                return if (of_a.1 <= of_b.0) == minimum { a.undefined } else { b.undefined };
-            }
-            let pick = if minimum { u64::min } else { u64::max };
-            span(pick(of_a.0, of_b.0), pick(of_a.1, of_b.1)) & (a.undefined | b.undefined | a.bits ^ b.bits)
+            let reversal = if matches!(op, LaneOp::Maximum { .. }) { width.mask() } else { 0 };
+            let [a, b] = [a, b].map(|lane| Shadowed {
+                bits: lane.bits ^ reversal ^ if signed { width.sign_bit() } else { 0 },
+                ..lane
+            });
+            minimum_rule(a, b)
         }
         // These are monotonic, so the bits above where the extreme results differ are defined.
         LaneOp::AddSaturating { signed: false }
@@ -243,44 +239,37 @@ fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
     }
 }
 
-/// Exact where the lane always saturates or never does.
+/// The values of two lanes together: the bits in which any of them differ are undefined.
+fn either(a: Lane, b: Lane) -> Lane {
+    Shadowed { undefined: a.undefined | b.undefined | a.bits ^ b.bits, ..a }
+}
+
+/// Exact: each operand gives those of its values that the other's greatest does not undercut.
+fn minimum_rule(a: Lane, b: Lane) -> u64 {
+    let kept = [(a, b), (b, a)].into_iter().filter_map(|(lane, other)| {
+        let least = lane.bits & !lane.undefined;
+        let room = (other.bits | other.undefined).checked_sub(least)?;
+        Some(Shadowed { bits: least, undefined: lane.undefined & span(0, room), ..lane })
+    });
+    kept.reduce(either).map_or(0, |result| result.undefined)
+}
+
+/// Exact: the result is one of the two limits, or a value that fits.
 fn pack_rule(lane: Lane, width: Width, half: Width, signed: bool) -> u64 {
     let (least, greatest) = ordered_bounds(lane, width, true);
     let [least, greatest] = [least, greatest].map(|bound| width.sign_extend(bound ^ width.sign_bit()));
-    let [low, high] = [least, greatest].map(|bound| saturate(bound, half, signed));
-    let number = |narrow: u64| if signed { half.sign_extend(narrow) } else { narrow as i64 };
-    if low == high {
-        0
-    } else if number(low) == least && number(high) == greatest {
-        lane.undefined
-    } else {
-        u64::MAX
-    }
-}
-
-/// Defined if both strings are, up to their ends. What follows an end never matters.
-fn string_rule(
-    op: &VectorOp,
-    output: StringOutput,
-    explicit: bool,
-    [a, b, lengths]: &[VectorValue; 3],
-) -> Vector {
-    let width = if op.immediate & 1 == 0 { Width::W8 } else { Width::W16 };
-    let count = 16 >> width as usize;
-    let is_undefined = |(at, string): (usize, &VectorValue)| {
-        let elements = (0..count).map(|lane| lane_of(string, width, lane));
-        if explicit {
-            let length = lane_of(lengths, Width::W64, at);
-            length.undefined != 0
-                || elements.take((length.bits as i64).unsigned_abs() as usize).any(|lane| lane.undefined != 0)
-        } else {
-            elements.take_while(|lane| lane.bits | lane.undefined != 0).any(|lane| lane.undefined != 0)
-        }
-    };
-    match output {
-        _ if ![a, b].into_iter().enumerate().any(is_undefined) => Vector::ZERO,
-        StringOutput::Index => 31.into(),
-        StringOutput::Flags => ARITHMETIC.into(),
-        StringOutput::Mask => Vector([0xff; 64]),
-    }
+    let payload = if signed { half.sign_bit() - 1 } else { half.mask() };
+    let floor = if signed { !payload } else { 0 };
+    let can_extend = |upper: u64| (lane.bits ^ upper) & !lane.undefined & width.mask() & !payload == 0;
+    let results = [
+        (least < floor as i64, floor, 0),
+        (greatest > payload as i64, payload, 0),
+        (can_extend(0), lane.bits & payload, lane.undefined & payload),
+        (can_extend(floor), lane.bits & payload | floor, lane.undefined & payload),
+    ];
+    let possible = results.into_iter().filter(|result| result.0);
+    possible
+        .map(|(_, bits, undefined)| Shadowed { bits, undefined, ..lane })
+        .reduce(either)
+        .map_or(0, |result| result.undefined)
 }
