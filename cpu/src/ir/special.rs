@@ -13,7 +13,7 @@ pub enum Special {
     X87(super::X87Op),
     Mmx(super::MmxOp),
     Segment(SegmentOp),
-    /// Does nothing. Its instruction would go wrong if a tier started it again from its last operation.
+    /// Does nothing. It starts an instruction that would go wrong if it were begun a second time.
     Unrestartable,
     Cpuid,
     Xgetbv,

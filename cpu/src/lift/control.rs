@@ -145,6 +145,7 @@ impl Lifter {
     }
 
     fn enter(&mut self) {
+        self.forbid_restart();
         let width = if self.instruction.code() == Code::Enterw_imm16_imm8 { Width::W16 } else { Width::W64 };
         let (size, level) =
             (self.instruction.immediate16(), u64::from(self.instruction.immediate8_2nd() & 31));

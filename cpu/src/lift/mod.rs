@@ -10,7 +10,7 @@ mod system;
 mod vector;
 mod x87;
 
-use crate::ir::{Block, Exit, InstructionStart, Op, Trap, Width};
+use crate::ir::{Block, Exit, InstructionStart, Op, Special, Trap, Width};
 use crate::{Slot, SlotSet};
 use iced_x86::{Decoder, DecoderError, DecoderOptions, Formatter, Instruction, IntelFormatter, Mnemonic};
 
@@ -152,6 +152,12 @@ impl Lifter {
 
     fn emit(&mut self, op: Op) {
         self.ops.push(op);
+    }
+
+    /// Has the exact interpreter run the whole instruction.
+    fn forbid_restart(&mut self) {
+        let first_op = self.starts.last().map_or(0, |start| start.first_op.into());
+        self.ops.insert(first_op, Op::Special(Special::Unrestartable));
     }
 
     fn trap(&mut self, trap: Trap) {

@@ -3,7 +3,7 @@
 use super::Lifter;
 use crate::Slot;
 use crate::flags::{Condition, FlagKind, FlagPatch};
-use crate::ir::{Address, BinaryOp, Op, Operand, Part, Special, StackWrite, UnaryOp, Width};
+use crate::ir::{Address, BinaryOp, Op, Operand, Part, StackWrite, UnaryOp, Width};
 use iced_x86::{Mnemonic, OpKind, Register};
 
 /// The slot of a general register of any width. Anything else, such as no register, is zero.
@@ -147,8 +147,11 @@ impl Lifter {
         });
         if register == Slot::RSP {
             // The new pointer is checked only after any other register has been written.
-            if !matches!(self.instruction.mnemonic(), Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Add | Mnemonic::Sub | Mnemonic::And) {
-                self.emit(Op::Special(Special::Unrestartable));
+            if !matches!(
+                self.instruction.mnemonic(),
+                Mnemonic::Mov | Mnemonic::Lea | Mnemonic::Add | Mnemonic::Sub | Mnemonic::And
+            ) {
+                self.forbid_restart();
             }
             self.emit(Op::SetStack { src: dst, how: self.stack_write() });
         }

@@ -264,8 +264,6 @@ impl Reconciler<'_> {
                 let differing = (self.ours.word(X87_STATUS) ^ self.theirs.word(X87_STATUS)) as u16;
                 return differing & (x87::OVERFLOW | x87::UNDERFLOW) == 0 || !(0..2).any(at_edge);
             }
-            // Processors read the old frame ahead of writing the new one, by different amounts.
-            Enter => return before.general(Register::RBP).abs_diff(before.general(Register::RSP)) > 256,
             _ if is_double_shift_of_word(instruction.code()) => return shift_count(instruction, before) < 16,
             _ => {}
         }

@@ -64,7 +64,9 @@ pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) ->
     let mut shadow =
         if one_in(rng, 3) { State::default() } else { shadows::random_shadow(program, &before, rng) };
     // The compiler counts on the upper halves being zero until it meets an instruction that wide.
-    let is_wide = |instruction: &Instruction| (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_zmm());
+    let is_wide = |instruction: &Instruction| {
+        (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_zmm())
+    };
     if !program.instructions.iter().any(is_wide) {
         [&mut before, &mut shadow].into_iter().for_each(|state| state.0[ZMM_HIGH..ZMM_16].fill(0));
     }
