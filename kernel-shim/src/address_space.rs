@@ -187,6 +187,9 @@ impl Mapper<'_> {
         }
         let length = page_up(request.length)?;
         let start = self.place(&request, length)?;
+        if kind != MappingKind::Stack && !self.guest.memory.mappings.have_room_for(&(start..start + length)) {
+            return fail(libc::ENOMEM);
+        }
         let host_flags = flags & !(libc::MAP_32BIT | libc::MAP_GROWSDOWN | MAP_FIXED_NOREPLACE) | MAP_FIXED;
         self.host.call(call!(
             SYS_mmap,

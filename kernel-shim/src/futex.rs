@@ -60,6 +60,13 @@ impl Futexes {
         Some((tid, its_bitset))
     }
 
+    /// Moves up to `count` waiters to another address, and says how many there were.
+    fn transfer(&mut self, from: u64, to: u64, count: usize) -> u64 {
+        let moved: Vec<(Tid, u32)> = std::iter::from_fn(|| self.take(from, ANY)).take(count).collect();
+        moved.iter().for_each(|&(tid, bitset)| self.join(to, tid, bitset));
+        moved.len() as u64
+    }
+
     fn has_waiters(&self, address: u64) -> bool {
         self.queues.contains_key(&address)
     }
@@ -117,17 +124,21 @@ fn futex(call: &mut Syscall) -> Answer {
     match command {
         FUTEX_LOCK_PI | FUTEX_LOCK_PI2 | FUTEX_TRYLOCK_PI => lock(call, address, shared),
         FUTEX_UNLOCK_PI => unlock(call, address),
-        FUTEX_WAIT_REQUEUE_PI | FUTEX_CMP_REQUEUE_PI => {
-            call.refuse(ENOSYS, "requeueing to a lock is not modelled")
+        FUTEX_WAIT_REQUEUE_PI | FUTEX_CMP_REQUEUE_PI if shared => {
+            call.refuse(ENOSYS, "requeueing to a lock that other processes share is not modelled")
         }
+        FUTEX_WAIT_REQUEUE_PI | FUTEX_CMP_REQUEUE_PI if address == second => fail(EINVAL),
         _ if shared => call.forward_as(command == FUTEX_WAIT || command == FUTEX_WAIT_BITSET),
         FUTEX_WAIT_BITSET | FUTEX_WAKE_BITSET if third as u32 == 0 => fail(EINVAL),
-        FUTEX_WAIT => sleep_on(call, address, ANY),
+        FUTEX_WAIT | FUTEX_WAIT_REQUEUE_PI => sleep_on(call, address, ANY),
         FUTEX_WAIT_BITSET => sleep_on(call, address, third as u32),
         FUTEX_WAKE => Ok(call.kernel.wake_queued(address, count, ANY)),
         FUTEX_WAKE_BITSET => Ok(call.kernel.wake_queued(address, count, third as u32)),
-        FUTEX_CMP_REQUEUE if call.guest.memory.u32_at(address)? != third as u32 => fail(EAGAIN),
+        FUTEX_CMP_REQUEUE | FUTEX_CMP_REQUEUE_PI if call.guest.memory.u32_at(address)? != third as u32 => {
+            fail(EAGAIN)
+        }
         FUTEX_REQUEUE | FUTEX_CMP_REQUEUE => requeue(call),
+        FUTEX_CMP_REQUEUE_PI => requeue_to_lock(call),
         FUTEX_WAKE_OP => {
             let wakes_second = operate(&mut call.guest.memory, second, third as u32)?;
             let second_count = if wakes_second { (second_count as i32).max(1) as u64 } else { 0 };
@@ -165,11 +176,23 @@ fn requeue(call: &mut Syscall) -> Answer {
     let (Ok(wakes), Ok(moves)) = (u64::try_from(call.int(2)), usize::try_from(call.int(3))) else {
         return fail(EINVAL);
     };
-    let woken = call.kernel.wake_queued(from, wakes, ANY);
-    let futexes = &mut call.kernel.futexes;
-    let moved: Vec<(Tid, u32)> = std::iter::from_fn(|| futexes.take(from, ANY)).take(moves).collect();
-    moved.iter().for_each(|&(tid, bitset)| futexes.join(to, tid, bitset));
-    Ok(woken + moved.len() as u64)
+    Ok(call.kernel.wake_queued(from, wakes, ANY) + call.kernel.futexes.transfer(from, to, moves))
+}
+
+/// The first waiter takes the priority-inheritance lock if it is free, and the others queue for it.
+fn requeue_to_lock(call: &mut Syscall) -> Answer {
+    let (from, lock, memory) = (call.args[0], call.args[4], &mut call.guest.memory);
+    let (1, Ok(moves)) = (call.args[2] as i32, usize::try_from(call.args[3] as i32)) else {
+        return fail(EINVAL);
+    };
+    let word = memory.u32_at(lock)?;
+    let moved = call.kernel.futexes.transfer(from, lock, moves + 1);
+    if moved > 0 && word & FUTEX_TID_MASK == 0 {
+        call.kernel.hand_over_lock(memory, lock, word & FUTEX_OWNER_DIED)?;
+    } else if moved > 0 {
+        update(memory, lock, |word| word | FUTEX_WAITERS)?;
+    }
+    Ok(moved)
 }
 
 /// Carries out the operation that `FUTEX_WAKE_OP` encodes, and returns its comparison's outcome.

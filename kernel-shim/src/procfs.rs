@@ -25,6 +25,8 @@ pub(crate) struct Identity {
     pub environment: Range<u64>,
     pub auxiliary_vector: Vec<u64>,
     pub first_stack_pointer: u64,
+    /// Whether the guest has opened its own `mem` for writing.
+    pub may_write_own_memory: bool,
     pub sysroot: Option<PathBuf>,
 }
 
@@ -149,8 +151,33 @@ pub(crate) fn open(call: &mut Syscall) -> Answer {
             let _ = call.kernel.host.call(call!(SYS_close, fd));
         });
     }
+    if flags & libc::O_ACCMODE != libc::O_RDONLY
+        && let Ok(path) = call.text(position)
+    {
+        call.kernel.identity.may_write_own_memory |= own_entry(call, directory, &path, &["mem"]).is_some();
+    }
     redirect(call, 0, position)?;
     call.forward()
+}
+
+/// `write` and `pwrite64`. Through `/proc/self/mem` they change memory, even code that is read-only.
+pub(crate) fn write(call: &mut Syscall) -> Answer {
+    let fd = call.int(0);
+    let path = call.kernel.identity.may_write_own_memory.then(|| call.kernel.host.path_of(fd));
+    if !path.is_some_and(|path| within_own_directory(call, &path.unwrap_or_default()) == Some("/mem")) {
+        return call.forward();
+    }
+    let address = match call.row.position("offset") {
+        Some(offset) => call.args[offset],
+        None => call.kernel.host.call(call!(SYS_lseek, fd, 0, libc::SEEK_CUR))?,
+    };
+    if !shadow::layout::in_window(address, call.args[2]) {
+        return fail(libc::EIO);
+    }
+    let length = call.forward()?;
+    call.guest.memory.copy_shadow(address, call.args[1], length);
+    call.guest.memory.mappings.discard_contents(address..address + length);
+    Ok(length)
 }
 
 pub(crate) fn open_flags(call: &Syscall) -> i32 {

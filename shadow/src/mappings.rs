@@ -77,6 +77,8 @@ impl Mapping {
 pub struct Mappings {
     by_start: BTreeMap<u64, Mapping>,
     stale_code: Vec<Range<u64>>,
+    /// The most bytes that may be mapped, if the guest has set `RLIMIT_AS`.
+    pub limit: Option<u64>,
 }
 
 impl Mappings {
@@ -111,6 +113,17 @@ impl Mappings {
             }
         }
         reached
+    }
+
+    /// Whether mapping `range` would keep within the limit. Linux counts only the used part of the stack.
+    pub fn have_room_for(&self, range: &Range<u64>) -> bool {
+        self.limit.is_none_or(|limit| {
+            let kept = self.iter().filter(|mapping| mapping.kind != MappingKind::Stack).map(|mapping| {
+                let replaced = mapping.end.min(range.end).saturating_sub(mapping.start.max(range.start));
+                mapping.end - mapping.start - replaced
+            });
+            kept.sum::<u64>() + (range.end - range.start) <= limit
+        })
     }
 
     /// Adds `mapping` in place of whatever it covers.

@@ -22,6 +22,7 @@ crate::trials! {
     a_crash_is_reported_and_then_repeated,
     leak_kinds_are_shown_and_counted_apart,
     children_are_traced_on_request,
+    a_sysroot_supplies_the_loader_and_libraries,
 }
 
 fn a_quiet_clean_run_prints_nothing() {
@@ -205,4 +206,18 @@ fn children_are_traced_on_request() {
         assert_eq!(workspace.run(SHADOWEMU, [options, &script].concat()).stdout, "done\n");
         assert_eq!(holds(&workspace.read("log"), "Invalid write"), is_traced, "{options:?}");
     }
+}
+
+fn a_sysroot_supplies_the_loader_and_libraries() {
+    let workspace = Workspace::new();
+    workspace.write("answer.c", "int answer(void) { return 42; }");
+    workspace.write("main.c", "int answer(void); int main(void) { return answer(); }");
+    let script = "mkdir -p root/usr/lib root/lib64 root/opt && cp /lib64/ld-linux-x86-64.so.2 root/opt/loader &&
+        ln -s /opt/loader root/lib64/other-ld.so && gcc -shared answer.c -o root/opt/answer &&
+        ln -s /opt/answer root/usr/lib/libanswer.so && cp root/opt/answer libanswer.so &&
+        gcc main.c -L. -lanswer -o plain && gcc main.c -L. -lanswer -Wl,--dynamic-linker=/lib64/other-ld.so -o other";
+    workspace.run("sh", ["-c", script]).assert_status("0");
+    workspace.check("-q ./other").assert_status("127").assert_says("/lib64/other-ld.so*--sysroot");
+    workspace.check("-q ./plain").assert_status("127").assert_says("libanswer.so").assert_says("--sysroot");
+    workspace.check("-q --sysroot=root ./other").assert_silent().assert_status("42");
 }

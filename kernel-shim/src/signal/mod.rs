@@ -218,7 +218,14 @@ impl Kernel {
         if was_stale {
             let blocked = self.blocked_by_every_thread();
             self.host.set_signal_mask(blocked);
-            self.return_to_host(blocked & self.signals.read_from_descriptors);
+            // Only the host can show a signal to a `signalfd`, and only as the whole process's.
+            let readable = blocked & self.signals.read_from_descriptors;
+            for thread in self.threads.all_mut().take_while(|_| readable != SignalSet::EMPTY) {
+                while let Some(info) = thread.signals.pending.take(readable) {
+                    self.signals.pending.push(info);
+                }
+            }
+            self.return_to_host(readable);
         }
         was_stale
     }

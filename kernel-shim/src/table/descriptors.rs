@@ -9,11 +9,11 @@ const NO_AIO: &str = "the kernel would write to guest memory after the call has 
 
 rows! {
     0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor);
-    1 write(fd: Fd, buf: In(Count("count", 1)), count: Long).waits(OnDescriptor);
+    1 write(fd: Fd, buf: In(Count("count", 1)), count: Long).waits(OnDescriptor).by(crate::procfs::write);
     3 close(fd: Fd).by(close);
     8 lseek(fd: Fd, offset: Long, whence: Int);
     17 pread64(fd: Fd, buf: Filled(Count("count", 1)), count: Long, offset: Long);
-    18 pwrite64(fd: Fd, buf: In(Count("count", 1)), count: Long, offset: Long);
+    18 pwrite64(fd: Fd, buf: In(Count("count", 1)), count: Long, offset: Long).by(crate::procfs::write);
     19 readv(fd: Fd, vector: Custom(scattered), count: Int).waits(OnDescriptor);
     20 writev(fd: Fd, vector: Custom(gathered), count: Int).waits(OnDescriptor);
     22 pipe(filedes: FdPair);

@@ -59,8 +59,13 @@ fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64
                 call.kernel.host.call(call!(SYS_setrlimit, resource, limit.as_ptr()))?;
             }
         }
-        if resource == libc::RLIMIT_STACK {
-            extend_main_stack(call);
+        match resource {
+            libc::RLIMIT_STACK => extend_main_stack(call),
+            // A vfork child has its parent's mappings, but not its limits.
+            libc::RLIMIT_AS if call.kernel.vfork_parents.is_empty() => {
+                call.guest.memory.mappings.limit = Some(soft).filter(|&soft| soft != libc::RLIM_INFINITY);
+            }
+            _ => {}
         }
     }
     if let Some(old) = old {

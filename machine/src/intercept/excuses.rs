@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use cpu::Slot;
+use cpu::{Slot, Value};
 use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
 use shadow::layout::PAGE;
 use shadow::{Finding, Guest};
 
-/// How far from a string the dynamic loader's vector loops read: four vectors of SSE2.
-const LOADER_READ_AHEAD: u64 = 64;
+/// How far from a string the dynamic loader's vector loops read: four vectors of AVX2.
+const LOADER_READ_AHEAD: u64 = 128;
 
 #[derive(Default)]
 pub(super) struct Excuses {
@@ -28,7 +28,9 @@ impl Excuses {
             Finding::InvalidAccess { address, size: size @ 8.., write: false } => {
                 self.dynamic_loader.contains(&rip) && reads_around_string(guest, address, size)
             }
-            Finding::UndefinedCondition { .. } => is_shortcut_after_terminator(guest),
+            Finding::UndefinedCondition { .. } => {
+                is_carry_of_zero_byte_test(guest) || is_shortcut_after_terminator(guest)
+            }
             _ => false,
         }
     }
@@ -43,8 +45,23 @@ fn decode(guest: &Guest, address: u64, length: u64) -> impl Iterator<Item = Inst
 fn reads_around_string(guest: &Guest, address: u64, size: u64) -> bool {
     let mut nearby =
         address.saturating_sub(LOADER_READ_AHEAD)..address.saturating_add(size.max(LOADER_READ_AHEAD));
-    decode(guest, guest.cpu.rip, 15).next().is_some_and(|load| load.op0_register().is_xmm())
+    decode(guest, guest.cpu.rip, 15)
+        .next()
+        .is_some_and(|load| load.op0_register().is_vector_register() || load.op0_register().is_k())
         && nearby.any(|byte| guest.memory.heap.live_block(byte).is_some())
+}
+
+/// A word is tested for a zero byte by adding -0x0101010101010101, and branching first on the carry
+/// out of the top byte and then on the other carries. With a zero in a lower byte, either one is taken.
+fn is_carry_of_zero_byte_test(guest: &Guest) -> bool {
+    let [a, b] = [Slot::FLAG_A, Slot::FLAG_B].map(|slot| guest.cpu.read(slot));
+    let holds_zero = |word: Value| {
+        (word.bits | word.undefined).to_le_bytes()[..word.undefined.trailing_zeros() as usize / 8]
+            .contains(&0)
+    };
+    let is_magic = |word: Value| word.undefined == 0 && word.bits == 0x0101_0101_0101_0101u64.wrapping_neg();
+    (is_magic(a) && holds_zero(b) || is_magic(b) && holds_zero(a))
+        && decode(guest, guest.cpu.rip, 6).next().is_some_and(|branch| branch.mnemonic() == Mnemonic::Jae)
 }
 
 /// Once glibc's `strrchr` has found a terminator in its vectors, it asks whether they hold any match

@@ -40,7 +40,6 @@ impl Interceptor {
         let survey = Survey::of(object);
         if survey.is_dynamic_loader() {
             self.excuses.dynamic_loader = object.range.clone();
-            return;
         }
         for (mut site, kind) in survey.select(&diagnostics.options.heap, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {

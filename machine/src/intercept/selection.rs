@@ -43,7 +43,13 @@ impl Survey {
     pub fn of(object: &Object) -> Self {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
         for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
-            let name = symbol.name();
+            // An older glibc calls its own string functions by these names, and not through their resolvers.
+            let mut internal = [&b"__GI___"[..], b"__GI_"]
+                .into_iter()
+                .filter_map(|prefix| symbol.name().strip_prefix(prefix));
+            let name = internal
+                .find(|name| FUNCTIONS.iter().any(|(known, _)| known.as_bytes() == *name))
+                .unwrap_or_else(|| symbol.name());
             let prefixed = ALLOCATOR_PREFIXES
                 .into_iter()
                 .find_map(|prefix| Some((prefix, name.strip_prefix(prefix.as_bytes())?)));
@@ -78,13 +84,15 @@ impl Survey {
     /// The sites, one an address. Tells `runtime` what the object means for the others.
     pub fn select(&self, options: &HeapOptions, runtime: &mut Runtime) -> Vec<(Site, SymbolKind)> {
         let (is_libc, is_glibc) = (self.address(C_LIBRARY).is_some(), self.address(GLIBC).is_some());
+        let is_loader = self.is_dynamic_loader();
         let mut sites = Vec::<(Site, SymbolKind)>::new();
         // Says whether each function got an address to itself.
         let mut add = |prefix, table: &[(&'static str, Replacement)]| {
             let mut are_distinct = true;
             for &(name, run) in table {
                 // Linking a C library statically can make its symbols local.
-                let symbols = self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc);
+                let symbols =
+                    self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc || is_loader);
                 for symbol in symbols.filter(|symbol| symbol.kind != SymbolKind::Data) {
                     let site = Site { address: symbol.address, name, run, has_foreign_blocks: !is_glibc };
                     match sites.iter().find(|(taken, _)| taken.address == site.address) {
@@ -96,6 +104,13 @@ impl Survey {
             are_distinct
         };
 
+        if is_loader {
+            // Its allocator is a stopgap of its own, and it runs before there is a locale.
+            let plain: Vec<_> =
+                FUNCTIONS.iter().copied().filter(|(name, _)| !name.contains("case")).collect();
+            add("", &plain);
+            return sites;
+        }
         let is_allocator = self.address("malloc").is_some() && (is_libc || options.replace_user_allocators);
         if is_allocator {
             add("", C_FUNCTIONS);

@@ -167,6 +167,7 @@ impl Memory {
     fn map_heap_pages(&mut self, pages: Range<u64>) -> Option<()> {
         let (protection, kind) = (libc::PROT_READ | libc::PROT_WRITE, MappingKind::Heap);
         let mapping = Mapping { start: pages.start, end: pages.end, protection, shared: false, kind };
-        self.planes.map_heap_pages(pages).then(|| self.mappings.insert(mapping))
+        (self.mappings.have_room_for(&pages) && self.planes.map_heap_pages(pages))
+            .then(|| self.mappings.insert(mapping))
     }
 }
