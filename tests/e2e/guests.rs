@@ -64,6 +64,8 @@ impl Build {
             let binary = workspace.path(self.case.path.file_stem().unwrap());
             let mut words = self.command.split_whitespace();
             let mut compiler = Command::new(words.next().unwrap());
+            // Split DWARF is written to the working directory.
+            compiler.current_dir(workspace.path(""));
             compiler.args(words).arg("-o").arg(&binary).arg(&self.case.path).args(self.case.words("link"));
             finish(&mut compiler).assert_status("0");
             (workspace, binary)
