@@ -97,7 +97,7 @@ impl Slot {
 }
 
 /// A set of scalars and of vector register parts. Vector temporaries are never members.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
 #[repr(C)]
 pub struct SlotSet {
     pub scalars: u64,

@@ -1,7 +1,7 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
 use crate::tiering::Tier;
-use cpu::ir::{Block, Op};
+use cpu::ir::{Block, Exit, Op};
 use cpu::lift::{LiftOptions, Lifter, MAX_BLOCK_BYTES};
 use cpu::{Slot, SlotSet};
 use rustc_hash::FxHashMap;
@@ -14,7 +14,7 @@ use std::ops::{Index, IndexMut, Range};
 pub struct BlockId(u32);
 
 /// What compiled code should not speculate against. The masks have a bit for each instruction.
-#[derive(Clone, Copy, Default, Debug)]
+#[derive(Clone, Copy, Default, Hash, Debug)]
 pub struct Notes {
     /// The slots that have held undefined bits on entry.
     pub undefined_on_entry: SlotSet,
@@ -26,9 +26,46 @@ pub struct Notes {
     pub irregular: u64,
     /// RBP minus RSP on entry, unless it has varied.
     pub frame_size: FrameSize,
+    pub target: Target,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+impl Notes {
+    /// The block's exit, as a direct one if its target is predicted.
+    pub fn expected_exit(&self, block: &Block) -> Exit {
+        match (block.exit, self.target.predicted()) {
+            (Exit::IndirectJump(_), Some(target)) => Exit::Jump(target),
+            (Exit::IndirectCall(_), Some(target)) => Exit::Call(target),
+            (exit, _) => exit,
+        }
+    }
+}
+
+/// Where an indirect jump or call has gone.
+#[derive(Clone, Copy, Default, Hash, Debug)]
+pub struct Target {
+    last: u64,
+    changes: u8,
+    repeated: bool,
+}
+
+impl Target {
+    /// A PLT entry goes to the dynamic linker first.
+    const MOST_CHANGES: u8 = 2;
+
+    #[inline(always)]
+    pub fn observe(&mut self, target: u64) {
+        if self.changes <= Self::MOST_CHANGES {
+            self.repeated = std::mem::replace(&mut self.last, target) == target;
+            self.changes += u8::from(!self.repeated);
+        }
+    }
+
+    pub fn predicted(self) -> Option<u64> {
+        self.repeated.then_some(self.last)
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
 pub struct FrameSize(u32);
 
 impl FrameSize {

@@ -1,7 +1,7 @@
 //! Goes from block to block, and into compiled code.
 
 use crate::blocks::BlockId;
-use crate::host::{self, entry};
+use crate::host::entry;
 use crate::interpret::{Executor, Interruption, run_while_defined};
 use crate::statistics::Activity;
 use crate::tiering::CALL_HEAT;
@@ -88,32 +88,16 @@ impl<'a> Run<'a> {
     /// Interprets until the current frame and `frames` more have returned, or until compiled code
     /// can take over the last of them.
     pub fn run_frames(&mut self, mut next: Next, mut frames: u32) -> Continuation {
-        loop {
+        while let Some(id) = self.step_into(&mut next, &mut frames) {
             let engine = &mut *self.engine;
-            let id = match next {
-                Next::Block(id) => id,
-                Next::Arrival(id) => {
-                    engine.tiering.heat(&mut engine.blocks, id, 1, &mut engine.statistics);
-                    id
-                }
-                Next::Call(id) => {
-                    frames += 1;
-                    engine.blocks[id].tier.called = true;
-                    engine.tiering.heat(&mut engine.blocks, id, CALL_HEAT, &mut engine.statistics);
-                    id
-                }
-                Next::Return(pc) if frames == 0 => return Continuation { pc, code: 0 },
-                Next::Return(pc) => {
-                    frames -= 1;
-                    next = self.find(pc);
-                    continue;
-                }
-                Next::Stopped => return UNWIND,
-            };
-            let entry = &self.engine.blocks[id];
+            let entry = &engine.blocks[id];
             next = if let Some(hook) = entry.hook {
                 self.run_hook(id, hook)
-            } else if entry.tier.code == 0 && self.engine.options.tiers != Tiers::Jit {
+            } else if entry.tier.code == 0 && engine.options.tiers != Tiers::Jit {
+                if !matches!(next, Next::Block(_)) {
+                    let heat = if matches!(next, Next::Call(_)) { CALL_HEAT } else { 1 };
+                    engine.tiering.heat(&mut engine.blocks, id, heat, &mut engine.statistics);
+                }
                 self.run_block(id)
             } else {
                 match self.code_of(id) {
@@ -126,6 +110,50 @@ impl<'a> Run<'a> {
                 }
             };
         }
+        if let Next::Return(pc) = next { Continuation { pc, code: 0 } } else { UNWIND }
+    }
+
+    /// The next block, unless the engine is stopping or the last of the frames has returned.
+    #[inline(always)]
+    pub fn step_into(&mut self, next: &mut Next, frames: &mut u32) -> Option<BlockId> {
+        if let (Next::Return(pc), 1..) = (*next, *frames) {
+            *frames -= 1;
+            *next = self.find(pc);
+        }
+        match *next {
+            Next::Block(id) | Next::Arrival(id) => Some(id),
+            Next::Call(id) => {
+                *frames += 1;
+                self.engine.blocks[id].tier.called = true;
+                Some(id)
+            }
+            Next::Return(_) | Next::Stopped => None,
+        }
+    }
+
+    /// Runs a block whether or not it has compiled code.
+    #[inline(never)]
+    pub fn interpret(&mut self, id: BlockId) -> Next {
+        match self.engine.blocks[id].hook {
+            Some(hook) => self.run_hook(id, hook),
+            None => self.run_block(id),
+        }
+    }
+
+    /// Runs the rest of a block.
+    pub fn resume_block(&mut self, id: BlockId, instruction: usize) -> Next {
+        let (entry, guest) = (&mut self.engine.blocks[id], &mut *self.executor.guest);
+        if instruction == 0 {
+            return self.interpret(id);
+        }
+        let (block, undefined) = (&entry.block, guest.cpu.undefined & SlotSet::REGISTERS);
+        if instruction == block.instructions.len() || !(undefined & (block.reads | block.writes)).is_empty() {
+            return self.finish_exactly(id, instruction);
+        }
+        match run_while_defined(guest, block, block.ops_of(instruction).start, &mut entry.notes) {
+            None => self.leave(id),
+            Some(instruction) => self.finish_exactly(id, instruction),
+        }
     }
 
     /// The block's compiled code, or else what comes after doing without.
@@ -137,14 +165,12 @@ impl<'a> Run<'a> {
             return Err(self.unwind(pc));
         }
         if engine.blocks[id].tier.code == 0 {
-            host::fold_float_flags(cpu);
             engine.tiering.compile_now(&mut engine.blocks, id, &mut engine.statistics);
-            host::take_float_flags();
         }
         match engine.blocks[id].tier.code {
             // Compiled pushes are not checked, so they must not meet a wild stack pointer.
             code if code != 0 && cpu.get(Slot::RSP) <= GUEST_END => Ok(Continuation { pc, code }),
-            _ => Err(self.run_block(id)),
+            _ => Err(self.interpret(id)),
         }
     }
 
@@ -182,7 +208,8 @@ impl<'a> Run<'a> {
         true
     }
 
-    fn run_hook(&mut self, id: BlockId, hook: u32) -> Next {
+    #[inline(always)]
+    pub fn run_hook(&mut self, id: BlockId, hook: u32) -> Next {
         let (guest, pc) = (&mut *self.executor.guest, self.engine.blocks[id].block.start);
         guest.cpu.rip = pc;
         self.engine.statistics.switch_to(Activity::Intercepted);
@@ -216,7 +243,7 @@ impl<'a> Run<'a> {
         entry.notes.undefined_on_entry |= guest.cpu.undefined;
         entry.notes.frame_size.observe(guest.cpu);
         let defined = (guest.cpu.undefined & entry.block.reads).is_empty();
-        match if defined { run_while_defined(guest, &entry.block, &mut entry.notes) } else { Some(0) } {
+        match if defined { run_while_defined(guest, &entry.block, 0, &mut entry.notes) } else { Some(0) } {
             None => self.leave(id),
             Some(instruction) => self.finish_exactly(id, instruction),
         }
@@ -281,6 +308,7 @@ impl<'a> Run<'a> {
             Exit::IndirectJump(slot) | Exit::IndirectCall(slot) => {
                 entry.exits[1] = entry.exits[1].saturating_add(1);
                 let (target, calls) = (cpu.get(slot), matches!(entry.block.exit, Exit::IndirectCall(_)));
+                entry.notes.target.observe(target);
                 let next = if self.tick(target) { self.find(target) } else { Next::Stopped };
                 return if calls { next.reached_by(Next::Call) } else { next.reached_by(Next::Arrival) };
             }

@@ -3,11 +3,16 @@
 use crate::blocks::{BlockId, Blocks, Entry, Notes};
 use crate::host::tables::{Cell, Tables};
 use cpu::ir::{Block, Exit};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::BinaryHeap;
+use std::hash::BuildHasher;
 
 /// Register allocation grows faster than linearly, and a region is compiled again when it fails.
 const MAX_INSTRUCTIONS: usize = 500;
+/// Code that other regions hold already is compiled again only if it is this short, or has been
+/// copied less often than this. Otherwise it gets an entry of its own.
+const MAX_COPIED_INSTRUCTIONS: usize = 60;
+const MAX_COPIES: u8 = 2;
 /// A callee is inlined if all that has run of it is no longer than this.
 const MAX_INLINED_INSTRUCTIONS: usize = 24;
 const MAX_INLINED_FRAMES: u8 = 3;
@@ -33,9 +38,26 @@ pub struct Node {
     pub edges: [Edge; 2],
     /// The estimated number of runs for each time that the region is entered.
     pub frequency: u32,
+    pub exits: [u32; 2],
     /// How many inlined calls lead here, and the node that the innermost returns to.
     pub frames: u8,
     pub returns_to: Option<usize>,
+}
+
+impl Node {
+    /// The frequency of each edge.
+    pub fn shares(&self) -> [u32; 2] {
+        let total = u64::from(self.exits[0]) + u64::from(self.exits[1]);
+        self.exits.map(|taken| (u64::from(self.frequency) * (u64::from(taken) + 1) / (total + 1)) as u32)
+    }
+}
+
+/// Differs between two plans if compiling the second could be better.
+pub fn fingerprint(nodes: &[Node]) -> u64 {
+    let hash = |node: &Node| {
+        FxBuildHasher.hash_one((node.id, node.notes, node.edges.map(|edge| matches!(edge, Edge::Cold))))
+    };
+    nodes.iter().map(hash).fold(0, u64::wrapping_add)
 }
 
 /// All that the compiler needs. The first node is the entry.
@@ -57,8 +79,8 @@ fn is_warm(entry: &Entry, edge: usize) -> bool {
 }
 
 /// The address of the block after each edge, where the code names it.
-fn targets(block: &Block) -> [Option<u64>; 2] {
-    match block.exit {
+fn targets(Entry { block, notes, .. }: &Entry) -> [Option<u64>; 2] {
+    match notes.expected_exit(block) {
         Exit::Branch(_, target) | Exit::BranchIfSet(_, target) | Exit::Call(target) => {
             [Some(block.end), Some(target)]
         }
@@ -71,6 +93,8 @@ fn targets(block: &Block) -> [Option<u64>; 2] {
 pub struct Planner<'a> {
     blocks: &'a Blocks,
     tables: &'a mut Tables,
+    /// The blocks of the region that this one is to replace.
+    replaced: &'a [BlockId],
     nodes: Vec<Node>,
     included: FxHashMap<(BlockId, Option<usize>), usize>,
     unexplored: BinaryHeap<(u32, usize)>,
@@ -78,10 +102,16 @@ pub struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn plan(blocks: &'a Blocks, tables: &'a mut Tables, entry: BlockId) -> Vec<Node> {
+    pub fn plan(
+        blocks: &'a Blocks,
+        tables: &'a mut Tables,
+        entry: BlockId,
+        replaced: &'a [BlockId],
+    ) -> Vec<Node> {
         let mut planner = Planner {
             blocks,
             tables,
+            replaced,
             nodes: Vec::new(),
             included: FxHashMap::default(),
             unexplored: BinaryHeap::new(),
@@ -105,6 +135,7 @@ impl<'a> Planner<'a> {
             notes: entry.notes,
             edges: [Edge::Cold; 2],
             frequency,
+            exits: entry.exits,
             frames,
             returns_to,
         });
@@ -119,18 +150,17 @@ impl<'a> Planner<'a> {
 
     fn explore(&mut self, node: usize) {
         let entry = &self.blocks[self.nodes[node].id];
-        let ([next, target], frequency) = (targets(&entry.block), self.nodes[node].frequency);
+        let ([next, target], frequency) = (targets(entry), self.nodes[node].frequency);
         if matches!(entry.block.exit, Exit::Call(_) | Exit::IndirectCall(_)) {
             let back = next.map_or(Edge::Cold, |next| self.follow(node, next, frequency));
             let callee = target.map_or(Edge::Cold, |target| self.call(node, target, back));
             self.nodes[node].edges = [back, callee];
             return;
         }
-        let total = u64::from(entry.exits[0]) + u64::from(entry.exits[1]);
+        let shares = self.nodes[node].shares();
         for (edge, address) in [next, target].into_iter().enumerate() {
             if let Some(address) = address.filter(|_| is_warm(entry, edge)) {
-                let share = u64::from(frequency) * (u64::from(entry.exits[edge]) + 1) / (total + 1);
-                self.nodes[node].edges[edge] = self.follow(node, address, share as u32);
+                self.nodes[node].edges[edge] = self.follow(node, address, shares[edge]);
             }
         }
     }
@@ -142,9 +172,15 @@ impl<'a> Planner<'a> {
             self.nodes[node].frequency = self.nodes[node].frequency.max(frequency);
             return Edge::Node(node);
         }
-        // Another function is reached by a jump only as a tail call, and has code of its own.
-        let elsewhere = self.blocks[id].tier.called && self.blocks[id].tier.code != 0;
-        if frames == 0 && (self.instructions >= MAX_INSTRUCTIONS || elsewhere) {
+        let tier = &self.blocks[id].tier;
+        let elsewhere = if tier.code != 0 {
+            // Another function is reached by a jump only as a tail call.
+            tier.called || usize::from(tier.instructions) > MAX_COPIED_INSTRUCTIONS
+        } else {
+            tier.copies >= MAX_COPIES && !self.replaced.contains(&id)
+        };
+        let closes_loop = address <= self.nodes[from].block.start && self.replaced.contains(&id);
+        if frames == 0 && (self.instructions >= MAX_INSTRUCTIONS || elsewhere && !closes_loop) {
             return Edge::Linked(self.tables.cell(address));
         }
         Edge::Node(self.add(id, frequency, frames, returns_to))
@@ -171,7 +207,7 @@ impl<'a> Planner<'a> {
                 return false;
             }
             let calls = matches!(entry.block.exit, Exit::Call(_) | Exit::IndirectCall(_));
-            for (edge, address) in targets(&entry.block).into_iter().enumerate() {
+            for (edge, address) in targets(entry).into_iter().enumerate() {
                 let followed = if calls { edge == 0 } else { is_warm(entry, edge) };
                 let next = address.filter(|_| followed).and_then(|address| self.compilable(address));
                 seen.extend(next.filter(|next| !seen.contains(next)));

@@ -1,13 +1,15 @@
 //! Takes over from compiled code.
 
 use crate::Stop;
-use crate::blocks::FrameSize;
+
+use crate::blocks::Entry;
 use crate::dispatch::{Continuation, Next, Run};
 use crate::host::entry::Trap;
 use crate::host::tables::Tables;
 use crate::interpret::Interruption;
 use crate::site::{Cause, Interpreted};
 use crate::statistics::Activity;
+use crate::tiering::Tier;
 
 impl Run<'_> {
     /// Compiled code has called or jumped to an address for which it found no code.
@@ -15,11 +17,20 @@ impl Run<'_> {
     pub fn arrive_from_compiled(&mut self, pc: u64) -> Continuation {
         self.engine.statistics.switch_to(Activity::Interpreting);
         let next = match self.find(pc) {
-            Next::Block(id) if self.engine.blocks[id].tier.code != 0 => {
-                Tables::remember(pc, self.engine.blocks[id].tier.code);
-                Next::Block(id)
-            }
-            Next::Block(id) => Next::Arrival(id),
+            Next::Block(id) => match self.engine.blocks[id] {
+                Entry { hook: Some(hook), .. } => match self.run_hook(id, hook) {
+                    Next::Return(pc) => {
+                        self.engine.statistics.switch_to(Activity::Compiled);
+                        return Continuation { pc, code: 0 };
+                    }
+                    next => next,
+                },
+                Entry { tier: Tier { code: 0, .. }, .. } => Next::Arrival(id),
+                Entry { tier, .. } => {
+                    Tables::remember(pc, tier.code);
+                    Next::Block(id)
+                }
+            },
             next => next,
         };
         self.run_for_compiled(next, 0)
@@ -33,41 +44,39 @@ impl Run<'_> {
     }
 
     pub fn resume_from_trap(&mut self, trap: Trap) -> Continuation {
-        let (region, site) = self.engine.tiering.site_at(trap.host_pc);
-        self.resume_at(region, site, trap.deliberate)
+        let (region, exit) = self.engine.tiering.exit_at(trap);
+        self.engine.statistics.traps += 1;
+        self.resume_at(region, exit, trap.deliberate)
     }
 
-    /// Unless the exit is `deliberate`, the instruction faulted, as it will in the interpreter.
-    pub fn resume_at(&mut self, number: u32, site: u32, deliberate: bool) -> Continuation {
+    /// Unless the exit is `deliberate`, an instruction faulted, as it will in the interpreter.
+    pub fn resume_at(&mut self, number: u32, exit: u32, deliberate: bool) -> Continuation {
         let (engine, guest) = (&mut *self.engine, &mut *self.executor.guest);
         engine.statistics.switch_to(Activity::Interpreting);
         let region = &engine.tiering.regions[number as usize];
-        let site = region.sites.sites[site as usize].clone();
-        region.sites.make_exact(&site, guest);
-        let id = region.blocks[usize::from(site.node)];
-        let (notes, bit) = (&mut engine.blocks[id].notes, 1u64.unbounded_shl(site.instruction.into()));
-        let cause = if deliberate { site.cause } else { Cause::Exact };
+        let (site, cause) = region.sites.exits[exit as usize];
+        let site = &region.sites.sites[site as usize];
+        region.sites.make_exact(site, guest);
+        let (id, span, mut frames) = (region.blocks[usize::from(site.node)], site.span, site.frames.into());
         match cause {
-            Cause::Entry => notes.undefined_on_entry |= guest.cpu.undefined,
-            Cause::Frame => notes.frame_size = FrameSize::VARIES,
-            Cause::Memory => notes.undefined_memory |= bit,
-            Cause::Irregular => notes.irregular |= bit,
-            // The interpreter counts this tick again.
-            Cause::OutOfTicks => guest.cpu.ticks_left = 1,
             Cause::Stopped => return self.run_for_compiled(Next::Stopped, 0),
-            // It also notes undefined inputs and counts edges by itself.
-            Cause::Inputs | Cause::ColdEdge | Cause::Exact => {}
-        }
-        let next = self.finish_exactly(id, site.instruction.into());
-        let engine = &mut *self.engine;
-        match cause {
-            Cause::ColdEdge => {
-                engine.tiering.cold_exit_taken(&mut engine.blocks, number, &mut engine.statistics)
+            Cause::Irregular { node, instruction } if deliberate => {
+                engine.blocks[region.blocks[usize::from(node)]].notes.irregular |= 1 << instruction;
             }
-            Cause::Exact | Cause::OutOfTicks | Cause::Stopped => {}
-            _ => engine.tiering.guard_failed(&mut engine.blocks, number, &mut engine.statistics),
+            _ => {}
         }
-        self.run_for_compiled(next, site.frames.into())
+        // Other compiled code could hide from the interpreter what it has to note.
+        let instruction = site.instruction.into();
+        let mut next = self.resume_block(id, instruction);
+        for _ in 0..span {
+            let Some(id) = self.step_into(&mut next, &mut frames) else { break };
+            next = self.interpret(id);
+        }
+        let engine = &mut *self.engine;
+        if deliberate && cause != Cause::Planned && !matches!(next, Next::Stopped) {
+            engine.tiering.guard_failed(&mut engine.blocks, number, &mut engine.statistics);
+        }
+        self.run_for_compiled(next, frames)
     }
 
     /// Runs one instruction for compiled code, and says whether that must give way.

@@ -1,27 +1,20 @@
-//! The places where compiled code can hand over to the interpreter, and how to make the registers
-//! exact at each.
+//! The places from which the interpreter can take over from compiled code, and how to make the
+//! registers exact at each.
 
 use cpu::ir::Op;
 use cpu::{Slot, SlotSet};
 use shadow::Guest;
 use std::ops::Range;
 
-/// Why compiled code leaves at a site, unless the reason is a fault.
+/// Why compiled code leaves, unless the reason is a fault.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Cause {
-    /// A speculation failed: of defined registers at the block's entry, of the frame's size, of an
-    /// instruction's inputs, of the memory that it touches, or that its inline code is enough.
-    Entry,
-    Frame,
-    Inputs,
-    Memory,
-    Irregular,
-    /// The interpreter must run the instruction, for example to report it. Recompiling is no use.
-    Exact,
-    /// The edge that the exit takes was left out.
-    ColdEdge,
-    /// The last tick was used on the way to the exit's target.
-    OutOfTicks,
+    /// The interpreter will meet, and note, what the code did not expect.
+    Unexpected,
+    /// This instruction needs more than its usual inline code.
+    Irregular { node: u16, instruction: u8 },
+    /// The engine stops at the exit, as for a system call.
+    Planned,
     /// A helper has stopped the engine.
     Stopped,
 }
@@ -34,15 +27,17 @@ pub struct Fixup {
     pub offset: u64,
 }
 
-#[derive(Clone, Debug)]
 pub struct Site {
-    pub cause: Cause,
     /// The node of the region.
     pub node: u16,
     /// The instruction to go on at. One past the last means the block's exit.
     pub instruction: u8,
     /// Inlined calls that have not returned.
     pub frames: u8,
+    /// How many further blocks the code can have entered when it comes back here.
+    pub span: u16,
+    /// Ticks that have passed but are not yet counted in `Cpu::ticks_left`.
+    pub ticks: u16,
     pub fixups: Range<u32>,
     /// Slots that are defined although `Cpu::undefined` may say otherwise.
     pub defined: SlotSet,
@@ -64,7 +59,9 @@ pub struct Interpreted {
 pub struct Sites {
     pub sites: Vec<Site>,
     pub fixups: Vec<Fixup>,
-    /// The offset in the code where each stretch that belongs to one site starts, in order.
+    /// A site and a cause for each way out.
+    pub exits: Vec<(u32, Cause)>,
+    /// The offset in the code where each stretch that belongs to one way out starts, in order.
     pub by_offset: Vec<(u32, u32)>,
     /// Compiled code holds pointers to these, so each has its own allocation.
     pub interpreted: Vec<std::sync::Arc<Interpreted>>,
@@ -84,6 +81,7 @@ impl Sites {
             guest.cpu.scalars[fixup.slot.index()] = value;
         }
         guest.cpu.undefined &= !site.defined;
+        guest.cpu.ticks_left -= u64::from(site.ticks);
         if site.stack_used > 0 {
             guest.note_stack_used(guest.cpu.get(Slot::RSP).wrapping_sub(site.stack_used.into()));
         }

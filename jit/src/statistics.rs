@@ -27,7 +27,7 @@ pub struct Statistics {
     pub compiled_instructions: u64,
     pub code_bytes: u64,
     pub failed_guards: u64,
-    pub cold_exits: u64,
+    pub traps: u64,
     pub interpreted_for_compiled: u64,
     pub cache_flushes: u64,
 }
@@ -87,8 +87,8 @@ impl Statistics {
                 self.cache_flushes
             ),
             format!(
-                "left compiled code: {} failed guards, {} cold exits, {} single instructions",
-                self.failed_guards, self.cold_exits, self.interpreted_for_compiled
+                "left compiled code: {} failed guards, {} signals, {} single instructions",
+                self.failed_guards, self.traps, self.interpreted_for_compiled
             ),
         ]
     }

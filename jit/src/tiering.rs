@@ -8,8 +8,9 @@ use crate::blocks::{BlockId, Blocks};
 use crate::compile::StubAddresses;
 use crate::host::entry;
 use crate::host::memory::CodeMemory;
+use crate::host::shortcuts::Shortcuts;
 use crate::host::tables::Tables;
-use crate::region::{Planner, Region};
+use crate::region::{Planner, Region, fingerprint};
 use crate::site::Sites;
 use crate::statistics::Statistics;
 use crate::worker::{Finished, Job, Worker};
@@ -24,10 +25,7 @@ use std::ops::Range;
 const THRESHOLD: [u32; 2] = [256, 4096];
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
-/// A trap takes as long as interpreting some tens of blocks.
-const TRAP_HEAT: u32 = 32;
-/// A region that has trapped this often is slower than the interpreter, and is dropped at once.
-const MAX_TRAPS: u32 = 256;
+
 /// Enough to keep the compiler busy, and few enough that the choices are fresh.
 const MAX_IN_FLIGHT: usize = 4;
 
@@ -41,6 +39,10 @@ pub struct Tier {
     /// How many regions being compiled hold the block.
     in_flight: u8,
     pub called: bool,
+    /// The size of the region that starts here.
+    pub instructions: u16,
+    /// How many regions with other entries have held the block.
+    pub copies: u8,
 }
 
 pub struct Installed {
@@ -50,8 +52,10 @@ pub struct Installed {
     instructions: u32,
     start: u64,
     valid: bool,
-    traps: u32,
-    cold_exits: u32,
+    fingerprint: u64,
+    failures: u32,
+    /// The number of failed guards from which they count as heat.
+    patience: u32,
 }
 
 pub struct Tiering {
@@ -59,6 +63,7 @@ pub struct Tiering {
     cache_bytes: usize,
     threshold: u32,
     worker: Option<(Worker, Range<u64>)>,
+    shortcuts: Option<Shortcuts>,
     pub stubs: Option<StubAddresses>,
     tables: Tables,
     pub regions: Vec<Installed>,
@@ -81,6 +86,7 @@ impl Tiering {
             cache_bytes: options.code_cache_bytes,
             threshold: THRESHOLD[usize::from(crate::host::has_one_core())],
             worker: None,
+            shortcuts: None,
             stubs: None,
             tables: Tables::default(),
             regions: Vec::new(),
@@ -161,14 +167,12 @@ impl Tiering {
         }
     }
 
-    /// Compiles a block here and now, and says whether it has code.
-    pub fn compile_now(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) -> bool {
+    pub fn compile_now(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
         if !self.is_outdated(blocks) {
             self.submit(blocks, id, statistics);
             self.start(false);
             self.install_finished(blocks, statistics);
         }
-        blocks[id].tier.code != 0
     }
 
     fn hottest(&mut self, blocks: &Blocks) -> Option<BlockId> {
@@ -187,16 +191,27 @@ impl Tiering {
     fn submit(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
         if self.worker.is_none() {
             // Without executable memory, the interpreter does everything.
-            let Ok(memory) = CodeMemory::new(self.cache_bytes) else {
+            let Ok(mut memory) = CodeMemory::new(self.cache_bytes) else {
                 return self.tiers = Tiers::Interpreter;
             };
+            self.shortcuts =
+                Some(Shortcuts::new(memory.editor(), memory.set_aside(self.cache_bytes as u64 / 256)));
             self.worker = Some((memory.range(), Worker::new(memory))).map(|(range, worker)| (worker, range));
         }
-        let (nodes, number, pc) =
-            (Planner::plan(blocks, &mut self.tables, id), self.regions.len() as u32, blocks[id].block.start);
+        let (tier, number, pc) = (blocks[id].tier, self.regions.len() as u32, blocks[id].block.start);
+        let old = tier.region.checked_sub(1).map(|old| &mut self.regions[old as usize]);
+        let nodes = Planner::plan(blocks, &mut self.tables, id, old.as_ref().map_or(&[], |old| &old.blocks));
+        let fingerprint = fingerprint(&nodes);
+        if let Some(old) = old.filter(|old| tier.code != 0 && old.fingerprint == fingerprint) {
+            // Its guards fail for reports or for time slices, which no code can avoid.
+            (old.patience, blocks[id].tier.heat) = (old.failures.saturating_mul(4), 0);
+            return;
+        }
         self.tables.cell(pc);
-        statistics.recompiled += u64::from(blocks[id].tier.region != 0);
+        statistics.recompiled += u64::from(tier.region != 0);
         for node in &nodes {
+            let copies = &mut blocks[node.id].tier.copies;
+            *copies = copies.saturating_add(u8::from(node.frames == 0 && tier.region == 0));
             self.holding.entry(node.id).or_default().push(number);
             blocks[node.id].tier.in_flight += u8::from(node.frames == 0);
         }
@@ -209,8 +224,9 @@ impl Tiering {
             instructions,
             start: 0,
             valid: true,
-            traps: 0,
-            cold_exits: 0,
+            fingerprint,
+            failures: 0,
+            patience: if self.tiers == Tiers::Jit { 0 } else { 2 * instructions },
         });
         if let Some((worker, _)) = &mut self.worker {
             worker.submit(Job {
@@ -249,18 +265,28 @@ impl Tiering {
             self.tables.fill(stubs.interpret);
             if region.valid {
                 let tier = &mut blocks[region.blocks[0]].tier;
-                (tier.code, tier.region) = (region.start, number + 1);
+                (tier.code, tier.region, tier.instructions) =
+                    (region.start, number + 1, region.instructions as u16);
                 self.tables.link(region.pc, region.start);
             }
         }
     }
 
-    /// The region and the site of a place in compiled code.
-    pub fn site_at(&self, host_pc: u64) -> (u32, u32) {
-        let after = self.by_code.partition_point(|&number| self.regions[number as usize].start <= host_pc);
+    /// The region and the way out that a trap belongs to.
+    pub fn exit_at(&mut self, trap: entry::Trap) -> (u32, u32) {
+        let after =
+            self.by_code.partition_point(|&number| self.regions[number as usize].start <= trap.host_pc);
         let number = self.by_code[after - 1];
         let region = &self.regions[number as usize];
-        (number, region.sites.at_offset((host_pc - region.start) as u32))
+        let exit = region.sites.at_offset((trap.host_pc - region.start) as u32);
+        if let (true, Some(shortcuts), Some(stubs)) = (trap.deliberate, &mut self.shortcuts, self.stubs) {
+            shortcuts.add(
+                region.start..trap.host_pc,
+                stubs.resume,
+                u64::from(number) << 32 | u64::from(exit),
+            );
+        }
+        (number, exit)
     }
 
     fn is_installed(&self, blocks: &Blocks, number: u32) -> bool {
@@ -284,30 +310,17 @@ impl Tiering {
         }
     }
 
+    /// A region is compiled again once its failed guards have cost about as much as that will.
     pub fn guard_failed(&mut self, blocks: &mut Blocks, number: u32, statistics: &mut Statistics) {
         statistics.failed_guards += 1;
-        if !self.is_installed(blocks, number) {
-            return;
-        }
         let region = &mut self.regions[number as usize];
-        region.traps += 1;
+        region.failures = region.failures.saturating_add(1);
         let entry = region.blocks[0];
-        if region.traps >= MAX_TRAPS || self.tiers == Tiers::Jit {
-            self.uninstall(blocks, number);
-        }
-        self.heat(blocks, entry, TRAP_HEAT, statistics);
-    }
-
-    /// A region is compiled again once its cold exits have cost about as much as that will.
-    pub fn cold_exit_taken(&mut self, blocks: &mut Blocks, number: u32, statistics: &mut Statistics) {
-        statistics.cold_exits += 1;
-        let region = &mut self.regions[number as usize];
-        region.cold_exits = region.cold_exits.saturating_add(1);
-        let (entry, overdue) = (region.blocks[0], region.cold_exits > 4 * region.instructions);
-        if overdue && self.tiers == Tiers::Jit {
-            self.uninstall(blocks, number);
-        } else if overdue && self.is_installed(blocks, number) {
-            self.heat(blocks, entry, 1, statistics);
+        if region.failures > region.patience && self.is_installed(blocks, number) {
+            match self.tiers {
+                Tiers::Jit => self.compile_now(blocks, entry, statistics),
+                _ => self.heat(blocks, entry, 1, statistics),
+            }
         }
     }
 }

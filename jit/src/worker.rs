@@ -86,7 +86,8 @@ impl Worker {
         if self.thread.is_some() {
             hand_over.send(backend).expect("the thread waits for it");
         } else {
-            self.backend = Some(self.jobs.1.try_iter().flatten().fold(backend, work));
+            self.backend =
+                Some(host::keeping_float_flags(|| self.jobs.1.try_iter().flatten().fold(backend, work)));
         }
     }
 

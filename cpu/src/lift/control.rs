@@ -39,14 +39,16 @@ impl Lifter {
             }
             Ret => {
                 let is_jump = self.has_just_written_top_of_stack();
+                if is_jump {
+                    let src = self.load(Width::W64, Address::at(Slot::RSP, 0));
+                    self.emit(Op::RequireDefined { src });
+                }
                 let target = self.compute(|dst| Op::Pop { dst });
                 if instruction.op_count() == 1 {
                     self.move_stack(instruction.immediate16().into());
                 }
                 self.emit(Op::ReleaseStack);
-                if is_jump {
-                    self.emit(Op::RequireDefined { src: target });
-                }
+
                 self.exit = Some(if is_jump { Exit::IndirectJump(target) } else { Exit::Return(target) });
             }
             Jrcxz | Jecxz => {

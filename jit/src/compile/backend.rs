@@ -7,7 +7,7 @@ use crate::host::entry;
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::region::Region;
 use crate::site::Sites;
-use cranelift_codegen::cursor::FuncCursor;
+
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{AbiParam, InstBuilder, SigRef, Signature, Value};
 use cranelift_codegen::isa::CallConv;
@@ -36,7 +36,7 @@ pub struct Compiler {
     module: JITModule,
     context: Context,
     unpublished: CodeEditor,
-    resume: FuncId,
+
     helper: FuncId,
     pub stubs: StubAddresses,
 }
@@ -46,17 +46,24 @@ fn signature(convention: CallConv, parameters: usize, results: usize) -> Signatu
     Signature { params: words(parameters), returns: words(results), call_conv: convention }
 }
 
+/// This convention has the callee save no registers, which is what a region's callers expect.
 fn region_signature() -> Signature {
+    signature(CallConv::Winch, 1, 1)
+}
+
+/// Cranelift wants its own convention named in a tail call. With one argument and one result, it
+/// differs from that of regions only in saving registers.
+fn tail_signature() -> Signature {
     signature(CallConv::Tail, 1, 1)
 }
 
 fn host_isa() -> isa::OwnedTargetIsa {
     let mut flags = settings::builder();
-    let verify = if cfg!(debug_assertions) { "true" } else { "false" };
+
     // Tail calls need frame pointers, and so does leaving a frame from the trap handler.
     for (name, value) in [
         ("opt_level", "none"),
-        ("enable_verifier", verify),
+        ("enable_verifier", "false"),
         ("preserve_frame_pointers", "true"),
         ("unwind_info", "false"),
     ] {
@@ -69,6 +76,14 @@ fn host_isa() -> isa::OwnedTargetIsa {
 }
 
 fn define(module: &mut JITModule, context: &mut Context) -> Result<FuncId, Box<ModuleError>> {
+    if cfg!(debug_assertions) {
+        let mut function = context.func.clone();
+        if function.signature == region_signature() {
+            function.signature = tail_signature();
+        }
+        cranelift_codegen::verify_function(&function, module.isa())
+            .map_err(|errors| ModuleError::Compilation(errors.into()))?;
+    }
     let id = module.declare_anonymous_function(&context.func.signature)?;
     module.define_function(id, context)?;
     module.finalize_definitions()?;
@@ -83,7 +98,7 @@ fn define_stub(
     let mut context = module.make_context();
     let count = signature.params.len();
     context.func.signature = signature;
-    let mut x = Emitter { cursor: FuncCursor::new(&mut context.func) };
+    let mut x = Emitter::new(&mut context.func);
     let block = x.new_block(false);
     let parameters: Vec<_> = (0..count).map(|_| x.parameter(block, I64)).collect();
     x.switch_to(block);
@@ -105,7 +120,7 @@ fn define_interpreter_stub(module: &mut JITModule, function: entry::Interpreter)
         let (go_on, done) = (x.new_block(false), x.new_block(false));
         x.ins().brif(results[1], go_on, [], done, []);
         x.switch_to(go_on);
-        let region: SigRef = x.cursor.func.import_signature(region_signature());
+        let region: SigRef = x.cursor.func.import_signature(tail_signature());
         x.ins().return_call_indirect(region, results[1], &results[..1]);
         x.switch_to(done);
         x.ins().return_(&results[..1]);
@@ -131,7 +146,7 @@ impl Compiler {
         let address = |id| module.get_finalized_function(id) as u64;
         let stubs =
             StubAddresses { enter: address(enter), interpret: address(interpret), resume: address(resume) };
-        Compiler { context: module.make_context(), module, unpublished, resume, helper, stubs }
+        Compiler { context: module.make_context(), module, unpublished, helper, stubs }
     }
 
     /// Gives `None` if the code cache is full.
@@ -139,9 +154,10 @@ impl Compiler {
         self.module.clear_context(&mut self.context);
         let function = &mut self.context.func;
         function.signature = region_signature();
-        let [resume, helper] =
-            [self.resume, self.helper].map(|id| self.module.declare_func_in_func(id, function));
-        let stubs = Stubs { signature: function.import_signature(region_signature()), resume, helper };
+        let helper = self.module.declare_func_in_func(self.helper, function);
+        let [signature, tail_signature] =
+            [region_signature(), tail_signature()].map(|signature| function.import_signature(signature));
+        let stubs = Stubs { signature, tail_signature, resume: self.stubs.resume, helper };
         let (mut sites, substitutes) = super::lower(function, region, number, stubs);
         let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
             Ok(id) => id,
@@ -161,6 +177,7 @@ impl Compiler {
         }
         sites.by_offset.shrink_to_fit();
         sites.sites.shrink_to_fit();
+        sites.exits.shrink_to_fit();
         sites.fixups.shrink_to_fit();
         Some(Compiled { code: start..start + u64::from(buffer.total_size()), sites })
     }

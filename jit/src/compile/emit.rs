@@ -5,9 +5,10 @@
 
 use cpu::ir::{BinaryOp, UnaryOp, Width};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::{SecondaryMap, packed_option::PackedOption};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
-use cranelift_codegen::ir::{Block, InsertBuilder, InstBuilder, MemFlagsData, Type, Value};
+use cranelift_codegen::ir::{Block, Function, InsertBuilder, InstBuilder, MemFlagsData, Type, Value};
 use shadow::rules::Bits;
 
 /// A 64-bit scalar: `value`, extended with zeros if it is narrower, plus `offset`.
@@ -50,9 +51,35 @@ pub fn type_of(width: Width) -> Type {
 
 pub struct Emitter<'f> {
     pub cursor: FuncCursor<'f>,
+    /// The 64-bit values that narrow ones were cut from, where their upper bits are zero.
+    extensions: SecondaryMap<Value, PackedOption<Value>>,
 }
 
 impl<'f> Emitter<'f> {
+    pub fn new(function: &'f mut Function) -> Self {
+        Emitter { cursor: FuncCursor::new(function), extensions: SecondaryMap::new() }
+    }
+
+    /// The start of the V plane. The cast stops Cranelift from loading the constant again for a use.
+    pub fn base(&mut self) -> Value {
+        let constant = self.ins().iconst(I64, shadow::layout::V_PLANE as i64);
+        self.ins().bitcast(I64, MemFlagsData::new(), constant)
+    }
+
+    /// Loads into a whole register, so that extending the value later is free.
+    pub fn load_extended(&mut self, width: Width, pointer: Value, offset: i32) -> Value {
+        let (flags, ins) = (MemFlagsData::new(), self.ins());
+        let wide = match width {
+            Width::W8 => ins.uload8(I64, flags, pointer, offset),
+            Width::W16 => ins.uload16(I64, flags, pointer, offset),
+            Width::W32 => ins.uload32(flags, pointer, offset),
+            Width::W64 => return ins.load(I64, flags, pointer, offset),
+        };
+        let narrow = self.ins().ireduce(type_of(width), wide);
+        self.extensions[narrow] = wide.into();
+        narrow
+    }
+
     pub fn ins(&mut self) -> InsertBuilder<'_, &mut FuncCursor<'f>> {
         self.cursor.ins()
     }
@@ -101,6 +128,9 @@ impl<'f> Emitter<'f> {
     pub fn narrow(&mut self, word: Word, width: Width) -> Value {
         let (ty, offset) = (type_of(width), (word.offset & width.mask()) as i64);
         let Some(mut value) = word.value else { return self.ins().iconst(ty, offset) };
+        if self.value_type(value).bits() < ty.bits() {
+            value = self.extensions[value].expand().unwrap_or(value);
+        }
         let bits = self.value_type(value).bits();
         if self.value_type(value).is_float() {
             let integer = self.value_type(value).as_int();

@@ -7,29 +7,25 @@
 
 use super::emit::Word;
 use super::graph::{self, Loop};
-use super::state::{State, cpu_field, displacement};
+use super::state::{State, displacement};
 use super::{Arrival, Header, Lowering};
 use crate::host::tables;
 use crate::region::{Edge, ONCE};
 use crate::site::Cause;
+use cpu::flags::Condition;
 use cpu::ir::{BinaryOp, Exit, Op, Width};
-use cpu::{Cpu, Slot, SlotSet};
+use cpu::{Slot, SlotSet};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, MemFlagsData, Value};
-use shadow::layout::{RED_ZONE, V_PLANE};
-use shadow::rules::Bits;
-use std::mem::offset_of;
+use shadow::layout::RED_ZONE;
+use shadow::rules::{Bits, Shadowed};
 
 const GENERAL_REGISTERS: SlotSet = SlotSet { scalars: 0xffff, vectors: 0 };
 /// Nodes that run less often than this are laid out after the others.
 const COLD: u32 = ONCE / 32;
 
 impl Lowering<'_> {
-    pub fn load_base(&mut self) -> Value {
-        self.x.ins().iconst(I64, V_PLANE as i64)
-    }
-
     /// Leaves the current block open, to be joined to the node when its turn comes.
     pub fn arrive_later(&mut self, node: usize) {
         let arrival = self.suspend();
@@ -37,22 +33,23 @@ impl Lowering<'_> {
     }
 
     pub fn suspend(&mut self) -> Arrival {
-        Arrival { block: self.x.current_block(), state: self.state.clone() }
+        Arrival { block: self.x.current_block(), frequency: self.node.frequency, state: self.state.clone() }
     }
 
     pub fn resume(&mut self, arrival: Arrival) {
         self.x.switch_to(arrival.block);
-        (self.state, self.checkpoint) = (arrival.state, None);
+        self.state = arrival.state;
     }
 
     /// Joins paths. What they agree on stays known, and the registers in `wanted` stay in host
-    /// registers if every path has them there.
+    /// registers if the likeliest path has them there.
     pub fn join(&mut self, mut arrivals: Vec<Arrival>, wanted: SlotSet, cold: bool) {
         if arrivals.len() == 1 {
             return self.resume(arrivals.remove(0));
         }
         let (block, states) = (self.x.new_block(cold), arrivals.iter().map(|arrival| &arrival.state));
-        let first = &arrivals[0].state;
+        let likeliest = arrivals.iter().max_by_key(|arrival| arrival.frequency).expect("there are several");
+        let (first, frequency) = (&likeliest.state, likeliest.frequency);
         let (mut joined, mut differing, mut passed) =
             (State::unknown(first.base), SlotSet::EMPTY, Vec::new());
         for slot in SlotSet::REGISTERS.scalar_slots() {
@@ -63,8 +60,7 @@ impl Lowering<'_> {
                 continue;
             }
             differing |= slot.into();
-            let cached = (wanted & GENERAL_REGISTERS).has_scalar(slot)
-                && states.clone().all(|state| state.current[at].is_some());
+            let cached = (wanted & GENERAL_REGISTERS).has_scalar(slot) && first.current[at].is_some();
             let word = if same_value {
                 first.current[at]
             } else {
@@ -83,33 +79,38 @@ impl Lowering<'_> {
             .copied()
             .filter(|range| states.clone().all(|state| state.checked.contains(range)))
             .collect();
+        let same_ticks =
+            states.clone().all(|state| (state.ticks_left, state.ticks) == (first.ticks_left, first.ticks));
+        if same_ticks {
+            (joined.ticks_left, joined.ticks) = (first.ticks_left, first.ticks);
+        }
         let same_base = states.clone().all(|state| state.base == first.base);
         for arrival in arrivals {
             self.resume(arrival);
+            self.commit();
+            if !same_ticks {
+                self.store_ticks();
+            }
             self.store_values(differing);
             self.store_shadows(SlotSet::REGISTERS, SlotSet::REGISTERS & !joined.defined);
             self.store_vectors();
-            self.jump_with(block, &passed);
+            self.jump_with(block, &passed, false);
         }
-        self.resume(Arrival { block, state: joined });
+        self.resume(Arrival { block, frequency, state: joined });
         if !same_base {
-            self.state.base = self.load_base();
+            self.state.base = self.x.base();
         }
     }
 
-    fn jump_with(&mut self, block: Block, slots: &[Slot]) {
-        let arguments: Vec<BlockArg> = slots
-            .iter()
-            .map(|&slot| {
-                let word = self.bits(slot);
-                self.x.wide(word).into()
-            })
-            .collect();
+    fn jump_with(&mut self, block: Block, slots: &[Slot], ticks: bool) {
+        let mut words: Vec<Word> = slots.iter().map(|&slot| self.bits(slot)).collect();
+        words.extend(ticks.then(|| self.ticks_left()));
+        let arguments: Vec<BlockArg> = words.into_iter().map(|word| self.x.wide(word).into()).collect();
         self.x.ins().jump(block, &arguments);
     }
 
     fn move_to(&mut self, node: usize) {
-        (self.node, self.instruction, self.checkpoint) = (&self.region.nodes[node], 0, None);
+        (self.node, self.instruction) = (&self.region.nodes[node], 0);
     }
 
     /// Starts a node, unless nothing leads to it.
@@ -121,16 +122,17 @@ impl Lowering<'_> {
         }
         self.move_to(node);
         self.join(arrivals, live, self.node.frequency < COLD);
+        self.note_block_entered();
         // Knowing that what a loop writes is defined already saves clearing its bits in each round.
         let written = looped
             .filter(|looped| !looped.opaque)
             .map_or(SlotSet::EMPTY, |looped| looped.writes & SlotSet::REGISTERS);
         let expected = (live | written) & !self.node.notes.undefined_on_entry;
         if looped.is_some() || !(expected & graph::needs(self.node) & !self.state.defined).is_empty() {
-            self.require_defined(expected, Cause::Entry);
+            self.require_defined(expected);
         }
         if let Some(looped) = looped {
-            self.relate_frame_pointer(!looped.opaque);
+            self.relate_frame_pointer(!looped.opaque && !looped.has_side_entry);
             self.begin_loop(node, looped);
         }
         self.relate_frame_pointer(true);
@@ -153,27 +155,30 @@ impl Lowering<'_> {
         let Some(size) = self.node.notes.frame_size.known().filter(|_| useful) else { return };
         let (frame, expected) = (self.bits(Slot::RBP), self.bits(Slot::RSP).plus(size));
         if frame.value != expected.value {
-            self.store_values(Slot::RBP.into());
+            self.site();
             let differs = self.x.compare(IntCC::NotEqual, Width::W64, frame, expected);
-            self.fail_if(differs, Cause::Frame);
-            (self.state.current[Slot::RBP.index()], self.state.stored[Slot::RBP.index()]) =
-                (Some(expected), Some(expected));
-            self.checkpoint = None;
+            self.fail_if(differs, Cause::Unexpected);
+            let at = Slot::RBP.index();
+            self.state.current[at] = Some(expected);
+            if self.state.stored[at] == Some(frame) {
+                self.state.stored[at] = Some(expected);
+            }
         }
     }
 
     fn begin_loop(&mut self, node: usize, looped: Loop) {
         let (live, block) = (self.graph.live[node], self.x.new_block(self.node.frequency < COLD));
-        let changing =
-            if looped.opaque { SlotSet::REGISTERS } else { looped.writes | Slot::STACK_LOW.into() };
-        let passed: Vec<Slot> = if looped.opaque {
-            Vec::new()
-        } else {
-            (changing & live & GENERAL_REGISTERS).scalar_slots().collect()
-        };
+        // With another way into the loop, no value from before it is at hand on every round.
+        let unknown = looped.opaque || looped.has_side_entry;
+        let changing = if unknown { SlotSet::REGISTERS } else { looped.writes | Slot::STACK_LOW.into() };
+        let carried = if looped.opaque { SlotSet::EMPTY } else { looped.writes & looped.reads & live };
+        let (passed, passes_ticks) =
+            ((carried & GENERAL_REGISTERS).scalar_slots().collect::<Vec<_>>(), !looped.opaque);
         self.flush_registers();
-        self.bits(Slot::RSP);
-        self.jump_with(block, &passed);
+        if !unknown {
+            self.bits(Slot::RSP);
+        }
+        self.jump_with(block, &passed, passes_ticks);
         self.x.switch_to(block);
 
         let kept = if looped.opaque { live } else { live | looped.writes };
@@ -185,6 +190,7 @@ impl Lowering<'_> {
             (defined | State::ALWAYS_DEFINED, defined | State::ALWAYS_DEFINED);
         self.state.shadows.clear();
         self.state.checked.clear();
+        self.state.addressability = None;
         if looped.uses_red_zone {
             self.state.stack_used = self.state.stack_used.max(RED_ZONE);
         }
@@ -192,51 +198,33 @@ impl Lowering<'_> {
             let word = Some(self.x.parameter(block, I64).into());
             (self.state.current[slot.index()], self.state.stored[slot.index()]) = (word, word);
         }
-        if looped.opaque {
-            self.state.base = self.load_base();
+        self.state.ticks_left = passes_ticks.then(|| self.x.parameter(block, I64).into());
+        if unknown {
+            self.state.base = self.x.base();
         }
-        self.checkpoint = None;
-        self.headers[node] = Some(Header { block, passed, defined, stack_used: self.state.stack_used });
+        self.headers[node] =
+            Some(Header { block, passed, passes_ticks, defined, stack_used: self.state.stack_used });
     }
 
     fn go_to_node(&mut self, node: usize) {
         let Some(header) = self.headers[node].clone() else { return self.arrive_later(node) };
         let from = (self.node, self.instruction);
         self.move_to(node);
-        self.require_defined(header.defined, Cause::Entry);
+        self.note_block_entered();
+        self.require_defined(header.defined);
         self.flush_registers();
         if self.state.stack_used > header.stack_used {
             self.flush_stack_use();
         }
-        self.jump_with(header.block, &header.passed);
-        (self.node, self.instruction, self.checkpoint) = (from.0, from.1, None);
+        self.jump_with(header.block, &header.passed, header.passes_ticks);
+        (self.node, self.instruction) = from;
     }
 
-    /// Counts a tick on the way to the exit's target.
-    fn tick(&mut self) {
-        let cause = Cause::OutOfTicks;
-        self.site(cause);
-        let field = cpu_field(offset_of!(Cpu, ticks_left));
-        let left = self.load_field(field).plus(u64::MAX);
-        let left = self.x.wide(left).into();
-        self.store_field(field, left);
-        let none_left = self.x.compare(IntCC::Equal, Width::W64, left, Word::ZERO);
-        self.fail_if(none_left, cause);
-    }
-
-    /// Goes on in the interpreter, from the current instruction.
+    /// Goes on in the interpreter.
     fn leave_for_interpreter(&mut self, cause: Cause) {
-        let site = u64::from(self.number) << 32 | u64::from(self.site(cause));
-        let (site, block) = (self.x.wide(Word::constant(site)), self.x.current_block());
-        let resume = *self.resume_block.get_or_insert_with(|| {
-            let resume = self.x.new_block(true);
-            self.x.switch_to(resume);
-            let site = self.x.parameter(resume, I64);
-            self.x.ins().return_call(self.stubs.resume, &[site]);
-            resume
-        });
-        self.x.switch_to(block);
-        self.x.ins().jump(resume, &[site.into()]);
+        let exit = u64::from(self.number) << 32 | u64::from(self.way_out(cause));
+        let [code, exit] = [self.stubs.resume, exit].map(|constant| self.x.wide(Word::constant(constant)));
+        self.x.ins().return_call_indirect(self.stubs.tail_signature, code, &[exit]);
     }
 
     /// The host code for an address that is not known in advance.
@@ -290,8 +278,7 @@ impl Lowering<'_> {
         self.x.switch_to(block);
         self.x.ins().brif(elsewhere, unwind, &[returned.into()], next, []);
         self.x.switch_to(next);
-        // Nothing may stay in a host register across a call: a trap does not restore them.
-        (self.state, self.checkpoint) = (State::unknown(self.load_base()), None);
+        self.state = State::unknown(self.x.base());
         self.state.defined |= Slot::STACK_LOW.into();
         self.state.clear |= Slot::STACK_LOW.into();
     }
@@ -303,98 +290,130 @@ impl Lowering<'_> {
             self.go_to_node(back);
         } else {
             let (code, target) = self.prepare_transfer(edge, target);
-            self.x.ins().return_call_indirect(self.stubs.signature, code, &[target]);
+            self.x.ins().return_call_indirect(self.stubs.tail_signature, code, &[target]);
         }
     }
 
-    fn follow(&mut self, number: usize, target: u64) {
-        let edge = self.node.edges[number];
-        if self.node.block.ticks_towards(target) && !matches!(edge, Edge::Cold) {
-            self.tick();
-        }
-        match edge {
+    /// Takes an edge whose tick, if it has one, is counted.
+    fn take(&mut self, number: usize, target: u64) {
+        match self.node.edges[number] {
             Edge::Node(node) => self.go_to_node(node),
-            Edge::Cold => self.leave_for_interpreter(Cause::ColdEdge),
+            Edge::Cold => unreachable!("cold edges are guarded against"),
             linked => self.jump_out(linked, Word::constant(target)),
         }
     }
 
-    fn fork(&mut self, taken: Word, target: u64) {
-        let (node, taken) = (self.node, self.x.truth(taken));
-        let blocks = node.edges.map(|edge| match edge {
-            Edge::Node(next) => {
-                self.x.new_block(self.region.nodes[next].frequency.min(node.frequency) < COLD)
-            }
-            Edge::Linked(_) => self.x.new_block(node.frequency < COLD),
-            Edge::Cold => self.x.new_block(true),
-        });
+    fn follow(&mut self, number: usize, target: u64) {
+        if matches!(self.node.edges[number], Edge::Cold) {
+            return self.leave_for_interpreter(Cause::Unexpected);
+        }
+        if self.node.block.ticks_towards(target) {
+            self.tick();
+        }
+        self.take(number, target);
+    }
+
+    /// `holds` gives 1 or 0: whether the branch is taken or, if its argument is set, is not.
+    fn fork(&mut self, target: u64, holds: impl FnOnce(&mut Self, bool) -> Shadowed<Word>) {
+        let (node, targets) = (self.node, [self.node.block.end, target]);
+        let cold = node.edges.iter().position(|edge| matches!(edge, Edge::Cold));
+        let holds = holds(self, cold == Some(0));
+        let holds = self.decided(holds);
+        if let Some(cold) = cold {
+            self.fail_if(holds, Cause::Unexpected);
+            return self.follow(1 - cold, targets[1 - cold]);
+        }
+        let frequencies = node.shares();
+        let (taken, blocks) =
+            (self.x.truth(holds), frequencies.map(|frequency| self.x.new_block(frequency < COLD)));
         self.x.ins().brif(taken, blocks[1], [], blocks[0], []);
         let state = self.state.clone();
-        for (number, address) in [node.block.end, target].into_iter().enumerate() {
-            self.resume(Arrival { block: blocks[number], state: state.clone() });
-            self.follow(number, address);
+        for (number, state) in [state.clone(), state].into_iter().enumerate() {
+            self.resume(Arrival { block: blocks[number], frequency: 0, state });
+            self.follow(number, targets[number]);
         }
     }
 
     /// A value that the exit depends on. The interpreter reports it if it has undefined bits.
-    fn decided(&mut self, value: shadow::rules::Shadowed<Word>) -> Word {
-        self.fail_if(value.undefined, Cause::Exact);
+    fn decided(&mut self, value: Shadowed<Word>) -> Word {
+        self.doubt(value.undefined);
         value.bits
+    }
+
+    fn speculate_equal(&mut self, found: Word, expected: u64) {
+        let differs = self.x.compare(IntCC::NotEqual, Width::W64, found, Word::constant(expected));
+        self.fail_if(differs, Cause::Unexpected);
+    }
+
+    /// Counts the tick of an indirect jump or call, and gives its target.
+    fn indirect_target(&mut self, slot: Slot) -> Word {
+        let target = self.bits(slot);
+        self.node.notes.target.predicted().inspect(|&predicted| self.speculate_equal(target, predicted));
+        self.tick();
+        self.node.notes.target.predicted().map_or(target, Word::constant)
     }
 
     pub fn lower_exit(&mut self) {
         let block = &self.node.block;
-        (self.instruction, self.checkpoint) = (block.instructions.len(), None);
+        self.begin_instruction(block.instructions.len());
         match block.exit {
             Exit::Jump(target) => self.follow(1, target),
             Exit::Branch(condition, target) => {
                 if self.node.notes.undefined_inputs >> block.last_instruction() & 1 == 0 {
-                    self.require_defined(SlotSet::FLAGS, Cause::Inputs);
+                    self.require_defined(SlotSet::FLAGS);
                 }
-                let holds = self.condition(condition);
-                let taken = self.decided(holds);
-                self.fork(taken, target);
+                self.fork(target, |this, not| {
+                    this.condition(Condition { negated: condition.negated != not, ..condition })
+                });
             }
-            Exit::BranchIfSet(slot, target) => {
-                let set = self.read(slot);
-                let taken = self.decided(set);
-                self.fork(taken, target);
-            }
+            Exit::BranchIfSet(slot, target) => self.fork(target, |this, not| {
+                let set = this.read(slot);
+                let bits = this.x.compare(
+                    if not { IntCC::Equal } else { IntCC::NotEqual },
+                    Width::W64,
+                    set.bits,
+                    Word::ZERO,
+                );
+                Shadowed { bits, ..set }
+            }),
             Exit::IndirectJump(slot) => {
-                let target = self.bits(slot);
-                self.tick();
-                self.jump_out(Edge::Cold, target);
+                let target = self.indirect_target(slot);
+                match self.node.notes.target.predicted() {
+                    Some(predicted) => self.take(1, predicted),
+                    None => self.jump_out(Edge::Cold, target),
+                }
             }
-            Exit::Call(target) if matches!(self.node.edges[1], Edge::Node(_)) => self.follow(1, target),
-            Exit::Call(target) => self.lower_call(Word::constant(target), block.ticks_towards(target)),
+            Exit::Call(target) => {
+                if block.ticks_towards(target) {
+                    self.tick();
+                }
+                self.lower_call(Word::constant(target));
+            }
             Exit::IndirectCall(slot) => {
-                let target = self.bits(slot);
-                self.lower_call(target, true);
+                let target = self.indirect_target(slot);
+                self.lower_call(target);
             }
             Exit::Return(slot) => self.lower_return(slot),
-            Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => self.leave_for_interpreter(Cause::Exact),
+            Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => {
+                self.commit();
+                self.leave_for_interpreter(Cause::Planned);
+            }
         }
     }
 
-    fn lower_call(&mut self, target: Word, ticks: bool) {
-        if ticks {
-            self.tick();
+    fn lower_call(&mut self, target: Word) {
+        if let Edge::Node(callee) = self.node.edges[1] {
+            return self.go_to_node(callee);
         }
         self.call(self.node.edges[1], target, self.node.block.end);
-        self.follow(0, self.node.block.end);
+        self.take(0, self.node.block.end);
     }
 
     fn lower_return(&mut self, slot: Slot) {
         let address = self.read(slot);
         let address = self.decided(address);
         if let Some(back) = self.node.returns_to {
-            let elsewhere = self.x.compare(
-                IntCC::NotEqual,
-                Width::W64,
-                address,
-                Word::constant(self.region.nodes[back].block.start),
-            );
-            self.fail_if(elsewhere, Cause::Exact);
+            self.speculate_equal(address, self.region.nodes[back].block.start);
             self.go_to_node(back);
         } else {
             self.flush_registers();

@@ -15,10 +15,13 @@ struct Path {
 
 #[derive(Clone, Copy, Default)]
 pub struct Loop {
+    pub reads: SlotSet,
     pub writes: SlotSet,
     /// Anything may be written.
     pub opaque: bool,
     pub uses_red_zone: bool,
+    /// There is a way in that avoids the header.
+    pub has_side_entry: bool,
 }
 
 pub struct Graph {
@@ -37,7 +40,7 @@ fn paths(node: &Node) -> SmallVec<[Path; 2]> {
         Edge::Linked(_) => returning(true),
         Edge::Cold => None,
     };
-    let both = match (node.block.exit, node.edges) {
+    let both = match (node.notes.expected_exit(&node.block), node.edges) {
         (Exit::Call(_), [_, Edge::Node(to)]) => [Some(Path { to, through_call: false }), None],
         (Exit::Call(_) | Exit::IndirectCall(_), [back, _]) => [along(back, true), None],
         (Exit::IndirectJump(_), _) => [returning(true), None],
@@ -116,10 +119,14 @@ fn find_loop(
     pending.first()?;
     let (mut found, mut seen) = (Loop::default(), vec![false; nodes.len()]);
     while let Some((node, through_call)) = pending.pop() {
-        // A way in that avoids the header leaves nothing known there.
-        found.opaque |= through_call || position[node] < position[header];
+        found.opaque |= through_call;
+        if position[node] < position[header] {
+            found.has_side_entry = true;
+            continue;
+        }
         if !std::mem::replace(&mut seen[node], true) {
             found.writes |= nodes[node].block.writes;
+            found.reads |= nodes[node].block.reads;
             found.opaque |= nodes[node].block.ops.iter().any(|op| matches!(op, Op::Special(_)));
             found.uses_red_zone |= uses_red_zone(&nodes[node]);
             pending.extend(sources[node].iter().filter(|_| node != header));

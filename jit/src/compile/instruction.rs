@@ -46,8 +46,15 @@ impl<'a> Lowering<'a> {
         self.node.block.address_of(self.instruction)
     }
 
+    pub fn begin_instruction(&mut self, instruction: usize) {
+        (self.instruction, self.last_sum) = (instruction, None);
+        if self.state.anchor.is_none() {
+            self.state.read.clear();
+        }
+    }
+
     pub fn lower_instruction(&mut self, instruction: usize) {
-        (self.instruction, self.checkpoint, self.last_sum) = (instruction, None, None);
+        self.begin_instruction(instruction);
         self.state.stored[Slot::DISCARD.index()..].fill(None);
         let (block, notes) = (&self.node.block, self.node.notes);
         let ops: &'a [Op] = &block.ops[block.ops_of(instruction)];
@@ -64,23 +71,27 @@ impl<'a> Lowering<'a> {
         let on_vectors =
             any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
         self.loads_for_vector = on_vectors;
+        self.loads_whole =
+            any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
+                && !any(|op| matches!(op, Op::SignExtend { .. }));
         if on_vectors && (undefined_inputs || loads_undefined || irregular)
             || irregular && any(|op| matches!(op, Op::Divide { .. }))
         {
             return self.lower_or_interpret(ops);
         }
         if !undefined_inputs {
-            self.require_defined(effects(ops).0, Cause::Inputs);
+            self.require_defined(effects(ops).0);
         }
         ops.iter().for_each(|op| self.lower(op));
     }
 
     /// Runs the inline code while its speculations hold, and the interpreter when they do not.
     fn lower_or_interpret(&mut self, ops: &[Op]) {
-        self.site(Cause::Exact);
-        let escape = Arrival { block: self.x.new_block(true), state: self.state.clone() };
+        self.settle_doubt();
+        self.site();
+        let escape = Arrival { block: self.x.new_block(true), frequency: 0, state: self.state.clone() };
         (self.escape, self.escaped) = (Some(escape.block), false);
-        self.require_defined(effects(ops).0, Cause::Exact);
+        self.require_defined(effects(ops).0);
         ops.iter().for_each(|op| self.lower(op));
         self.escape = None;
         if !self.escaped {
@@ -109,9 +120,9 @@ impl<'a> Lowering<'a> {
         if ops.iter().any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. })) {
             self.forget_memory();
         }
-        self.checkpoint = None;
         let stopped = self.helper_result(0);
         self.fail_if(stopped, Cause::Stopped);
+        self.commit();
     }
 
     fn operand(&mut self, operand: Operand) -> Shadowed<Word> {
@@ -211,7 +222,7 @@ impl<'a> Lowering<'a> {
             Op::ReleaseStack => return self.release_stack(),
             Op::RequireDefined { src } => {
                 let undefined = self.read(src).undefined;
-                return self.fail_if(undefined, Cause::Exact);
+                return self.doubt(undefined);
             }
             Op::CheckCode { offset, width, expected } => return self.check_code(offset, width, expected),
             Op::VectorLoad { dst, bytes, upper, aligned, address } => {
@@ -237,9 +248,9 @@ impl<'a> Lowering<'a> {
         };
         if high != extension {
             let wide = self.x.compare(IntCC::NotEqual, width, high, extension);
-            self.fail_if(wide, Cause::Irregular);
+            self.fail_if(wide, self.irregular());
         }
-        self.site(Cause::Exact);
+        self.site();
         let (a, b) = (self.x.narrow(low, width), self.x.narrow(divisor, width));
         let quotient = if signed { self.x.ins().sdiv(a, b) } else { self.x.ins().udiv(a, b) }.into();
         let whole = self.x.binary(BinaryOp::Multiply, width, quotient, divisor);

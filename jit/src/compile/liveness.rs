@@ -35,7 +35,7 @@ impl Lowering<'_> {
             if !needed.contains(inst) {
                 self.x.cursor.goto_after_inst(inst);
                 self.x.cursor.set_srcloc(Default::default());
-                let base = self.load_base();
+                let base = self.x.base();
                 self.x.ins().store(MemFlagsData::trusted(), value, base, displacement(tables::SCRATCH));
             }
         }

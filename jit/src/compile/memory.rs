@@ -5,12 +5,13 @@
 
 use super::Lowering;
 use super::emit::{Word, type_of};
+use super::guard::covers;
 use super::instruction::defined;
 use crate::host::helpers::Helper;
 use crate::site::Cause;
+use cpu::Slot;
 use cpu::ir::BinaryOp::{self, *};
 use cpu::ir::{Address, Upper, Width};
-use cpu::{Slot, SlotSet};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8X16, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value};
@@ -19,6 +20,8 @@ use shadow::rules::{Bits, Shadowed, scalar};
 
 /// Stores this far above the stack pointer are taken to be to the stack, and need no test.
 const FRAME_REACH: i64 = 64 << 10;
+/// One load of the A plane tells of this many bytes.
+const A_BITS: u64 = 56;
 /// Remembering more ranges finds little more.
 const MAX_CHECKED: usize = 24;
 
@@ -46,7 +49,7 @@ impl Lowering<'_> {
     /// The address of an access. The interpreter reports it if it has undefined bits.
     pub fn locate(&mut self, address: Address) -> Word {
         let sum = self.sum(address);
-        self.fail_if(sum.undefined, Cause::Exact);
+        self.doubt(sum.undefined);
         sum.bits
     }
 
@@ -108,10 +111,7 @@ impl Lowering<'_> {
     }
 
     fn is_checked(&self, address: Word, size: u64) -> bool {
-        let covers = |&(start, length): &(Word, u64)| {
-            address.distance_from(start).is_some_and(|at| at >= 0 && at as u64 + size <= length)
-        };
-        self.state.checked.iter().any(covers)
+        self.state.checked.iter().any(|&checked| covers(checked, (address, size)))
     }
 
     fn mark_checked(&mut self, address: Word, size: u64) {
@@ -125,29 +125,22 @@ impl Lowering<'_> {
     pub fn forget_memory(&mut self) {
         self.state.checked.clear();
         self.state.forget(Slot::STACK_LOW.into());
+        self.state.addressability = None;
     }
 
     /// Speculates that memory is defined, and starts the site of the access to it.
     fn require_defined_memory(&mut self, address: Word, size: u64) {
-        let cause = if self.escape.is_some() { Cause::Exact } else { Cause::Memory };
-        self.site(cause);
+        self.site();
         if !self.is_checked(address, size) {
             let shadow = self.load_shadow(address, size);
-            let failed = self.x.compare(IntCC::NotEqual, self.x.width_of(shadow), shadow, Word::ZERO);
-            self.fail_if(failed, cause);
+            self.doubt(shadow);
             self.mark_checked(address, size);
         }
     }
 
-    /// Helpers that look at the stack need these in memory.
-    fn prepare_stack_for_helper(&mut self) {
-        self.store_values(SlotSet::from(Slot::RSP) | Slot::RBP.into());
-        self.site(Cause::Exact);
-    }
-
     fn fail_if_helper_did(&mut self) {
         let failed = self.helper_result(0);
-        self.fail_if(failed, Cause::Exact);
+        self.fail_if(failed, Cause::Unexpected);
     }
 
     /// What is loaded for a vector instruction goes straight to a vector register.
@@ -163,14 +156,20 @@ impl Lowering<'_> {
         let expects_undefined = self.noted(self.node.notes.undefined_memory) && self.escape.is_none();
         if !expects_undefined || self.is_checked(address, width.bytes()) {
             self.require_defined_memory(address, width.bytes());
+            self.note_read(Some((address, width.bytes())));
             let place = self.place(address);
-            return defined(self.load_at(self.loaded_type(width), place, 0).into());
+            return defined(Word::from(match self.loads_whole && !self.loads_for_vector {
+                true => self.x.load_extended(width, place.0, place.1),
+                false => self.load_at(self.loaded_type(width), place, 0),
+            }));
         }
-        self.prepare_stack_for_helper();
+        self.site();
+        self.note_read(None);
+        let [stack, frame] = [Slot::RSP, Slot::RBP].map(|slot| self.bits(slot));
         let (undefined, place) = (self.load_shadow(address, width.bytes()), self.place(address));
         let bits = self.load_at(type_of(width), place, 0).into();
         let resolve = |this: &mut Self| {
-            this.call_helper(Helper::Load(width), &[address, Word::constant(this.pc())]);
+            this.call_helper(Helper::Load(width), &[address, Word::constant(this.pc()), stack, frame]);
             this.fail_if_helper_did();
             [this.helper_result(1)]
         };
@@ -189,12 +188,13 @@ impl Lowering<'_> {
         let (checked, depth) = (self.is_checked(address, size), self.depth_in_frame(address));
         let first_store = self.noted(self.node.notes.undefined_memory) && !checked;
         if depth.is_some() {
-            self.site(Cause::Exact);
+            self.site();
         } else if first_store {
             self.require_addressable(address, size);
         } else {
             self.require_defined_memory(address, size);
         }
+        self.settle_doubt();
         let place = self.place(address);
         write(self, place);
         if !checked && (depth.is_some() || first_store) {
@@ -202,28 +202,43 @@ impl Lowering<'_> {
             self.mark_checked(address, size);
         }
         self.state.stack_used = self.state.stack_used.max(depth.unwrap_or(0));
+        if depth.is_some() { self.note_stack_written((address, size), true) } else { self.commit() }
     }
 
     /// Speculates that bytes are addressable and not below the stack pointer.
     fn require_addressable(&mut self, address: Word, size: u64) {
-        let cause = if self.escape.is_some() { Cause::Exact } else { Cause::Irregular };
-        self.site(cause);
-        self.load_shadow(address, 1);
+        self.site();
         for skip in (0..size).step_by(32) {
-            let at = self.x.wide(address.plus(skip)).into();
-            let (byte, bit) =
-                (self.x.with(ShiftRight, at, 3), self.x.binary(And, Width::W32, at, Word::constant(7)));
-            let plane = self.x.wide(Word::constant(A_PLANE)).into();
-            let place = self.place_in(plane, byte);
-            let word = self.load_at(type_of(Width::W64), place, 0).into();
-            let aligned = self.x.binary(ShiftRight, Width::W64, word, bit);
-            let forbidden = self.x.binary(And, Width::W32, aligned, Word::constant((1 << size.min(32)) - 1));
-            self.fail_if(forbidden, cause);
+            let (part, size) = (address.plus(skip), size.min(32));
+            let known = self.state.addressability.filter(|&(start, _)| covers((start, A_BITS), (part, size)));
+            let (start, bits) = known.unwrap_or_else(|| (part, self.load_addressability(part)));
+            self.state.addressability = Some((start, bits));
+            let mask = ((1 << size) - 1) << part.offset.wrapping_sub(start.offset);
+            let forbidden = self.x.binary(
+                And,
+                if mask >> 32 == 0 { Width::W32 } else { Width::W64 },
+                bits,
+                Word::constant(mask),
+            );
+            self.doubt(forbidden);
         }
+    }
+
+    /// The A bits from an address, which is speculated not to be below the stack pointer.
+    fn load_addressability(&mut self, address: Word) -> Word {
+        // The emulator's own memory is protected by its lack of a V plane.
+        self.load_shadow(address, 1);
+        let at = self.x.wide(address).into();
         let top = self.bits(Slot::RSP).plus(u64::MAX);
-        let depth = self.x.binary(BinaryOp::Sub, Width::W64, top, address);
-        let below_stack = self.x.below(depth, Word::constant(STACK_REACH));
-        self.fail_if(below_stack, cause);
+        let depth = self.x.binary(BinaryOp::Sub, Width::W64, top, at);
+        let below_stack = self.x.below(depth, Word::constant(STACK_REACH + A_BITS));
+        self.fail_if(below_stack, self.irregular());
+        let (byte, bit) =
+            (self.x.with(ShiftRight, at, 3), self.x.binary(And, Width::W32, at, Word::constant(7)));
+        let plane = self.x.wide(Word::constant(A_PLANE)).into();
+        let place = self.place_in(plane, byte);
+        let word = self.load_at(type_of(Width::W64), place, 0).into();
+        self.x.binary(ShiftRight, Width::W64, word, bit)
     }
 
     fn store_bits(&mut self, place: Place, width: Width, bits: Word) {
@@ -239,7 +254,10 @@ impl Lowering<'_> {
             return self
                 .store_defined(address, size, |this, place| this.store_bits(place, width, value.bits));
         }
-        self.prepare_stack_for_helper();
+        // The helper looks at the stack pointer.
+        self.store_values(Slot::RSP.into());
+        self.site();
+        self.settle_doubt();
         let in_frame = self.depth_in_frame(address) == Some(0);
         let old = if in_frame { Word::ZERO } else { self.load_shadow(address, size) };
         let either = self.x.binary(Or, width, old, undefined);
@@ -256,15 +274,18 @@ impl Lowering<'_> {
             }
             []
         });
+        self.commit();
         if in_frame { self.state.checked.clear() } else { self.forget_memory() }
     }
 
     /// The store of a push, which is always addressable.
     pub fn store_pushed(&mut self, address: Word, value: Shadowed<Word>) {
-        self.site(Cause::Exact);
+        self.site();
+        self.settle_doubt();
         let place = self.place(address);
         self.store_bits(place, Width::W64, value.bits);
         self.fill_shadow(address, 8, 0);
+        self.note_stack_written((address, 8), true);
         if value.undefined == Word::ZERO {
             return self.mark_checked(address, 8);
         }
@@ -285,33 +306,37 @@ impl Lowering<'_> {
         loaded: Shadowed<Word>,
     ) {
         let undefined = self.x.binary(Or, width, value.undefined, loaded.undefined);
-        self.fail_if(undefined, Cause::Exact);
-        self.site(Cause::Exact);
+        self.doubt(undefined);
+        self.site();
+        self.settle_doubt();
         let (pointer, expected, new) =
             (self.x.wide(address), self.x.narrow(loaded.bits, width), self.x.narrow(value.bits, width));
         let found = self.x.ins().atomic_cas(MemFlagsData::new(), pointer, expected, new);
         let changed = self.x.compare(IntCC::NotEqual, width, found.into(), loaded.bits);
-        self.fail_if(changed, Cause::Exact);
+        self.fail_if(changed, Cause::Unexpected);
+        self.commit();
     }
 
     pub fn check_code(&mut self, offset: u16, width: Width, expected: u64) {
-        self.site(Cause::Exact);
+        self.site();
+        self.note_read(None);
         let place = self.place(Word::constant(self.node.block.start + u64::from(offset)));
         let found = self.load_at(type_of(width), place, 0).into();
         let changed = self.x.compare(IntCC::NotEqual, width, found, Word::constant(expected));
-        self.fail_if(changed, Cause::Exact);
+        self.fail_if(changed, Cause::Unexpected);
     }
 
     fn require_aligned(&mut self, address: Word, bytes: u8, aligned: bool) {
         if aligned {
             let excess = self.x.binary(And, Width::W32, address, Word::constant(u64::from(bytes) - 1));
-            self.fail_if(excess, Cause::Exact);
+            self.fail_if(excess, Cause::Unexpected);
         }
     }
 
     pub fn load_vector(&mut self, dst: Slot, bytes: u8, upper: Upper, aligned: bool, address: Word) {
         self.require_aligned(address, bytes, aligned);
         self.require_defined_memory(address, bytes.into());
+        self.note_read(Some((address, bytes.into())));
         let place = self.place(address);
         let parts: Vec<Value> = if bytes < 16 {
             let word = self.load_at(self.loaded_type(Width::of_bytes(bytes.into())), place, 0);

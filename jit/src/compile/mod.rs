@@ -10,6 +10,7 @@ mod flags;
 mod flow;
 mod graph;
 mod guard;
+mod helper;
 mod instruction;
 mod liveness;
 mod memory;
@@ -22,9 +23,9 @@ pub use backend::{Compiled, Compiler, StubAddresses};
 use crate::region::{Node, Region};
 use crate::site::Sites;
 use cpu::{Slot, SlotSet};
-use cranelift_codegen::cursor::FuncCursor;
+
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{Block, FuncRef, Function, InstBuilder, SigRef, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Function, SigRef, Value};
 use emit::{Emitter, Word};
 use graph::Graph;
 use state::State;
@@ -35,13 +36,15 @@ use vector::{float::FloatComparison, substitute::Substitute};
 struct Stubs {
     /// That of every region: it takes its own guest address, and returns the one returned to.
     signature: SigRef,
-    resume: FuncRef,
+    tail_signature: SigRef,
+    resume: u64,
     helper: FuncRef,
 }
 
 /// An unfinished block on the way to a node.
 struct Arrival {
     block: Block,
+    frequency: u32,
     state: State,
 }
 
@@ -50,6 +53,7 @@ struct Arrival {
 struct Header {
     block: Block,
     passed: Vec<Slot>,
+    passes_ticks: bool,
     defined: SlotSet,
     stack_used: u64,
 }
@@ -63,20 +67,21 @@ struct Lowering<'a> {
     sites: Sites,
     arrivals: Vec<Vec<Arrival>>,
     headers: Vec<Option<Header>>,
-    resume_block: Option<Block>,
+
     unwind_block: Option<Block>,
 
     node: &'a Node,
     instruction: usize,
     state: State,
-    /// The site that still describes the registers in memory.
-    checkpoint: Option<u32>,
+
     /// Where failed speculations go in place of a trap, and whether any does.
     escape: Option<Block>,
     escaped: bool,
     /// The instruction's last base, index and shift, and their sum.
     last_sum: Option<((Word, Word, u8), Word)>,
     loads_for_vector: bool,
+    /// Whether the instruction has a use for its load in a whole register.
+    loads_whole: bool,
     float_comparison: Option<FloatComparison>,
     substitutes: Vec<Substitute>,
     /// Results of float operations, whose flags the guest can see.
@@ -85,11 +90,11 @@ struct Lowering<'a> {
 
 /// Fills `function` with the code of the region that the runtime knows by `number`.
 fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) -> (Sites, Vec<Substitute>) {
-    let (mut x, graph) = (Emitter { cursor: FuncCursor::new(function) }, Graph::of(&region.nodes));
+    let (mut x, graph) = (Emitter::new(function), Graph::of(&region.nodes));
     let entry = x.new_block(false);
     x.parameter(entry, I64);
     x.switch_to(entry);
-    let state = State::unknown(x.ins().iconst(I64, shadow::layout::V_PLANE as i64));
+    let state = State::unknown(x.base());
     let mut lowering = Lowering {
         x,
         region,
@@ -99,16 +104,17 @@ fn lower(function: &mut Function, region: &Region, number: u32, stubs: Stubs) ->
         sites: Sites::default(),
         arrivals: region.nodes.iter().map(|_| Vec::new()).collect(),
         headers: vec![None; region.nodes.len()],
-        resume_block: None,
+
         unwind_block: None,
         node: &region.nodes[0],
         instruction: 0,
         state,
-        checkpoint: None,
+
         escape: None,
         escaped: false,
         last_sum: None,
         loads_for_vector: false,
+        loads_whole: false,
         float_comparison: None,
         substitutes: Vec::new(),
         flag_raisers: Vec::new(),

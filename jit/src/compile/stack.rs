@@ -18,6 +18,7 @@ const MAX_INLINE_FILL: u64 = 320;
 impl Lowering<'_> {
     fn shift_stack_pointer(&mut self, by: i64) {
         let new = self.bits(Slot::RSP).plus(by as u64);
+        self.state.addressability.take_if(|_| by > 0);
         self.set(Slot::RSP, new);
         self.state.stack_used = self.state.stack_used.saturating_add_signed(by).min(u32::MAX.into());
     }
@@ -42,6 +43,10 @@ impl Lowering<'_> {
             return;
         }
         let origin = Word::constant(origin.0.into());
+        if self.state.read.contains(&None) {
+            // A repeat would load other origins.
+            self.commit();
+        }
         if size > MAX_INLINE_FILL || size % 4 != 0 {
             return self.call_helper(Helper::NumberFrame, &[top, Word::constant(size), origin]);
         }
@@ -57,13 +62,14 @@ impl Lowering<'_> {
 
     pub fn set_stack(&mut self, src: Slot, how: StackWrite) {
         let (new, old) = (self.read(src), self.bits(Slot::RSP));
-        self.fail_if(new.undefined, Cause::Exact);
+        self.doubt(new.undefined);
         if let (Some(by @ 0..0x10_0000), StackWrite::Frame) = (new.bits.distance_from(old), how) {
             return self.shift_stack_pointer(by);
         }
         // Pushes are not checked, so compiled code never runs with the stack outside the window.
         let outside = self.x.below(Word::constant(GUEST_END), new.bits);
-        self.fail_if(outside, Cause::Exact);
+        self.fail_if(outside, Cause::Unexpected);
+        self.commit();
         self.flush_stack_use();
         self.store_values(Slot::RSP.into());
         self.call_helper(
@@ -77,10 +83,10 @@ impl Lowering<'_> {
     /// Moves what is known of the stack's use into `Slot::STACK_LOW`.
     pub fn flush_stack_use(&mut self) {
         if self.state.stack_used > 0 {
+            self.commit();
             let low = self.bits(Slot::RSP).plus(std::mem::take(&mut self.state.stack_used).wrapping_neg());
             self.call_helper(Helper::NoteStackUsed, &[low]);
             self.state.forget(Slot::STACK_LOW.into());
-            self.checkpoint = None;
         }
     }
 
@@ -90,7 +96,10 @@ impl Lowering<'_> {
         }
         let (top, used) = (self.bits(Slot::RSP), std::mem::take(&mut self.state.stack_used));
         if used > 0 {
-            self.fill_shadow(top.plus(used.wrapping_neg()), used, 0xff);
+            let low = top.plus(used.wrapping_neg());
+            self.settle_doubt();
+            self.fill_shadow(low, used, 0xff);
+            self.note_stack_written((low, used), false);
         }
         let known_unused = self.state.defined.has_scalar(Slot::STACK_LOW);
         if used > 0 || !known_unused {
@@ -98,6 +107,7 @@ impl Lowering<'_> {
             self.state.checked.retain(|(start, _)| start.distance_from(top).is_some_and(|above| above >= 0));
         }
         if !known_unused {
+            self.commit();
             self.store_values(Slot::RSP.into());
             let marked = self.any_undefined(Slot::STACK_LOW.into());
             let call = |this: &mut Self| {

@@ -1,12 +1,12 @@
 //! What the compiler knows of the guest's registers at one point, and how it brings the copy in
 //! memory up to date.
 //!
-//! Before anything that can fault, each changed register is either stored or noted at the site as
-//! a constant offset from one that is. So faults are exact, and most pushes, pointer steps and
-//! flags cost no store.
+//! At a site, each changed register is either stored or noted as a constant offset from one that
+//! is. So most pushes, pointer steps and flags cost no store.
 
 use super::Lowering;
 use super::emit::Word;
+use super::guard::{Anchor, Extent};
 use crate::site::Fixup;
 use cpu::flags::FlagPatch;
 use cpu::ir::{BinaryOp, UnaryOp, Width};
@@ -15,6 +15,7 @@ use cranelift_codegen::ir::types::{I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
 use shadow::layout::{CPU, V_PLANE};
 use shadow::rules::{Bits, Shadowed};
+use smallvec::SmallVec;
 use std::mem::offset_of;
 
 /// The displacement from the base register of a host address near the V plane's start.
@@ -26,6 +27,7 @@ pub const fn cpu_field(offset: usize) -> i32 {
     displacement(CPU + offset as u64)
 }
 
+const TICKS_LEFT: i32 = cpu_field(offset_of!(Cpu, ticks_left));
 const UNDEFINED_SCALARS: i32 = cpu_field(offset_of!(Cpu, undefined.scalars));
 const UNDEFINED_VECTORS: i32 = cpu_field(offset_of!(Cpu, undefined.vectors));
 
@@ -69,7 +71,17 @@ pub struct State {
     /// Bytes below the stack pointer that may be defined, beyond what `Slot::STACK_LOW` says.
     pub stack_used: u64,
     /// Ranges of memory known to be defined.
-    pub checked: Vec<(Word, u64)>,
+    pub checked: Vec<Extent>,
+    /// An address that is not below the stack pointer, and the A bits from there.
+    pub addressability: Option<(Word, Word)>,
+    pub anchor: Option<Anchor>,
+    /// Not zero if a speculation since the anchor has failed.
+    pub doubt: Word,
+    /// The memory read since the anchor.
+    pub read: SmallVec<[Option<Extent>; 4]>,
+    /// What `Cpu::ticks_left` holds, and the ticks that have passed since.
+    pub ticks_left: Option<Word>,
+    pub ticks: u16,
     /// The result of the operation that set the flags, and the last patch to them.
     pub flag_result: Option<Word>,
     pub flag_patch: Option<FlagPatch>,
@@ -92,6 +104,12 @@ impl State {
             chunks: Vec::new(),
             stack_used: 0,
             checked: Vec::new(),
+            addressability: None,
+            anchor: None,
+            doubt: Word::ZERO,
+            read: SmallVec::new(),
+            ticks_left: None,
+            ticks: 0,
             flag_result: None,
             flag_patch: None,
         }
@@ -139,7 +157,8 @@ impl Lowering<'_> {
         self.x.ins().load(I64, MemFlagsData::trusted(), self.state.base, displacement).into()
     }
 
-    pub fn store_field(&mut self, displacement: i32, word: Word) {
+    fn store_field(&mut self, displacement: i32, word: Word) {
+        self.commit();
         let value = self.x.wide(word);
         self.x.ins().store(MemFlagsData::trusted(), value, self.state.base, displacement);
     }
@@ -149,6 +168,9 @@ impl Lowering<'_> {
         self.state.current[slot.index()].unwrap_or_else(|| {
             let word = self.load_field(slot_field(offset_of!(Cpu, scalars), slot));
             (self.state.current[slot.index()], self.state.stored[slot.index()]) = (Some(word), Some(word));
+            if let Some(anchor) = self.state.anchor.as_mut().filter(|_| slot == Slot::RSP) {
+                anchor.stack_pointer.get_or_insert(word);
+            }
             word
         })
     }
@@ -211,7 +233,6 @@ impl Lowering<'_> {
     fn store_slot(&mut self, slot: Slot, word: Word) {
         self.store_field(slot_field(offset_of!(Cpu, scalars), slot), word);
         self.state.stored[slot.index()] = Some(word);
-        self.checkpoint = None;
     }
 
     /// Stores the values of those among `slots` that have changed.
@@ -250,7 +271,6 @@ impl Lowering<'_> {
                 let kept = self.x.with(BinaryOp::And, old, !cleared);
                 let new = self.x.or(kept, set);
                 self.store_field(field, new);
-                self.checkpoint = None;
             }
         }
     }
@@ -259,6 +279,7 @@ impl Lowering<'_> {
         for at in 0..self.state.chunks.len() {
             let chunk = self.state.chunks[at];
             if !chunk.stored && !chunk.slot.is_temporary() {
+                self.commit();
                 let value = chunk.value.unwrap_or_else(|| self.vector_constant([0; 16]));
                 self.x.ins().store(
                     MemFlagsData::trusted(),
@@ -298,8 +319,25 @@ impl Lowering<'_> {
         }
     }
 
+    pub fn ticks_left(&mut self) -> Word {
+        let left = self.state.ticks_left.unwrap_or_else(|| self.load_field(TICKS_LEFT));
+        *self.state.ticks_left.insert(left)
+    }
+
+    pub fn store_ticks(&mut self) {
+        if self.state.ticks > 0 {
+            let left = self.ticks_left().plus(u64::from(self.state.ticks).wrapping_neg());
+            self.commit();
+            let left = self.x.wide(left).into();
+            self.store_field(TICKS_LEFT, left);
+            (self.state.ticks_left, self.state.ticks) = (Some(left), 0);
+        }
+    }
+
     /// Makes the registers in memory exact.
     pub fn flush_registers(&mut self) {
+        self.commit();
+        self.store_ticks();
         self.store_values(SlotSet::REGISTERS);
         self.store_shadows(SlotSet::REGISTERS, SlotSet::REGISTERS);
         self.store_vectors();

@@ -5,7 +5,7 @@
 
 use crate::compile::StubAddresses;
 use crate::dispatch::{Continuation, Run};
-use std::arch::asm;
+
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -49,16 +49,8 @@ fn recover(signal: i32, context: &mut libc::ucontext_t) -> bool {
 #[inline]
 pub fn enter(run: &mut Run, stub: u64, Continuation { pc, code }: Continuation) -> u64 {
     let outer = RUN.replace(std::ptr::from_mut(run).cast());
-    let returned;
-    // SAFETY: the stub and the code are current. A trap skips a function's epilogue, so the
-    // registers that a callee should save are all taken to be lost.
-    unsafe {
-        asm!(
-            "push rbx", "push rbp", "call rax", "pop rbp", "pop rbx",
-            inout("rax") stub => returned, in("rdi") code, in("rsi") pc,
-            out("r12") _, out("r13") _, out("r14") _, out("r15") _, clobber_abi("sysv64"),
-        );
-    }
+    // SAFETY: the stub has this signature, and it and the code are current.
+    let returned = unsafe { std::mem::transmute::<u64, extern "sysv64" fn(u64, u64) -> u64>(stub)(code, pc) };
     RUN.set(outer);
     returned
 }
@@ -76,10 +68,10 @@ pub extern "sysv64" fn interpret(pc: u64) -> Continuation {
     with_run(|run| run.arrive_from_compiled(pc))
 }
 
-/// `site` is a region's number above a site's, unless a trap led here.
-pub extern "sysv64" fn resume(site: u64) -> Continuation {
+/// `exit` is a region's number above that of one of its ways out, unless a trap led here.
+pub extern "sysv64" fn resume(exit: u64) -> Continuation {
     with_run(|run| match TRAP.take() {
         Some(trap) => run.resume_from_trap(trap),
-        None => run.resume_at((site >> 32) as u32, site as u32, true),
+        None => run.resume_at((exit >> 32) as u32, exit as u32, true),
     })
 }

@@ -5,7 +5,7 @@ use super::tables::set_helper_results;
 use crate::site::Interpreted;
 use cpu::flags::{Condition, Test};
 use cpu::ir::{StackWrite, Width};
-use cpu::{Origin, OriginPair, Value};
+use cpu::{Origin, OriginPair, Slot, Value};
 use shadow::{Access, Guest, rules};
 
 /// Each is listed with its arguments, and then its results. A failure leaves the instruction
@@ -14,7 +14,7 @@ use shadow::{Access, Guest, rules};
 pub enum Helper {
     /// An [`Interpreted`]: whether the engine stops.
     Interpret,
-    /// An address with undefined bits, and the pc: failure, origins.
+    /// An address with undefined bits, the pc, RSP and RBP: failure, origins.
     Load(Width),
     /// An address, bits, undefined bits and origins: failure.
     Store(Width),
@@ -68,10 +68,16 @@ extern "sysv64" fn interpret(instruction: u64, _: u64, _: u64, _: u64) {
     set_helper_results([with_run(|run| run.interpret_for_compiled(instruction)).into()]);
 }
 
-extern "sysv64" fn load<const BYTES: usize>(address: u64, pc: u64, _: u64, _: u64) {
+extern "sysv64" fn load<const BYTES: usize>(address: u64, pc: u64, stack: u64, frame: u64) {
     set_helper_results(with_guest(|guest| {
         guest.cpu.rip = pc;
-        match guest.load(address, Width::of_bytes(BYTES)) {
+        // The registers in memory belong to an earlier instruction, and must stay so.
+        let pointers = Slot::RSP.index()..=Slot::RBP.index();
+        let mut others = [stack, frame];
+        guest.cpu.scalars[pointers.clone()].swap_with_slice(&mut others);
+        let loaded = guest.load(address, Width::of_bytes(BYTES));
+        guest.cpu.scalars[pointers].copy_from_slice(&others);
+        match loaded {
             Ok((value, Access::Valid)) => [0, value.origins.0],
             _ => [1, 0],
         }

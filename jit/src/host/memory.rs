@@ -32,7 +32,7 @@ impl Drop for Reservation {
 /// Packs functions one after another. The stock providers would waste a page on each.
 pub struct CodeMemory {
     reservation: Reservation,
-    next: u64,
+    free: Range<u64>,
 }
 
 impl CodeMemory {
@@ -41,7 +41,13 @@ impl CodeMemory {
         // Large programs miss the instruction TLB a great deal.
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(reservation.0.start as _, size, libc::MADV_HUGEPAGE) };
-        Ok(CodeMemory { next: reservation.0.start, reservation })
+        Ok(CodeMemory { free: reservation.0.clone(), reservation })
+    }
+
+    /// Takes memory for code that Cranelift does not make.
+    pub fn set_aside(&mut self, size: u64) -> Range<u64> {
+        self.free.start += size;
+        self.free.start - size..self.free.start
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -54,13 +60,13 @@ impl CodeMemory {
     }
 }
 
-/// Changes code that has been compiled but not yet handed over to run.
+/// Changes code. The compiler may change what it has not handed over yet, and the guest's thread the rest.
 pub struct CodeEditor(Range<u64>);
 
 impl CodeEditor {
     pub fn edit(&mut self, code: Range<u64>, change: impl FnOnce(&mut [u8])) {
         assert!(self.0.start <= code.start && code.start <= code.end && code.end <= self.0.end);
-        // SAFETY: the range is in the writable mapping, and no other thread knows of it yet.
+        // SAFETY: the range is in the writable mapping, and no other thread uses it.
         change(unsafe {
             std::slice::from_raw_parts_mut(code.start as *mut u8, (code.end - code.start) as usize)
         });
@@ -69,16 +75,16 @@ impl CodeEditor {
 
 impl JITMemoryProvider for CodeMemory {
     fn allocate(&mut self, size: usize, align: u64, _: JITMemoryKind) -> io::Result<*mut u8> {
-        let start = self.next.next_multiple_of(align);
-        if start + size as u64 > self.reservation.0.end {
+        let start = self.free.start.next_multiple_of(align);
+        if start + size as u64 > self.free.end {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        self.next = start + size as u64;
+        self.free.start = start + size as u64;
         Ok(start as *mut u8)
     }
 
     unsafe fn free_memory(&mut self) {
-        self.next = self.reservation.0.start;
+        self.free = self.range();
     }
 
     /// The memory is executable already, and x86 keeps its instruction cache coherent.

@@ -4,6 +4,7 @@
 pub mod entry;
 pub mod helpers;
 pub mod memory;
+pub mod shortcuts;
 pub mod tables;
 
 use cpu::Cpu;
@@ -25,6 +26,15 @@ pub fn take_float_flags() -> u32 {
         unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly)) };
     }
     flags
+}
+
+/// Runs code that may do floating point of its own while the host's flags are the guest's.
+pub fn keeping_float_flags<T>(task: impl FnOnce() -> T) -> T {
+    let mxcsr = Cpu::DEFAULT_MXCSR | take_float_flags();
+    let result = task();
+    // SAFETY: the controls are the default ones, which Rust's code relies on.
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly)) };
+    result
 }
 
 #[inline]

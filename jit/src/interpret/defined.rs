@@ -31,8 +31,13 @@ fn binary(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
 /// Runs a block whose registers are defined, up to its exit or to an instruction that needs the
 /// exact interpreter, whose number is then returned.
 #[inline(always)]
-pub fn run_while_defined(guest: &mut Guest, block: &Block, notes: &mut Notes) -> Option<usize> {
-    for (at, op) in block.ops.iter().enumerate() {
+pub fn run_while_defined(
+    guest: &mut Guest,
+    block: &Block,
+    first_op: usize,
+    notes: &mut Notes,
+) -> Option<usize> {
+    for (at, op) in (first_op..).zip(&block.ops[first_op..]) {
         if !step(guest, op, block, at, notes) {
             return Some(hand_over(guest.cpu, block, at));
         }

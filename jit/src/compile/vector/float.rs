@@ -4,12 +4,12 @@
 use super::{float_lanes_of, float_of};
 use crate::compile::Lowering;
 use crate::compile::emit::{Word, type_of};
-use crate::site::Cause;
 use cpu::flags::{Condition, Test, ZERO};
 use cpu::ir::{BinaryOp, FloatOp, Number, VectorKind, VectorOp, Width};
+use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::types::I8X16;
-use cranelift_codegen::ir::{ConstantData, InstBuilder, Value};
+use cranelift_codegen::ir::{ConstantData, InstBuilder, SourceLoc, Value};
 use iced_x86::Code::{self, *};
 use shadow::rules::Bits;
 
@@ -173,7 +173,8 @@ impl Lowering<'_> {
     }
 
     fn convert_to_integer(&mut self, op: &VectorOp, from: Width, truncate: bool) {
-        self.site(Cause::Irregular);
+        let exit = self.way_out(self.irregular());
+        self.x.cursor.set_srcloc(SourceLoc::new(exit));
         let round = arithmetic_code(FloatOp::Round, from, true).expect("a float's width");
         let source = self.input(op.inputs[1], 0, I8X16);
         let whole = if truncate { source } else { self.host_instruction(round, [source; 2], Some(ROUND[1])) };
@@ -189,11 +190,9 @@ impl Lowering<'_> {
     /// Speculates that neither is a NaN, so that it does not matter whether the comparison signals.
     fn compare_floats(&mut self, op: &VectorOp) {
         let [a, b] = self.inputs(op, 0, I8X16).map(|vector| self.first_float(vector, op.lane));
-        if self.escape.is_none() {
-            self.site(Cause::Irregular);
-        }
+
         let unordered = self.x.ins().fcmp(FloatCC::Unordered, a, b).into();
-        self.fail_if(unordered, Cause::Irregular);
+        self.fail_if(unordered, self.irregular());
         let [below, equal] = [FloatCC::UnorderedOrLessThan, FloatCC::UnorderedOrEqual]
             .map(|code| self.x.ins().fcmp(code, a, b).into());
         let zero = self.x.binary(BinaryOp::ShiftLeft, Width::W8, equal, Word::constant(ZERO.ilog2().into()));
