@@ -12,6 +12,11 @@ use report::{Colour, LeakKinds};
 use crate::compatibility;
 use crate::values::{self, keyword, number, yes_no};
 
+const USAGE: &str = "\
+shadowemu [OPTIONS] PROGRAM [ARGS...]                   run and check
+       shadowemu record [-o FILE] [OPTIONS] PROGRAM [ARGS...]  the same, and save the run
+       shadowemu replay [OPTIONS] FILE                         the same run again";
+
 const EXAMPLES: &str = "\
 Examples:
   shadowemu ./server --port 8080                     check a program
@@ -30,13 +35,15 @@ const REPORTS: &str = "Reports";
 const OUTPUT: &str = "Output (file names expand %p, %n and %q{VAR})";
 const PROCESS: &str = "Process";
 const GENERAL: &str = "General";
+/// The groups that a replay takes over from its recording.
+pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
 
 /// Finds uses of uninitialised memory, heap errors and leaks in unmodified x86-64 Linux programs
 #[derive(Parser)]
 #[command(
     name = "shadowemu",
     version,
-    override_usage = "shadowemu [OPTIONS] PROGRAM [ARGS...]",
+    override_usage = USAGE,
     after_help = EXAMPLES,
     no_binary_name = true,
     args_override_self = true,
@@ -215,6 +222,12 @@ pub struct Arguments {
     /// Take libraries from another system's files in DIR
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = PROCESS)]
     pub sysroot: Option<PathBuf>,
+    /// Use a virtual clock, seeded entropy and fixed ids
+    #[arg(long, help_heading = PROCESS)]
+    pub deterministic: bool,
+    /// Choose the schedule of threads, and that entropy
+    #[arg(long, value_name = "N", value_parser = number(0..=u64::MAX), help_heading = PROCESS)]
+    pub seed: Option<u64>,
 
     /// The only tool; for Valgrind's sake
     #[arg(long, value_name = "memcheck", value_parser = compatibility::tool, help_heading = GENERAL)]
@@ -253,6 +266,11 @@ pub struct Arguments {
     /// Given to a traced child that must finish its predecessor's XML document.
     #[arg(long, hide = true)]
     pub traced_closes_xml: bool,
+    /// Given to a traced child in a deterministic run, and in a recorded one.
+    #[arg(long, hide = true, value_delimiter = ',', allow_hyphen_values = true)]
+    pub traced_world: Vec<i64>,
+    #[arg(long, hide = true, value_delimiter = ',', allow_hyphen_values = true)]
+    pub traced_recording: Vec<i64>,
 
     /// Never filled, since the command is split off before parsing. It makes shells complete commands.
     #[arg(hide = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]

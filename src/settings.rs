@@ -79,6 +79,7 @@ pub fn options(
         main_stack_size: given.main_stacksize.filter(|&size| size != 0),
         sysroot,
         debug_directory: report.directory.join(given.debug_dir),
+        seed: given.seed.or(given.deterministic.then_some(0)),
         stats: given.stats == Some(true),
         perf_map: given.perf_map == Some(true),
         report,

@@ -6,7 +6,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use crate::{arguments, compatibility};
+use crate::{arguments, commands, compatibility};
 
 const RC_FILE: &str = ".valgrindrc";
 
@@ -18,7 +18,7 @@ pub struct CommandLine {
 }
 
 pub fn gather(mut words: Vec<OsString>) -> Result<CommandLine, String> {
-    let end = words.iter().position(|word| word == "--" || word == "-" || !word.as_bytes().starts_with(b"-"));
+    let end = words.iter().position(|word| !commands::is_option(word));
     let mut command = words.split_off(end.unwrap_or(words.len()));
     if command.first().is_some_and(|word| word == "--") {
         command.remove(0);

@@ -219,8 +219,10 @@ impl Mapper<'_> {
     }
 
     fn announce(&mut self, mapping: &Mapping) {
-        if matches!(mapping.kind, MappingKind::File { .. }) {
-            self.observer.mapped(self.guest, mapping);
+        if let MappingKind::File { path, .. } = &mapping.kind
+            && let Some(contents) = self.host.contents_of(path)
+        {
+            self.observer.mapped(self.guest, mapping, &contents);
         }
     }
 

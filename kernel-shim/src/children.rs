@@ -1,6 +1,7 @@
 //! New threads and processes, and their ends.
 
 use crate::futex::Futexes;
+use crate::host::Host;
 use crate::signal::{ProcessSignals, ThreadSignals};
 use crate::table::limits::WithheldLimits;
 use crate::table::prelude::*;
@@ -180,11 +181,21 @@ fn child_thread(
     thread
 }
 
-fn tell_parent(guest: &mut Guest, observer: &mut dyn Observer, request: &Request, child: Tid) {
+fn tell_parent(
+    host: &mut dyn Host,
+    guest: &mut Guest,
+    observer: &mut dyn Observer,
+    request: &Request,
+    child: Tid,
+) {
     if request.has(CLONE_PARENT_SETTID) {
         let _ = guest.memory.write_u32(request.parent_tid, child as u32);
     }
-    if let Some(fd) = guest.memory.u32_at(request.pidfd).ok().filter(|_| request.has(CLONE_PIDFD)) {
+    if request.has(CLONE_PIDFD)
+        && let Ok(bytes) = guest.memory.bytes_mut(request.pidfd, 4)
+    {
+        host.wrote(bytes);
+        let fd = guest.memory.u32_at(request.pidfd).unwrap_or_default();
         guest.memory.define(request.pidfd, 4);
         observer.descriptor(guest, crate::DescriptorEvent::Opened(fd as i32));
     }
@@ -198,7 +209,7 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
     let signals = threads.current.signals.for_new_thread();
     let thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
     threads.add(thread);
-    tell_parent(call.guest, call.observer, request, tid);
+    tell_parent(&mut *call.kernel.host, call.guest, call.observer, request, tid);
     Ok(tid as u64)
 }
 
@@ -213,7 +224,7 @@ fn fork(call: &mut Syscall, request: &Request) -> Answer {
         return Err(Detour::Jumped);
     }
     call.observer.after_fork(Side::Parent);
-    tell_parent(call.guest, call.observer, request, forked? as Tid);
+    tell_parent(&mut *call.kernel.host, call.guest, call.observer, request, forked? as Tid);
     Ok(forked?)
 }
 
@@ -287,6 +298,6 @@ impl Kernel {
             guest.note_stack_used(child_pointer);
         }
         observer.after_fork(Side::Parent);
-        tell_parent(guest, observer, &parent.request, child);
+        tell_parent(&mut *self.host, guest, observer, &parent.request, child);
     }
 }

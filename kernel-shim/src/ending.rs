@@ -4,6 +4,7 @@ use crate::host::{self, Disposition, Host, call};
 use crate::signal::SignalSet;
 use crate::{Kernel, Observer};
 use shadow::Guest;
+use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Ending {
@@ -24,9 +25,17 @@ pub struct FatalSignal {
     pub is_stack_overflow: bool,
 }
 
+static LAST_WORDS: OnceLock<fn()> = OnceLock::new();
+
+/// Has `save` called when the emulator ends, since it may end without telling its [`Host`].
+pub fn on_abrupt_end(save: fn()) {
+    LAST_WORDS.get_or_init(|| save);
+}
+
 impl Ending {
     /// Ends the emulator's process in the same way.
     pub fn carry_out(self) -> ! {
+        LAST_WORDS.get().inspect(|save| save());
         let mut host = host::Live::default();
         self.enact(&mut host);
         std::process::abort()

@@ -3,10 +3,10 @@
 use crate::start::Program;
 use crate::table::prelude::*;
 use crate::user_memory::to_bytes;
-use crate::{host, procfs};
+use crate::{Kernel, host, procfs};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 rows! {
     59 execve(filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings))).by(execve);
@@ -43,10 +43,11 @@ fn execveat(call: &mut Syscall) -> Answer {
         pointers(call, call.args[2]).into_iter().map(as_string).collect::<Result<Vec<_>, Detour>>()?;
     let mut is_traced = false;
     if let Some(path) = target(call)
-        && let Some(emulator_arguments) = call.observer.exec(&path, &arguments)
+        && let Some(mut emulator_arguments) = call.observer.exec(&path, &arguments)
         // What the emulator cannot run, the host either runs or refuses with the right error.
-        && Program::open(&path, arguments, call.kernel.identity.sysroot.as_deref()).is_ok_and(|program| !program.is_privileged())
+        && is_runnable(call.kernel, &path, |program| !program.is_privileged())
     {
+        emulator_arguments.splice(1..1, call.kernel.host.successor_options());
         let pointers: Vec<u64> =
             emulator_arguments.iter().map(|text| call.keep_text(text.as_bytes())).chain([0]).collect();
         let (path, arguments) = (call.keep_text(b"/proc/self/exe"), call.keep(to_bytes(&pointers)));
@@ -60,11 +61,16 @@ fn execveat(call: &mut Syscall) -> Answer {
     }
     if !is_traced
         && call.kernel.limits.are_set()
-        && target(call).is_some_and(|path| Program::open(&path, Vec::new(), None).is_ok())
+        && target(call).is_some_and(|path| is_runnable(call.kernel, &path, |_| true))
     {
         call.kernel.limits.impose(&mut *call.kernel.host);
     }
     call.call_inline(host::Call::new(libc::SYS_execveat, call.args))
+}
+
+fn is_runnable(kernel: &mut Kernel, path: &Path, accept: fn(Program) -> bool) -> bool {
+    let sysroot = kernel.identity.sysroot.as_deref();
+    kernel.host.fact(&mut || Program::open(path, Vec::new(), sysroot).is_ok_and(accept).into()) != 0
 }
 
 /// A path by which a new emulator could open the program.

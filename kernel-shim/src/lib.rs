@@ -9,7 +9,7 @@ mod children;
 mod ending;
 mod exec;
 mod futex;
-mod host;
+pub mod host;
 mod observer;
 mod procfs;
 mod scheduler;
@@ -23,8 +23,10 @@ mod user_memory;
 pub use ending::{Ending, FatalSignal};
 pub use host::with_spare_descriptors;
 pub use observer::{BadParameter, DescriptorEvent, Observer, Problem, Side};
+pub use scheduler::Chance;
 pub use signal::signal_name;
 pub use start::{Launch, StartError};
+pub use table::describe_call;
 pub use threads::Threads;
 
 /// The kernel's state for one guest process.
@@ -42,6 +44,7 @@ pub struct Kernel {
     vfork_parents: Vec<children::VforkParent>,
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
+    turns: scheduler::Turns,
     ending: Option<Ending>,
 }
 
@@ -53,6 +56,16 @@ impl Kernel {
     /// The program's file, with symbolic links resolved. For a script, its interpreter.
     pub fn executable(&self) -> &std::path::Path {
         &self.identity.executable
+    }
+
+    /// Call once the guest has ended. Returns its open descriptors, if they are `wanted`.
+    pub fn finish(&mut self, wanted: bool) -> Vec<(i32, String)> {
+        self.host.finish(wanted)
+    }
+
+    /// Passes on a number for the guest that depends on the options. A replay gets the recorded one.
+    pub fn fact(&mut self, value: u64) -> u64 {
+        self.host.fact(&mut || value)
     }
 
     /// What `rdtsc` reads: nanoseconds, as from a 1 GHz counter.

@@ -115,7 +115,9 @@ pub(crate) fn redirect(call: &mut Syscall, directory: usize, position: usize) ->
     } else if let Some(root) = &call.kernel.identity.sysroot
         && SYSROOT_DIRECTORIES.iter().any(|directory| as_path.starts_with(directory))
     {
-        match under_sysroot(root, as_path) {
+        let mut found = None;
+        let mut find = || under_sysroot(root, as_path).map(|path| found = Some(path)).is_some().into();
+        match (call.kernel.host.fact(&mut find) != 0).then(|| found.unwrap_or_default()) {
             Some(path) => path,
             // The host's cache would lead the sysroot's ld.so to the host's libraries.
             None if as_path.starts_with("/etc") => return fail(libc::ENOENT),
@@ -175,6 +177,7 @@ pub(crate) fn write(call: &mut Syscall) -> Answer {
         return fail(libc::EIO);
     }
     let length = call.forward()?;
+    call.kernel.host.patched(address, call.guest.memory.bytes(call.args[1], length)?);
     call.guest.memory.copy_shadow(address, call.args[1], length);
     call.guest.memory.mappings.discard_contents(address..address + length);
     Ok(length)
@@ -293,9 +296,9 @@ pub(crate) fn list_directory(call: &mut Syscall) -> Answer {
         } else {
             call.kernel.host.path_of(call.args[0] as i32).unwrap_or_default()
         };
-        let threads = &call.kernel.threads;
+        let (hidden, threads) = (call.kernel.host.hidden(), &call.kernel.threads);
         let is_hidden: &dyn Fn(i32) -> bool = match within_own_directory(call, &path) {
-            Some("/fd" | "/fdinfo") => &host::is_hidden,
+            Some("/fd" | "/fdinfo") => &|fd| hidden.contains(fd),
             Some("/task") => &|tid| tid != threads.process && threads.get(tid).is_none(),
             _ => return Ok(length),
         };
@@ -330,7 +333,7 @@ pub(crate) fn close_range(call: &mut Syscall) -> Answer {
     if flags & libc::CLOSE_RANGE_CLOEXEC == 0 {
         call.observer.descriptor(call.guest, DescriptorEvent::ClosedRange(first, last));
     }
-    for hidden in host::hidden_descriptors().map(|fd| fd as u32).filter(|&fd| fd <= last) {
+    for hidden in call.kernel.host.hidden().iter().map(|fd| fd as u32).filter(|&fd| fd <= last) {
         if first < hidden {
             call.kernel.host.call(call!(SYS_close_range, first, hidden - 1, flags))?;
         }

@@ -10,6 +10,45 @@ use shadow::Guest;
 /// The ticks in a turn: under a millisecond of compiled code. Signals wait at most this long.
 const TIME_SLICE: u64 = 50_000;
 
+/// The order and length of turns. They are part of what a recording means.
+pub(crate) struct Turns {
+    /// With a seed, both are drawn at random.
+    chance: Option<Chance>,
+    /// The ticks that the turn in progress was given.
+    granted: u64,
+}
+
+/// SplitMix64. It is spelt out here because no release may change its sequence.
+#[derive(Clone, Copy)]
+pub struct Chance(pub u64);
+
+impl Chance {
+    pub fn draw(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+}
+
+impl Turns {
+    pub fn new(seed: Option<u64>) -> Turns {
+        Turns { chance: seed.map(Chance), granted: 0 }
+    }
+
+    /// Which of so many `ready` threads runs next. Seeded turns last 2 to 131,071 ticks, evenly
+    /// on a logarithmic scale, so that both narrow and wide races get their chance.
+    fn grant(&mut self, ready: usize) -> usize {
+        let Some(chance) = &mut self.chance else {
+            self.granted = TIME_SLICE;
+            return 0;
+        };
+        let least = 2 << (chance.draw() % 16);
+        self.granted = least + chance.draw() % least;
+        (chance.draw() % ready as u64) as usize
+    }
+}
+
 impl Kernel {
     /// Readies a thread to run in `guest.cpu`, with its signals delivered and ticks to spend. Sleeps
     /// while none can run. Once the process has ended, says how.
@@ -30,13 +69,18 @@ impl Kernel {
 
     /// False if no thread can run.
     fn start_next_turn(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
+        self.host.turn_ended(std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left));
         self.expire_deadlines();
         if matches!(self.threads.current.state, State::Runnable) {
             self.threads.ready.push_back(self.threads.current.tid);
         }
-        let Some(next) = self.threads.ready.pop_front() else { return false };
+        let ready = &mut self.threads.ready;
+        let Some(next) = (!ready.is_empty()).then(|| ready.remove(self.turns.grant(ready.len()))).flatten()
+        else {
+            return false;
+        };
         self.threads.switch_to(next, guest.cpu);
-        guest.cpu.ticks_left = TIME_SLICE;
+        guest.cpu.ticks_left = self.turns.granted;
         if let State::Woken(answer) = std::mem::replace(&mut self.threads.current.state, State::Runnable) {
             self.resume_syscall(guest, observer, answer);
         }
@@ -61,8 +105,8 @@ impl Kernel {
     }
 
     fn expire_deadlines(&mut self) {
-        let Some(_) = self.threads.first_deadline() else { return };
-        let now = self.host.now(libc::CLOCK_MONOTONIC);
+        let Some((first, _)) = self.threads.first_deadline() else { return };
+        let Some(now) = self.host.time_after(first) else { return };
         while let Some((_, tid)) = self.threads.first_deadline().filter(|&(deadline, _)| deadline <= now) {
             let answer = match self.threads.wait_of(tid).map(|wait| wait.awaited) {
                 Some(Awaited::Time) => Ok(0),

@@ -5,7 +5,7 @@ use crate::syscall::{Answer, Suspended};
 use cpu::Cpu;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-pub(crate) type Tid = i32;
+pub type Tid = i32;
 
 /// What a thread is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

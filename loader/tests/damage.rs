@@ -13,7 +13,7 @@ const BASE: u64 = 0x1000_0000;
 
 /// Asks every question about every function, and returns the names in the answers.
 fn interrogate(objects: &mut Objects, path: &std::path::Path, code_offset: u64) -> Vec<String> {
-    let Some(object) = objects.map_code(path, code_offset, BASE) else { return Vec::new() };
+    let Some(object) = objects.map_code(path, path, code_offset, BASE) else { return Vec::new() };
     let frame = FrameState { address: Some(BASE), registers: [Some(BASE); 16] };
     let mut names = Vec::new();
     for function in object.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {

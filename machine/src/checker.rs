@@ -90,11 +90,11 @@ impl Observer for KernelObserver<'_> {
         self.checker.diagnostics.reporter.warn(&format!("WARNING: {message}"), &stack);
     }
 
-    fn mapped(&mut self, _: &mut Guest, mapping: &Mapping) {
+    fn mapped(&mut self, _: &mut Guest, mapping: &Mapping, contents: &Path) {
         let Checker { diagnostics, interceptor, .. } = self.checker;
         if let MappingKind::File { path, offset, .. } = &mapping.kind
             && mapping.is_executable()
-            && let Some(object) = diagnostics.tracer.objects.map_code(path, *offset, mapping.start)
+            && let Some(object) = diagnostics.tracer.objects.map_code(path, contents, *offset, mapping.start)
         {
             interceptor.object_mapped(self.engine, diagnostics, &object);
         }

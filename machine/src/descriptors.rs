@@ -34,8 +34,6 @@ impl Descriptors {
                 let within = self.0.iter_mut().filter(|(fd, _)| (first..=last).contains(&fd.cast_unsigned()));
                 within.for_each(|(_, history)| history.closed = history.closed.or(Some(stack)));
             }
-            // The kernel says the same of an open descriptor that lacks the right mode.
-            DescriptorEvent::Invalid(fd) if description(fd).is_some() => {}
             DescriptorEvent::Invalid(fd) => {
                 let History { opened, closed } = self.0.get(&fd).copied().unwrap_or_default();
                 let problem = if closed.is_some() { "is already closed" } else { "was never opened" };
@@ -50,22 +48,16 @@ impl Descriptors {
         }
     }
 
-    /// Reports those that are open now, below the emulator's own.
-    pub fn report_open(&self, guest: &Guest, diagnostics: &mut Diagnostics, first_private_fd: i32) {
+    /// Reports those that are `open` at the end.
+    pub fn report_open(&self, guest: &Guest, diagnostics: &mut Diagnostics, open: Vec<(i32, String)>) {
         let tracked = diagnostics.options.track_fds;
         if !matches!(tracked, TrackFds::Yes | TrackFds::All) {
             return;
         }
-        let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-        let numbers: Vec<i32> =
-            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        // The listing's own descriptor is closed by now, so it has no description.
-        let open = numbers
+        let open: Vec<_> = open
             .into_iter()
-            .filter(|&fd| fd < first_private_fd)
-            .filter_map(|fd| Some((fd, description(fd)?)));
-        let open: Vec<_> =
-            open.map(|(fd, text)| (fd, text, self.0.get(&fd).and_then(|history| history.opened))).collect();
+            .map(|(fd, text)| (fd, text, self.0.get(&fd).and_then(|history| history.opened)))
+            .collect();
         let inherited = open.iter().filter(|(_, _, opened)| opened.is_none()).count();
         diagnostics
             .reporter
@@ -86,9 +78,4 @@ impl Descriptors {
             }
         }
     }
-}
-
-/// What an open descriptor refers to: a path, or the like of `socket:[1234]`.
-fn description(fd: i32) -> Option<String> {
-    std::fs::read_link(format!("/proc/self/fd/{fd}")).ok().map(|target| target.display().to_string())
 }

@@ -8,7 +8,7 @@ use shadow::layout::RED_ZONE;
 
 use crate::leaks;
 use crate::machine::Machine;
-use crate::options::LeakCheck;
+use crate::options::{LeakCheck, TrackFds};
 
 /// A clean-up function returns here. Nothing can be mapped so low, so the engine stops.
 const RETURN_TRAP: u64 = 0x800;
@@ -25,8 +25,9 @@ impl Machine {
     pub fn end(&mut self, ending: Ending) -> ! {
         let diagnostics = &mut self.checker.diagnostics;
         diagnostics.enter_thread(self.kernel.threads().current_number(), &self.guest);
+        let open = self.kernel.finish(matches!(diagnostics.options.track_fds, TrackFds::Yes | TrackFds::All));
         // Symbols are read from files, and the guest may have used up its descriptors.
-        with_spare_descriptors(|first_private_fd| self.sum_up(ending, first_private_fd));
+        with_spare_descriptors(|_| self.sum_up(ending, open));
         let diagnostics = &self.checker.diagnostics;
         let failure = diagnostics.options.error_exitcode.filter(|_| diagnostics.reporter.error_count() > 0);
         match (ending, failure) {
@@ -35,7 +36,7 @@ impl Machine {
         }
     }
 
-    fn sum_up(&mut self, ending: Ending, first_private_fd: i32) {
+    fn sum_up(&mut self, ending: Ending, open_descriptors: Vec<(i32, String)>) {
         if let Ending::Killed(signal) = ending {
             self.report_signal(signal);
         }
@@ -50,7 +51,7 @@ impl Machine {
             );
         }
         diagnostics.reporter.guest_ended();
-        self.checker.descriptors.report_open(&self.guest, diagnostics, first_private_fd);
+        self.checker.descriptors.report_open(&self.guest, diagnostics, open_descriptors);
         self.report_heap(matches!(ending, Ending::Exited(_)));
         let diagnostics = &mut self.checker.diagnostics;
         if diagnostics.options.stats {

@@ -1,6 +1,6 @@
 //! Joins the engine, the kernel shim and the loader into a checked run of one guest process.
 //!
-//! [`run`] is the whole interface. Library functions are replaced in `intercept`, client requests
+//! [`Machine`] is the interface. Library functions are replaced in `intercept`, client requests
 //! are answered in `requests`, and everything that is found becomes a report in `diagnostics`.
 
 mod checker;
@@ -19,6 +19,7 @@ mod scene;
 mod tracer;
 mod undefined;
 
+pub use machine::{Machine, reserve_guest};
 pub use options::Options;
 
 /// Why the guest could not start.
@@ -38,13 +39,5 @@ impl StartError {
             Self::Program(error) => error.exit_status() as u8,
             Self::Reports(_) | Self::AddressSpace(_) => 1,
         }
-    }
-}
-
-/// Runs the guest, and ends this process in the way that the guest ends. Returns only if it cannot start.
-pub fn run(options: Options) -> StartError {
-    match machine::Machine::start(options) {
-        Ok(machine) => machine.run(),
-        Err(error) => error,
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 
 use jit::{Engine, EngineOptions, Stop, Tiers};
+use kernel_shim::host::Host;
 use kernel_shim::{Kernel, Launch, with_spare_descriptors};
 use report::{ErrorKind, Invocation, Reporter, Verbosity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -19,14 +20,19 @@ pub struct Machine {
     pub guest: Guest,
     pub engine: Engine,
     pub kernel: Kernel,
-    pub checker: Checker,
+    pub(crate) checker: Checker,
     requests: Requests,
 }
 
+/// Claims the address space of a guest. This may start the emulator afresh, so call it first.
+pub fn reserve_guest() -> Result<Guest, StartError> {
+    let guest = Guest::new().map_err(restart_with_finite_stack).map_err(StartError::AddressSpace)?;
+    own_faults::explain_panics(&guest);
+    Ok(guest)
+}
+
 impl Machine {
-    pub fn start(options: Options) -> Result<Self, StartError> {
-        let mut guest = Guest::new().map_err(restart_with_finite_stack).map_err(StartError::AddressSpace)?;
-        own_faults::explain_panics(&guest);
+    pub fn start(options: Options, mut guest: Guest, host: Box<dyn Host>) -> Result<Self, StartError> {
         configure(&mut guest, &options);
         let mut engine = Engine::new(engine_options(&options));
 
@@ -41,6 +47,7 @@ impl Machine {
         let mut checker = Checker::new(options, reporter);
         let kernel = Kernel::start(
             launch,
+            host,
             &mut guest,
             &mut KernelObserver { checker: &mut checker, engine: &mut engine },
         )?;
@@ -53,6 +60,7 @@ impl Machine {
         Ok(Self { guest, engine, kernel, checker, requests: Requests::default() })
     }
 
+    /// Runs the guest, and ends this process in the way that the guest ends.
     pub fn run(mut self) -> ! {
         loop {
             let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };
@@ -84,7 +92,7 @@ impl Machine {
     fn client_request(&mut self) {
         // RIP is past the marker, perhaps on the next source line. Reports belong to the request's own.
         self.guest.cpu.rip -= 1;
-        self.requests.answer(&mut self.guest, &mut self.checker.diagnostics, self.kernel.threads());
+        self.requests.answer(&mut self.guest, &mut self.checker.diagnostics, &mut self.kernel);
         self.guest.cpu.rip += 1;
     }
 
@@ -138,6 +146,7 @@ fn launch(options: &Options) -> Launch {
         main_stack_size: options.main_stack_size,
         sysroot: options.sysroot.clone(),
         model: options.cpu,
+        seed: options.seed,
     }
 }
 

@@ -36,6 +36,8 @@ pub struct Options {
     pub debug_directory: PathBuf,
     pub stats: bool,
     pub perf_map: bool,
+    /// Varies the order and length of the threads' turns.
+    pub seed: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

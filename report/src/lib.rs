@@ -13,6 +13,8 @@ mod sink;
 mod suppression;
 mod wording;
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 pub use error::{
     Address, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent, OriginKind,
     ParameterProblem, Place, StackPosition, UndefinedRange, Variable, VariableState,
@@ -24,6 +26,17 @@ pub use leak::{
 };
 pub use options::{Colour, Destination, Options, Verbosity};
 pub use reporter::{CONTEXT_DEPTH, NewContext, Reporter};
+
+static ASSUMED_PROCESS_ID: AtomicU32 = AtomicU32::new(0);
+
+/// Has reports and file names give `id` as this process's, as a replay's do.
+pub fn assume_process_id(id: u32) {
+    ASSUMED_PROCESS_ID.store(id, Relaxed);
+}
+
+fn process_id() -> u32 {
+    Some(ASSUMED_PROCESS_ID.load(Relaxed)).filter(|&id| id != 0).unwrap_or_else(std::process::id)
+}
 
 /// Why the reports could not be set up.
 #[derive(Debug, thiserror::Error)]

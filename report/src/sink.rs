@@ -104,7 +104,7 @@ impl Site {
             name.push(OsStr::from_bytes(&rest[..percent]));
             let (expansion, tail): (OsString, _) = match &rest[percent + 1..] {
                 [b'%', tail @ ..] => ("%".into(), tail),
-                [b'p', tail @ ..] => (std::process::id().to_string().into(), tail),
+                [b'p', tail @ ..] => (crate::process_id().to_string().into(), tail),
                 [b'n', tail @ ..] => (self.sequence.to_string().into(), tail),
                 [b'q', b'{', tail @ ..] => {
                     let end = tail.iter().position(|&byte| byte == b'}');

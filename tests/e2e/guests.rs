@@ -12,6 +12,10 @@ use crate::case::{Case, Mark};
 use crate::workspace::{Outcome, SHADOWEMU, Workspace, finish, holds, tests_directory};
 
 const ENGINES: [&str; 3] = ["interpreter", "jit", "auto"];
+/// The guests that have most to do with the host also run in these two ways.
+const REPEATING: [&str; 2] = ["replay", "deterministic"];
+const HOST_TOPICS: [&str; 8] =
+    ["children", "languages", "mappings", "repeating", "requests", "signals", "syscalls", "threads"];
 
 /// Marks for secondary stacks, and where an error's JSON has each one.
 const SECONDARY: [(&str, &str); 3] =
@@ -41,7 +45,8 @@ pub fn trials() -> Vec<Trial> {
         for command in case.builds() {
             let (binary, native) = (OnceLock::new(), OnceLock::new());
             let build = Arc::new(Build { case: case.clone(), command: command.into(), binary, native });
-            for engine in ENGINES {
+            let uses_host = HOST_TOPICS.iter().any(|topic| case.path.starts_with(root.join(topic)));
+            for engine in ENGINES.into_iter().chain(REPEATING.into_iter().filter(|_| uses_host)) {
                 let build = build.clone();
                 let words = || command.split_whitespace();
                 let tools = words().take(1).chain(words().filter(|word| word.starts_with("-l"))).collect();
@@ -77,12 +82,33 @@ impl Build {
         self.native.get_or_init(|| Workspace::new().run(self.binary(), self.case.words("args")))
     }
 
-    fn judge(&self, engine: &str) {
+    /// `way` is one of [`ENGINES`] or [`REPEATING`].
+    fn run(&self, workspace: &Workspace, way: &str) -> Outcome {
+        const OUTPUTS: [&str; 2] = ["--log-file=log", "--json-file=json"];
+        let run_with = |words: &[&str]| {
+            let mut command = workspace.command(SHADOWEMU);
+            command.args(words).args(OUTPUTS).args(self.case.words("options"));
+            finish(command.arg(self.binary()).args(self.case.words("args")))
+        };
+        match way {
+            "deterministic" => run_with(&["--deterministic"]),
+            "replay" => {
+                let (recorded, log) = (run_with(&["record", "-o", "trace"]), workspace.read("log"));
+                let replayed =
+                    workspace.run(SHADOWEMU, [&["replay", "--engine=jit", "trace"], &OUTPUTS[..]].concat());
+                assert_eq!(replayed, recorded);
+                // Processes that ran at the same time may have their reports in another order.
+                let sorted = |log: &str| log.lines().map(String::from).collect::<BTreeSet<_>>();
+                assert_eq!(sorted(&workspace.read("log")), sorted(&log));
+                replayed
+            }
+            engine => run_with(&[&format!("--engine={engine}")]),
+        }
+    }
+
+    fn judge(&self, way: &str) {
         let workspace = Workspace::new();
-        let mut command = workspace.command(SHADOWEMU);
-        command.args([&format!("--engine={engine}"), "--log-file=log", "--json-file=json"]);
-        let outcome =
-            finish(command.args(self.case.words("options")).arg(self.binary()).args(self.case.words("args")));
+        let outcome = self.run(&workspace, way);
         let log = workspace.read("log");
         let mut problems = self.misplaced_reports(&workspace.read_json_lines("json"));
         problems.extend(self.misworded_log(&log));

@@ -19,7 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(180);
 
 pub struct Workspace(TempDir);
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Outcome {
     /// The exit code, or `signal N`.
     pub status: String,

@@ -46,17 +46,44 @@ pub fn with_spare_descriptors<T>(work: impl FnOnce(i32) -> T) -> T {
     result
 }
 
-pub(crate) fn is_hidden(fd: i32) -> bool {
-    let above_floor = fd.wrapping_sub(*FLOOR) as usize;
-    above_floor < SPARE && OWNED.load(Relaxed) >> above_floor & 1 != 0
+/// The emulator's own descriptors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Hidden {
+    pub floor: i32,
+    /// A bit for each from `floor` up.
+    pub owned: u32,
 }
 
-/// The hidden descriptors, lowest first.
-pub(crate) fn hidden_descriptors() -> impl Iterator<Item = i32> {
-    (*FLOOR..*FLOOR + SPARE as i32).filter(|&fd| is_hidden(fd))
+impl Hidden {
+    pub(super) fn now() -> Hidden {
+        Hidden { floor: *FLOOR, owned: OWNED.load(Relaxed) }
+    }
+
+    pub(crate) fn contains(self, fd: i32) -> bool {
+        let above_floor = fd.wrapping_sub(self.floor) as usize;
+        above_floor < SPARE && self.owned >> above_floor & 1 != 0
+    }
+
+    /// Lowest first.
+    pub(crate) fn iter(self) -> impl Iterator<Item = i32> {
+        (self.floor..self.floor.saturating_add(SPARE as i32)).filter(move |&fd| self.contains(fd))
+    }
+
+    /// What the guest is told in place of the host's `limit` on descriptors.
+    pub(crate) fn visible_limit(self, limit: u64) -> u64 {
+        if limit == (self.floor as u64).wrapping_add(SPARE as u64) { self.floor as u64 } else { limit }
+    }
 }
 
-/// What the guest is told in place of the host's `limit`.
-pub(crate) fn visible_descriptor_limit(limit: u64) -> u64 {
-    if limit == *FLOOR as u64 + SPARE as u64 { *FLOOR as u64 } else { limit }
+/// The guest's open descriptors, with what each refers to: a path, or the like of `socket:[1234]`.
+pub(super) fn open_descriptors() -> Vec<(i32, String)> {
+    with_spare_descriptors(|floor| {
+        let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+        let numbers: Vec<i32> =
+            entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        // The listing's own descriptor is closed by now, so it has no target.
+        let describe =
+            |fd| Some((fd, std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()?.display().to_string()));
+        numbers.into_iter().filter(|&fd| fd < floor).filter_map(describe).collect()
+    })
 }

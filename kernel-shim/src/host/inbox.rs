@@ -12,6 +12,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 /// Cuts a helper's call short. libc keeps this number to itself, for cancellation that we never use.
 pub(super) const WAKE: i32 = 32;
 
+/// The value that marks a timer's `WAKE` as ours. No guest address is this high.
+pub(super) const OWN_TIMER: u64 = 0xffff_5a5a_5a5a_5a5a;
+
 /// The signals that the emulator itself needs. They are caught whatever the guest asks.
 pub(crate) const NEVER_BLOCKED: SignalSet =
     SignalSet::of_all(&shadow::faults::SIGNALS).union(SignalSet::of(WAKE));
@@ -45,8 +48,10 @@ fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     let info = SignalInfo(unsafe { std::ptr::from_ref(info).cast::<[u64; SignalInfo::WORDS]>().read() });
     let signal = SignalSet::of(info.number());
     let is_own_wake = info.number() == WAKE
-        && info.code() == libc::SI_TKILL
-        && raw::call(call!(SYS_getpid)) == Ok(info.sender() as u64);
+        && match info.code() {
+            libc::SI_TKILL => raw::call(call!(SYS_getpid)) == Ok(info.sender() as u64),
+            code => code == libc::SI_TIMER && info.0[3] == OWN_TIMER,
+        };
     if !is_own_wake && ARRIVED.load(Acquire) & signal.0 == 0 {
         for (place, word) in INFO[info.number() as usize - 1].iter().zip(info.0) {
             place.store(word, Relaxed);

@@ -8,15 +8,56 @@ use crate::user_memory::NANOSECONDS;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
 
 #[derive(Default)]
-pub(crate) struct Live {
+pub struct Live {
     helpers: Helpers,
     /// The helpers of the vfork parents, which are threads of other processes.
     parents_helpers: Vec<Helpers>,
     /// The emulator thread's signal mask, if it is known.
     blocked: Option<SignalSet>,
+    /// The timer that cuts attempts short, with the process that owns it.
+    attempt_timer: Option<(u32, i32)>,
 }
 
+/// How long an attempt waits, in nanoseconds. Much less, and the signals would come faster than a
+/// virtual machine handles them.
+const ATTEMPT_PATIENCE: u64 = 50_000;
+
 impl Live {
+    /// Makes a call and interrupts it if it waits. Linux looks for signals only where it would
+    /// sleep, so a call that can finish at once does.
+    pub fn attempt(&mut self, call: Call) -> Completion {
+        let process = std::process::id();
+        let timer = self.attempt_timer.filter(|&(owner, _)| owner == process).map(|(_, timer)| timer);
+        let Some(timer) = timer.or_else(|| Live::create_attempt_timer(process)) else {
+            return self.call_blocking(call);
+        };
+        self.attempt_timer = Some((process, timer));
+        let set_period =
+            |period: u64| raw::call(call!(SYS_timer_settime, timer, 0, [0, period, 0, period].as_ptr(), 0));
+        let _ = set_period(ATTEMPT_PATIENCE);
+        let mut completion = Completion::NotStarted;
+        while completion == Completion::NotStarted {
+            completion = raw::call_unless(call, &AtomicU64::new(0));
+        }
+        // A vfork child's timer has gone with it.
+        if !matches!(completion, Completion::InVforkParent { .. }) {
+            let _ = set_period(0);
+        }
+        self.note_return_to_parent(completion)
+    }
+
+    fn create_attempt_timer(process: u32) -> Option<i32> {
+        let how = (libc::SIGEV_THREAD_ID as u64) << 32 | inbox::WAKE as u64;
+        let (event, mut timer) = ([inbox::OWN_TIMER, how, process.into(), 0, 0, 0, 0, 0], 0i32);
+        raw::call(call!(SYS_timer_create, libc::CLOCK_MONOTONIC, event.as_ptr(), &raw mut timer)).ok()?;
+        Some(timer)
+    }
+
+    /// Whether `next_event` has something to give.
+    pub fn has_event(&self) -> bool {
+        inbox::ARRIVED.load(Acquire) != 0 || self.helpers.has_events()
+    }
+
     fn block_every_signal(&mut self) {
         self.set_signal_mask(SignalSet::ALL);
     }
@@ -49,6 +90,10 @@ impl Live {
 }
 
 impl Host for Live {
+    fn finish(&mut self, wanted: bool) -> Vec<(i32, String)> {
+        if wanted { super::descriptors::open_descriptors() } else { Vec::new() }
+    }
+
     fn call(&mut self, call: Call) -> Reply {
         raw::call(call)
     }

@@ -9,18 +9,22 @@ mod inbox;
 mod live;
 mod raw;
 
-pub use descriptors::with_spare_descriptors;
-pub(crate) use descriptors::{hidden_descriptors, is_hidden, visible_descriptor_limit};
+pub use descriptors::{Hidden, with_spare_descriptors};
 pub(crate) use inbox::NEVER_BLOCKED;
-pub(crate) use live::Live;
+pub use live::Live;
 
-use crate::signal::{SignalInfo, SignalSet};
-use crate::threads::Tid;
+use crate::StartError;
+pub use crate::ending::on_abrupt_end;
+pub use crate::signal::{SignalInfo, SignalSet};
+pub use crate::start::{Headers, Start};
+pub use crate::threads::Tid;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 /// A system call for the host.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub(crate) struct Call {
+pub struct Call {
     pub number: u64,
     pub args: [u64; 6],
 }
@@ -32,19 +36,20 @@ impl Call {
 }
 
 /// `call!(SYS_close, fd)`
-macro_rules! call {
+#[macro_export]
+macro_rules! host_call {
     ($number:ident $(, $argument:expr)*) => {
         $crate::host::Call::new(libc::$number, [$($argument as u64),*])
     };
 }
-pub(crate) use call;
+pub use host_call as call;
 
 /// A call's result, or its error number.
-pub(crate) type Reply = Result<u64, i32>;
+pub type Reply = Result<u64, i32>;
 
 /// How a call that may block came to an end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Completion {
+pub enum Completion {
     Returned(Reply),
     /// A signal came first.
     NotStarted,
@@ -56,7 +61,8 @@ pub(crate) enum Completion {
     },
 }
 
-pub(crate) enum Event {
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
     /// A signal came, for the process or for the thread whose call raised it.
     Signal {
         info: SignalInfo,
@@ -66,7 +72,7 @@ pub(crate) enum Event {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Disposition {
+pub enum Disposition {
     Default,
     Ignore,
     /// Turn the signal into an [`Event`].
@@ -74,12 +80,48 @@ pub(crate) enum Disposition {
 }
 
 /// What a process takes over from the program that ran before it.
-pub(crate) struct InheritedSignals {
+pub struct InheritedSignals {
     pub blocked: SignalSet,
     pub ignored: SignalSet,
 }
 
-pub(crate) trait Host {
+pub trait Host {
+    /// Says what to run. `find` looks for the program on this machine.
+    fn begin(&mut self, find: &mut dyn FnMut() -> Result<Start, StartError>) -> Result<Start, StartError> {
+        find()
+    }
+
+    /// The guest has ended. Returns what its open descriptors refer to, if that is `wanted`.
+    fn finish(&mut self, wanted: bool) -> Vec<(i32, String)>;
+
+    /// Anything else that decides what the guest sees, and that `find` could answer differently.
+    /// Zero takes no room in a recording.
+    fn fact(&mut self, find: &mut dyn FnMut() -> u64) -> u64 {
+        find()
+    }
+
+    fn hidden(&mut self) -> Hidden {
+        Hidden::now()
+    }
+
+    /// Where the contents of the file that was last mapped from `path` can be read.
+    fn contents_of(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.into())
+    }
+
+    /// Options for the emulator that the coming exec starts.
+    fn successor_options(&mut self) -> Vec<OsString> {
+        Vec::new()
+    }
+
+    /// A thread's turn has ended after so many ticks.
+    fn turn_ended(&mut self, _ticks: u64) {}
+
+    /// The monotonic clock, if it has reached `deadline`.
+    fn time_after(&mut self, deadline: u64) -> Option<u64> {
+        Some(self.now(libc::CLOCK_MONOTONIC)).filter(|&now| now >= deadline)
+    }
+
     /// Makes a call that does not block.
     fn call(&mut self, call: Call) -> Reply;
 
@@ -91,6 +133,9 @@ pub(crate) trait Host {
 
     /// Says that the latest call wrote `bytes`. Lengths are passed before the data they measure.
     fn wrote(&mut self, bytes: &mut [u8]);
+
+    /// Says that the latest call wrote `bytes` at `address`, whatever the protection there.
+    fn patched(&mut self, _address: u64, _bytes: &[u8]) {}
 
     /// Nanoseconds on `clock`.
     fn now(&mut self, clock: i32) -> u64;
@@ -164,7 +209,7 @@ impl dyn Host + '_ {
 }
 
 /// A `struct stat`.
-pub(crate) struct FileStatus(pub [u64; 18]);
+pub struct FileStatus(pub [u64; 18]);
 
 impl FileStatus {
     pub fn device(&self) -> u64 {

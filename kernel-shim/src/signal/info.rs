@@ -4,7 +4,7 @@ use std::ops::{BitAnd, BitOr, BitOrAssign, Not};
 
 /// Bit `n - 1` stands for signal `n`.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
-pub(crate) struct SignalSet(pub u64);
+pub struct SignalSet(pub u64);
 
 impl SignalSet {
     pub const EMPTY: SignalSet = SignalSet(0);
@@ -69,7 +69,7 @@ impl Not for SignalSet {
 
 /// The part of a `siginfo_t` that Linux keeps. The rest is always zero.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) struct SignalInfo(pub [u64; SignalInfo::WORDS]);
+pub struct SignalInfo(pub [u64; SignalInfo::WORDS]);
 
 impl SignalInfo {
     pub const WORDS: usize = 6;

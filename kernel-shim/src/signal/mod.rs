@@ -10,8 +10,7 @@ mod float_state;
 mod frame;
 mod info;
 
-pub use info::signal_name;
-pub(crate) use info::{SignalInfo, SignalSet};
+pub use info::{SignalInfo, SignalSet, signal_name};
 
 use crate::host::{Disposition, Host, NEVER_BLOCKED, call};
 use crate::threads::{Thread, Tid};

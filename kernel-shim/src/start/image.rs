@@ -7,7 +7,6 @@ use goblin::elf::header::ET_DYN;
 use goblin::elf::program_header::{PF_R, PF_W, PF_X};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
 use shadow::layout::PAGE;
-use std::os::fd::AsRawFd;
 
 /// An ELF file in memory.
 pub(super) struct Image {
@@ -61,7 +60,7 @@ fn load_segment(mapper: &mut Mapper, elf: &Elf, segment: &Segment, address: u64)
             length: file_end - page_down(address),
             protection,
             flags: MAP_PRIVATE | MAP_FIXED,
-            fd: elf.file.as_raw_fd(),
+            fd: elf.headers.fd,
             offset: page_down(segment.p_offset),
         })?;
         zeros_start = page_up(file_end)?;

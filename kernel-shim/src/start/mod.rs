@@ -4,11 +4,13 @@
 mod image;
 mod program;
 
+pub use program::Headers;
 pub(crate) use program::Program;
 
 use crate::address_space::{AddressSpace, PROGRAM_BASE, STACK_TOP};
-use crate::host::{self, Host, call};
+use crate::host::{Host, call};
 use crate::procfs::Identity;
+use crate::scheduler::Turns;
 use crate::signal::ProcessSignals;
 use crate::syscall::Detour;
 use crate::threads::{Thread, Threads};
@@ -17,6 +19,7 @@ use crate::{Kernel, Observer};
 use cpu::Slot;
 use goblin::elf::program_header::{PF_X, PT_GNU_STACK, program_header64::SIZEOF_PHDR};
 use image::Image;
+use program::Elf;
 use shadow::{Fault, Guest, Memory};
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -43,6 +46,39 @@ pub struct Launch {
     pub sysroot: Option<PathBuf>,
     /// The processor, which decides what signal frames hold.
     pub model: cpu::cpuid::Model,
+    /// Varies the order and length of the threads' turns.
+    pub seed: Option<u64>,
+}
+
+/// A program that has been found and opened.
+#[derive(Clone)]
+pub struct Start {
+    /// As `execve` was given it.
+    pub path: PathBuf,
+    /// The ELF file, with symbolic links resolved.
+    pub executable: PathBuf,
+    pub arguments: Vec<OsString>,
+    pub environment: Vec<OsString>,
+    pub program: Headers,
+    pub interpreter: Option<Headers>,
+}
+
+impl Launch {
+    /// The descriptors in the [`Start`] are the [`Program`]'s.
+    fn find(&self) -> Result<(Start, Program), StartError> {
+        let search_path = self.environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
+        let path = program::search(&self.program, search_path.map(OsStr::from_bytes))?;
+        let found = Program::open(&path, self.arguments.clone(), self.sysroot.as_deref())?;
+        let start = Start {
+            path,
+            executable: std::fs::canonicalize(&found.main.path).unwrap_or_else(|_| found.main.path.clone()),
+            arguments: found.arguments.clone(),
+            environment: self.environment.clone(),
+            program: found.main.elf.headers.clone(),
+            interpreter: found.interpreter.as_ref().map(|open| open.elf.headers.clone()),
+        };
+        Ok((start, found))
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -98,18 +134,22 @@ impl Kernel {
     /// Loads a program into `guest`, whose memory must be empty, and takes over the host's signals.
     pub fn start(
         launch: Launch,
+        mut host: Box<dyn Host>,
         guest: &mut Guest,
         observer: &mut dyn Observer,
     ) -> Result<Kernel, StartError> {
-        let search_path = launch.environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
-        let path = program::search(&launch.program, search_path.map(OsStr::from_bytes))?;
-        let program = Program::open(&path, launch.arguments.clone(), launch.sysroot.as_deref())?;
+        let mut open_files = None;
+        let start = host.begin(&mut || {
+            let (start, program) = launch.find()?;
+            open_files = Some(program);
+            Ok(start)
+        })?;
+        let parse = |headers: &Headers| Elf::parse(&start.path, headers.clone());
+        let (elf, interpreter) = (parse(&start.program)?, start.interpreter.as_ref().map(parse).transpose()?);
 
-        let mut host: Box<dyn Host> = Box::new(host::Live::default());
         let (signals, thread_signals) = ProcessSignals::inherit(&mut *host);
         let process = host.call(call!(SYS_getpid)).unwrap_or_default() as i32;
-        let executable =
-            std::fs::canonicalize(&program.elf.path).unwrap_or_else(|_| program.elf.path.clone());
+        let executable = start.executable.clone();
         let mut kernel = Kernel {
             host,
             model: launch.model,
@@ -122,41 +162,40 @@ impl Kernel {
             rings: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),
+            turns: Turns::new(launch.seed),
             ending: None,
         };
-        kernel.load(&program, &path, &launch.environment, guest, observer).map_err(|detour| {
+        kernel.load(&start, &elf, interpreter.as_ref(), guest, observer).map_err(|detour| {
             let error = if let Detour::Error(error) = detour { error } else { libc::EINVAL };
             let cause = format!("cannot be mapped: {}", std::io::Error::from_raw_os_error(error));
-            StartError::Unusable { path, cause }
+            StartError::Unusable { path: start.path.clone(), cause }
         })?;
         Ok(kernel)
     }
 
     fn load(
         &mut self,
-        program: &Program,
-        path: &Path,
-        environment: &[OsString],
+        Start { path, arguments, environment, .. }: &Start,
+        elf: &Elf,
+        interpreter: Option<&Elf>,
         guest: &mut Guest,
         observer: &mut dyn Observer,
     ) -> Result<(), Detour> {
         let mut mapper = self.mapper(guest, observer);
-        let main = image::load(&mut mapper, &program.elf, Some(PROGRAM_BASE))?;
-        let interpreter =
-            program.interpreter.as_ref().map(|elf| image::load(&mut mapper, elf, None)).transpose()?;
-        let runs_code_on_stack =
-            program.elf.segment(PT_GNU_STACK).is_some_and(|segment| segment.p_flags & PF_X != 0);
-        let strings: usize = program.arguments.iter().chain(environment).map(|string| string.len() + 9).sum();
+        let main = image::load(&mut mapper, elf, Some(PROGRAM_BASE))?;
+        let interpreter = interpreter.map(|elf| image::load(&mut mapper, elf, None)).transpose()?;
+        let runs_code_on_stack = elf.segment(PT_GNU_STACK).is_some_and(|segment| segment.p_flags & PF_X != 0);
+        let strings: usize = arguments.iter().chain(environment).map(|string| string.len() + 9).sum();
         let stack = mapper.map_main_stack(strings as u64, runs_code_on_stack)?;
 
         let mut writer = StackWriter { memory: &mut guest.memory, pointer: STACK_TOP - 8 };
         let (name, _) = writer.push_strings(&[path.into()])?;
         let (environment_text, environment) = writer.push_strings(environment)?;
-        let (argument_text, arguments) = writer.push_strings(&program.arguments)?;
+        let (argument_text, pointers) = writer.push_strings(arguments)?;
         let platform = writer.push(b"x86_64\0")?;
         let random =
             writer.push(&to_bytes(&self.host.query::<2>(|out| call!(SYS_getrandom, out, 16, 0))?))?;
-        let mut auxiliary = self.auxiliary_vector(program, &main, interpreter.as_ref())?;
+        let mut auxiliary = self.auxiliary_vector(elf, &main, interpreter.as_ref())?;
         auxiliary.extend([
             libc::AT_RANDOM,
             random,
@@ -167,7 +206,7 @@ impl Kernel {
             0,
             0,
         ]);
-        let table = [&[program.arguments.len() as u64], &*arguments, &environment, &auxiliary].concat();
+        let table = [&[arguments.len() as u64], &*pointers, &environment, &auxiliary].concat();
         let pointer = (writer.pointer - 8 * table.len() as u64) & !15;
         guest.memory.write_words(pointer, &table)?;
         guest.memory.undefine(stack.start, pointer - stack.start);
@@ -186,7 +225,7 @@ impl Kernel {
     /// The entries that hold no stack address. There is no vDSO: time must come through the host door.
     fn auxiliary_vector(
         &mut self,
-        program: &Program,
+        elf: &Elf,
         main: &Image,
         interpreter: Option<&Image>,
     ) -> Result<Vec<u64>, i32> {
@@ -198,7 +237,7 @@ impl Kernel {
             [libc::AT_CLKTCK, 100],
             [libc::AT_PHDR, main.program_headers],
             [libc::AT_PHENT, SIZEOF_PHDR as u64],
-            [libc::AT_PHNUM, program.elf.header.e_phnum.into()],
+            [libc::AT_PHNUM, elf.header.e_phnum.into()],
             [libc::AT_BASE, interpreter.map_or(0, |image| image.bias)],
             [libc::AT_FLAGS, 0],
             [libc::AT_ENTRY, main.entry],

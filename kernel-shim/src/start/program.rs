@@ -7,6 +7,7 @@ use goblin::elf::program_header::{self, program_header64};
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -18,18 +19,34 @@ const FIRST_LINE_LIMIT: usize = 256;
 const MOST_NESTED_SCRIPTS: usize = 4;
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 
+/// As much of an open ELF file as is needed to map it.
+#[derive(Clone)]
+pub struct Headers {
+    pub fd: i32,
+    pub size: u64,
+    /// The file's first bytes.
+    pub start: Vec<u8>,
+    /// The program headers, or nothing if they cannot be read.
+    pub table: Vec<u8>,
+}
+
 pub(crate) struct Elf {
-    pub(super) path: PathBuf,
-    pub(super) file: File,
+    pub(super) headers: Headers,
     pub(super) header: header64::Header,
     pub(super) segments: Vec<Segment>,
 }
 
 /// A program after its `#!` lines have been followed.
 pub(crate) struct Program {
-    pub(super) elf: Elf,
-    pub(super) interpreter: Option<Elf>,
+    pub(super) main: OpenElf,
+    pub(super) interpreter: Option<OpenElf>,
     pub(super) arguments: Vec<OsString>,
+}
+
+pub(super) struct OpenElf {
+    pub path: PathBuf,
+    pub elf: Elf,
+    file: File,
 }
 
 fn is_executable(path: &Path) -> bool {
@@ -87,7 +104,9 @@ fn shebang(start: &[u8]) -> Option<Vec<OsString>> {
 }
 
 impl Elf {
-    fn read(path: &Path, file: File, start: &[u8]) -> Result<Elf, StartError> {
+    pub(super) fn parse(path: &Path, headers: Headers) -> Result<Elf, StartError> {
+        let Headers { start, table, size, .. } = &headers;
+        let (start, size) = (start.as_slice(), *size);
         let refuse = |cause: &str| Err(unusable(path, cause));
         let header = match start {
             [] => return refuse("is an empty file"),
@@ -109,16 +128,14 @@ impl Elf {
         if ![header::ET_EXEC, header::ET_DYN].contains(&header.e_type) {
             return refuse("is an ELF file, but not a program");
         }
-        let mut table = vec![0; usize::from(header.e_phnum) * program_header64::SIZEOF_PHDR];
-        if file.read_exact_at(&mut table, header.e_phoff).is_err() {
+        if table.len() != table_size(&header) {
             return refuse("is a truncated ELF file");
         }
         let context =
             goblin::container::Ctx::new(goblin::container::Container::Big, goblin::container::Endian::Little);
-        let segments = Segment::parse(&table, 0, header.e_phnum.into(), context)
+        let segments = Segment::parse(table, 0, header.e_phnum.into(), context)
             .map_err(|error| unusable(path, error))?;
-        let size = file.metadata().map_or(0, |status| status.len());
-        let elf = Elf { path: path.into(), file, header, segments };
+        let elf = Elf { headers, header, segments };
         if elf
             .loaded()
             .any(|segment| segment.p_filesz > 0 && segment.p_offset.saturating_add(segment.p_filesz) > size)
@@ -144,9 +161,26 @@ impl Elf {
     pub(super) fn segment(&self, kind: u32) -> Option<&Segment> {
         self.segments.iter().find(|segment| segment.p_type == kind)
     }
+}
 
-    fn open_interpreter(&self, sysroot: Option<&Path>) -> Result<Option<Elf>, StartError> {
-        let Some(segment) = self.segment(program_header::PT_INTERP) else { return Ok(None) };
+fn table_size(header: &header64::Header) -> usize {
+    usize::from(header.e_phnum) * program_header64::SIZEOF_PHDR
+}
+
+impl OpenElf {
+    fn read(path: &Path, file: File, start: Vec<u8>) -> Result<OpenElf, StartError> {
+        let header = Some(&start).filter(|start| start.len() >= header64::SIZEOF_EHDR);
+        let table = header.and_then(|start| header64::Header::parse(start).ok()).and_then(|header| {
+            let mut table = vec![0; table_size(&header)];
+            file.read_exact_at(&mut table, header.e_phoff).ok().map(|()| table)
+        });
+        let size = file.metadata().map_or(0, |status| status.len());
+        let headers = Headers { fd: file.as_raw_fd(), size, start, table: table.unwrap_or_default() };
+        Ok(OpenElf { path: path.into(), elf: Elf::parse(path, headers)?, file })
+    }
+
+    fn open_interpreter(&self, sysroot: Option<&Path>) -> Result<Option<OpenElf>, StartError> {
+        let Some(segment) = self.elf.segment(program_header::PT_INTERP) else { return Ok(None) };
         let mut name = vec![0; segment.p_filesz.min(libc::PATH_MAX as u64) as usize];
         self.file
             .read_exact_at(&mut name, segment.p_offset)
@@ -154,7 +188,7 @@ impl Elf {
         let name = Path::new(OsStr::from_bytes(name.split(|&byte| byte == 0).next().unwrap_or_default()));
         let path =
             sysroot.and_then(|root| crate::procfs::under_sysroot(root, name)).unwrap_or_else(|| name.into());
-        let elf = open(&path).and_then(|(file, start)| Elf::read(&path, file, &start));
+        let elf = open(&path).and_then(|(file, start)| OpenElf::read(&path, file, start));
         elf.map(Some).map_err(|error| match error {
             StartError::NotFound { path, .. } => StartError::NotFound {
                 path: self.path.clone(),
@@ -180,8 +214,8 @@ impl Program {
                 |error: StartError| if depth == 0 { error } else { error.into_interpreter_error(path) };
             let (file, start) = open(&current).map_err(explain)?;
             let Some(mut words) = shebang(&start) else {
-                let elf = Elf::read(&current, file, &start).map_err(explain)?;
-                return Ok(Program { interpreter: elf.open_interpreter(sysroot)?, elf, arguments });
+                let main = OpenElf::read(&current, file, start).map_err(explain)?;
+                return Ok(Program { interpreter: main.open_interpreter(sysroot)?, main, arguments });
             };
             words.push(current.into());
             current = words[0].clone().into();
@@ -193,7 +227,7 @@ impl Program {
     /// Whether running it would change the process's user or group.
     pub(crate) fn is_privileged(&self) -> bool {
         use std::os::unix::fs::MetadataExt;
-        self.elf.file.metadata().is_ok_and(|status| status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+        self.main.file.metadata().is_ok_and(|status| status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Checks a call's arguments against its row, and afterwards defines what the kernel wrote.
 
 use super::{Field, Kind, Size, Syscall};
-use crate::host::{self, Reply};
+use crate::host::Reply;
 use crate::user_memory::UserMemory;
 use crate::{BadParameter, DescriptorEvent, Problem};
 use shadow::layout::GUEST_END;
@@ -58,7 +58,9 @@ impl Syscall<'_> {
                 Kind::Int | Kind::Fd | Kind::DirFd => self.uses_int(position, name),
                 _ => self.uses_long(position, name),
             }
-            if matches!(kind, Kind::Fd | Kind::DirFd) && host::is_hidden(self.int(position)) {
+            if matches!(kind, Kind::Fd | Kind::DirFd)
+                && self.kernel.host.hidden().contains(self.int(position))
+            {
                 self.args[position] = i32::MAX as u64;
             }
         }

@@ -3,7 +3,7 @@
 use super::memory::mapper;
 use super::prelude::*;
 use crate::address_space::STACK_TOP;
-use crate::host::{Host, visible_descriptor_limit};
+use crate::host::Host;
 
 const LIMIT: Size = Bytes(16);
 /// The shadow planes would break any limit on these.
@@ -45,7 +45,9 @@ fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64
     let on_host: [u64; 2] = call.kernel.host.query(|out| call!(SYS_getrlimit, resource, out))?;
     let current = match withheld {
         Some(index) => call.kernel.limits.0[index].unwrap_or(on_host),
-        None if resource == libc::RLIMIT_NOFILE => on_host.map(visible_descriptor_limit),
+        None if resource == libc::RLIMIT_NOFILE => {
+            on_host.map(|limit| call.kernel.host.hidden().visible_limit(limit))
+        }
         None => on_host,
     };
     if let Some(new) = new {

@@ -88,7 +88,7 @@ fn pages(start: u64, length: u64) -> Result<Range<u64>, Detour> {
 
 fn map(call: &mut Syscall) -> Answer {
     let [address, length, _, _, _, offset] = call.args;
-    let fd = if crate::host::is_hidden(call.int(4)) { -1 } else { call.int(4) };
+    let fd = if call.kernel.host.hidden().contains(call.int(4)) { -1 } else { call.int(4) };
     let request = MapRequest { address, length, protection: call.int(2), flags: call.int(3), fd, offset };
     super::rings::map(call, request).unwrap_or_else(|| mapper(call).map(request))
 }

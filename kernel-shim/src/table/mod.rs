@@ -41,6 +41,11 @@ fn all_rows() -> impl Iterator<Item = &'static Row> {
     own.into_iter().chain(more).chain(others).flatten()
 }
 
+/// The name of a system call, and how many parameters it has.
+pub fn describe_call(number: u64) -> Option<(&'static str, usize)> {
+    row(number.try_into().ok()?).map(|row| (row.name, row.parameters.len()))
+}
+
 pub(crate) fn row(number: u32) -> Option<&'static Row> {
     static BY_NUMBER: LazyLock<[Option<&Row>; 512]> = LazyLock::new(|| {
         let mut rows = [None; _];

@@ -100,9 +100,9 @@ impl Objects {
     }
 
     /// Notes that `path`, from `offset` on, is mapped as code at `start`. Returns the object if that
-    /// makes it a new one.
-    pub fn map_code(&mut self, path: &Path, offset: u64, start: u64) -> Option<Object> {
-        let file = self.file(path)?;
+    /// makes it a new one. The file is read from `contents`.
+    pub fn map_code(&mut self, path: &Path, contents: &Path, offset: u64, start: u64) -> Option<Object> {
+        let file = self.file(path, contents)?;
         let loads = || file.elf.segments.iter().filter(|segment| segment.p_type == PT_LOAD);
         let holds_offset = |segment: &&goblin::elf::ProgramHeader| {
             (segment.p_offset & !(PAGE - 1)..segment.p_offset.saturating_add(segment.p_filesz))
@@ -136,14 +136,14 @@ impl Objects {
         gone
     }
 
-    fn file(&mut self, path: &Path) -> Option<Rc<ObjectFile>> {
-        let metadata = path.metadata().ok()?;
+    fn file(&mut self, path: &Path, contents: &Path) -> Option<Rc<ObjectFile>> {
+        let metadata = contents.metadata().ok()?;
         let identity = (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec());
         let open = || {
             Some(Rc::new(ObjectFile {
                 path: path.into(),
                 debug_directory: self.debug_directory.clone(),
-                elf: ElfFile::open(path)?,
+                elf: ElfFile::open(contents)?,
                 separate: OnceCell::new(),
                 symbols: OnceCell::new(),
                 frames: FrameInfo::default(),

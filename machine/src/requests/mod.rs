@@ -9,7 +9,7 @@ mod printf;
 
 use cpu::Slot;
 use cpu::ir::Width;
-use kernel_shim::Threads;
+use kernel_shim::{Kernel, Threads};
 use report::{Amount, LeakListing};
 use shadow::{Guest, Memory};
 
@@ -51,7 +51,7 @@ struct Request<'a> {
 
 impl Requests {
     /// Answers the request that the running thread has made.
-    pub fn answer(&mut self, guest: &mut Guest, diagnostics: &mut Diagnostics, threads: &Threads) {
+    pub fn answer(&mut self, guest: &mut Guest, diagnostics: &mut Diagnostics, kernel: &mut Kernel) {
         let words = guest.cpu.get(Slot::RAX);
         let Ok(bytes) = guest.memory.bytes(words, 48) else { return };
         let [code, arguments @ ..]: [u64; 6] =
@@ -67,16 +67,16 @@ impl Requests {
                 Some(self.registered_stacks)
             }
             GET_TOOLNAME => Some(request.tool_name(first, second)),
-            COUNT_ERRORS => Some(request.diagnostics.reporter.error_count()),
+            COUNT_ERRORS => Some(kernel.fact(request.diagnostics.reporter.error_count())),
             PRINTF | PRINTF_BACKTRACE => Some(request.print(first, second)),
             CHANGE_ERROR_REPORTING => {
                 request.diagnostics.silence_thread(first == 1);
                 Some(0)
             }
-            DO_LEAK_CHECK => Some(request.check_leaks(leak_listing(first, second), threads)),
-            COUNT_LEAKS => Some(request.count_leaks(|amount| amount.bytes)),
-            COUNT_LEAK_BLOCKS => Some(request.count_leaks(|amount| amount.blocks)),
-            MONITOR_COMMAND => Some(request.monitor(first, threads)),
+            DO_LEAK_CHECK => Some(request.check_leaks(leak_listing(first, second), kernel.threads())),
+            COUNT_LEAKS => Some(request.count_leaks(kernel, |amount| amount.bytes)),
+            COUNT_LEAK_BLOCKS => Some(request.count_leaks(kernel, |amount| amount.blocks)),
+            MONITOR_COMMAND => Some(request.monitor(first, kernel.threads())),
             _ => request.answer_allocator().or_else(|| request.answer_marking()),
         };
         if let Some(answer) = answer {
@@ -118,14 +118,14 @@ impl Request<'_> {
         0
     }
 
-    fn count_leaks(&mut self, measure: fn(Amount) -> u64) -> u64 {
+    fn count_leaks(&mut self, kernel: &mut Kernel, measure: fn(Amount) -> u64) -> u64 {
         let totals = self.diagnostics.reporter.last_leak_totals();
         let mut lost = totals.definite;
         lost += totals.indirect;
         for (address, amount) in
             self.arguments.into_iter().zip([lost, totals.possible, totals.reachable, totals.suppressed])
         {
-            self.store(address, &measure(amount).to_le_bytes());
+            self.store(address, &kernel.fact(measure(amount)).to_le_bytes());
         }
         0
     }

@@ -33,7 +33,7 @@ impl Format for Json {
             Event::GuestEnded | Event::Replacing => return,
         };
         object["event"] = name.into();
-        object["pid"] = std::process::id().into();
+        object["pid"] = crate::process_id().into();
         self.0.write(&format!("{object}\n"));
     }
 

@@ -100,7 +100,7 @@ impl Text {
             self.pending.push('\n');
         }
         let time = if self.options.time_stamp { clock(self.started.elapsed()) + " " } else { String::new() };
-        self.span(FAINT, &format!("{fence}{time}{}{fence} ", std::process::id()));
+        self.span(FAINT, &format!("{fence}{time}{}{fence} ", crate::process_id()));
     }
 
     fn spans(&mut self, spans: &[(Style, &str)]) {

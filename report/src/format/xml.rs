@@ -46,12 +46,12 @@ impl Format for Xml {
 
     fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
         let moved = self.sink.reopen(site)?;
-        (self.is_begun, self.owner) = (!moved, moved.then(std::process::id));
+        (self.is_begun, self.owner) = (!moved, moved.then(crate::process_id));
         Ok(moved)
     }
 
     fn closes_xml(&self) -> bool {
-        self.owner == Some(std::process::id())
+        self.owner == Some(crate::process_id())
     }
 }
 
@@ -66,7 +66,7 @@ impl Xml {
             demangle: options.demangle,
             show_below_main: options.show_below_main,
             is_begun,
-            owner: (!is_begun || options.closes_xml).then(std::process::id),
+            owner: (!is_begun || options.closes_xml).then(crate::process_id),
             pending: String::new(),
             depth: 0,
         })
@@ -100,7 +100,7 @@ impl Xml {
             xml.leaf("line", BANNER);
             xml.leaf("line", format!("Command: {}", invocation.command.join(" ")));
         });
-        self.leaf("pid", std::process::id());
+        self.leaf("pid", crate::process_id());
         self.leaf("ppid", std::os::unix::process::parent_id());
         self.leaf("tool", "memcheck");
         self.element("args", |xml| {

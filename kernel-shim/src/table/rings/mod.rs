@@ -86,7 +86,7 @@ impl Ring {
     fn stage(&self, call: &mut Syscall, wanted: u32) -> Result<Vec<requests::Request>, Detour> {
         let [Some(ring), _, Some(entries)] = &self.parts else { return Ok(Vec::new()) };
         let (count, size) = (self.get(SubmissionEntries), if self.has(LARGE_REQUESTS) { 128 } else { 64 });
-        let head = ring.host_word(self.get(SubmissionHead))?;
+        let head = ring.host_word(call, self.get(SubmissionHead))?;
         let tail = call.guest.memory.u32_at(ring.start + self.get(SubmissionTail))?;
         let mut staged = Vec::new();
         for step in 0..tail.wrapping_sub(head).min(wanted).min(count as u32) {
@@ -94,7 +94,7 @@ impl Ring {
             if !self.has(NO_INDEX_ARRAY) {
                 let slot = self.get(Indices) + 4 * index;
                 ring.push(&call.guest.memory, slot, 4)?;
-                index = ring.host_word(slot)?.into();
+                index = ring.host_word(call, slot)?.into();
             }
             // The kernel drops such a request, and stops there.
             if index >= count {
@@ -110,19 +110,19 @@ impl Ring {
     /// Tells the kernel what the guest has taken, and the guest what the kernel has done.
     fn exchange(&mut self, call: &mut Syscall) -> Result<(), Detour> {
         let [Some(submission), completion, _] = &self.parts else { return Ok(()) };
-        let (ring, memory) = (completion.as_ref().unwrap_or(submission), &mut call.guest.memory);
+        let ring = completion.as_ref().unwrap_or(submission);
         for word in [SubmissionHead, SubmissionFlags, Dropped] {
-            submission.pull(memory, self.get(word), 4)?;
+            submission.pull(call, self.get(word), 4)?;
         }
-        ring.pull(memory, self.get(Overflow), 4)?;
-        ring.push(memory, self.get(CompletionFlags), 4)?;
-        ring.push(memory, self.get(CompletionHead), 4)?;
+        ring.pull(call, self.get(Overflow), 4)?;
+        ring.push(&call.guest.memory, self.get(CompletionFlags), 4)?;
+        ring.push(&call.guest.memory, self.get(CompletionHead), 4)?;
         let (count, size) = (self.get(CompletionEntries), if self.has(LARGE_COMPLETIONS) { 32 } else { 16 });
         let (tail, shown) =
-            (ring.host_word(self.get(CompletionTail))?, ring.start + self.get(CompletionTail));
-        for back in (1..=tail.wrapping_sub(memory.u32_at(shown)?).min(count as u32)).rev() {
+            (ring.host_word(call, self.get(CompletionTail))?, ring.start + self.get(CompletionTail));
+        for back in (1..=tail.wrapping_sub(call.guest.memory.u32_at(shown)?).min(count as u32)).rev() {
             let entry = self.get(Completions) + size * (u64::from(tail.wrapping_sub(back)) % count);
-            ring.pull(&mut call.guest.memory, entry, size)?;
+            ring.pull(call, entry, size)?;
             let words = call.guest.memory.words(ring.start + entry)?;
             self.pending.complete(call, words);
         }

@@ -1,0 +1,157 @@
+//! Calls that wait. None is left waiting in the host, where real time would decide when it goes on.
+//! Each is attempted, and attempted again whenever something has changed.
+
+use kernel_shim::host::{Call, Completion, Live, call};
+use libc::*;
+
+use super::ids::RealCall;
+use super::time::{SECOND, origin, read_time, time_words};
+use super::world::{NEVER, World};
+use crate::raw::{self, system};
+
+/// Where a call keeps its timeout.
+#[derive(Clone, Copy)]
+enum Timeout {
+    Milliseconds(usize),
+    /// A pointer to seconds and a fraction in `unit`s. With `is_updated`, the time left is stored.
+    Relative {
+        position: usize,
+        unit: u64,
+        is_updated: bool,
+    },
+    Absolute {
+        position: usize,
+        clock: i32,
+    },
+    /// An option of the socket in the first argument.
+    Socket(i32),
+}
+
+fn timeout_of(call: Call) -> Option<Timeout> {
+    let relative = |position, is_updated| Timeout::Relative { position, unit: 1, is_updated };
+    let operation = call.args[1] as i32;
+    Some(match call.number as i64 {
+        libc::SYS_poll => Timeout::Milliseconds(2),
+        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Timeout::Milliseconds(3),
+        libc::SYS_select => Timeout::Relative { position: 4, unit: 1000, is_updated: true },
+        libc::SYS_pselect6 => relative(4, true),
+        libc::SYS_ppoll => relative(2, true),
+        libc::SYS_rt_sigtimedwait => relative(2, false),
+        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => relative(3, false),
+        libc::SYS_futex if operation & FUTEX_CMD_MASK == FUTEX_WAIT => relative(3, false),
+        libc::SYS_futex if operation & FUTEX_CLOCK_REALTIME == 0 => {
+            Timeout::Absolute { position: 3, clock: CLOCK_MONOTONIC }
+        }
+        libc::SYS_futex => Timeout::Absolute { position: 3, clock: CLOCK_REALTIME },
+        libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => {
+            Timeout::Absolute { position: 4, clock: CLOCK_REALTIME }
+        }
+        libc::SYS_read
+        | libc::SYS_readv
+        | libc::SYS_recvfrom
+        | libc::SYS_recvmsg
+        | libc::SYS_accept
+        | libc::SYS_accept4 => Timeout::Socket(SO_RCVTIMEO),
+        libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => {
+            Timeout::Socket(SO_SNDTIMEO)
+        }
+        _ => return None,
+    })
+}
+
+pub struct Waiting {
+    real: RealCall,
+    timeout: Option<Timeout>,
+    /// On the world's clock.
+    pub deadline: u64,
+    /// What a large write has written so far.
+    written: u64,
+    /// How it ends if a signal comes.
+    interrupted: Completion,
+}
+
+impl Waiting {
+    pub fn new(call: Call, world: &World) -> Waiting {
+        let timeout = timeout_of(call);
+        let after = |duration: u64| world.now().saturating_add(duration);
+        let deadline = timeout.and_then(|timeout| match timeout {
+            Timeout::Milliseconds(position) => {
+                u64::try_from(call.args[position] as i32).ok().map(|time| after(time * (SECOND / 1000)))
+            }
+            Timeout::Relative { position, unit, .. } => read_time(call.args[position], unit).ok().map(after),
+            Timeout::Absolute { position, clock } => {
+                read_time(call.args[position], 1).ok().map(|time| time.saturating_sub(origin(clock)))
+            }
+            Timeout::Socket(option) => {
+                let (mut time, mut size) = ([0u64; 2], 16u32);
+                system(call!(
+                    SYS_getsockopt,
+                    call.args[0],
+                    SOL_SOCKET,
+                    option,
+                    time.as_mut_ptr(),
+                    &raw mut size
+                ))
+                .ok()?;
+                Some(time[0].saturating_mul(SECOND).saturating_add(time[1] * 1000))
+                    .filter(|&time| time != 0)
+                    .map(after)
+            }
+        });
+        let timeout = timeout.filter(|_| deadline.is_some());
+        let (real, deadline) = (world.to_real(call), deadline.unwrap_or(NEVER));
+        Waiting { real, timeout, deadline, written: 0, interrupted: Completion::NotStarted }
+    }
+
+    /// `None` if the call must go on waiting.
+    pub fn attempt(&mut self, live: &mut Live, world: &World) -> Option<Completion> {
+        let (mut call, is_due, no_time) = (self.real.call, self.deadline <= world.now(), [0u64; 2]);
+        match self.timeout {
+            Some(Timeout::Milliseconds(position)) => call.args[position] = if is_due { 0 } else { u64::MAX },
+            Some(Timeout::Relative { position, .. } | Timeout::Absolute { position, .. }) => {
+                call.args[position] = if is_due { no_time.as_ptr() as u64 } else { 0 };
+            }
+            Some(Timeout::Socket(_)) | None => {}
+        }
+        // The attempt cuts a large write short, but the program may count on all of it being written.
+        let is_plain_write = [libc::SYS_write, libc::SYS_sendto].contains(&(call.number as i64))
+            && system(call!(SYS_fcntl, call.args[0], F_GETFL))
+                .is_ok_and(|flags| flags as i32 & O_NONBLOCK == 0)
+            && (call.number as i64 == libc::SYS_write || call.args[3] as i32 & MSG_DONTWAIT == 0);
+        (call.args[1], call.args[2]) =
+            (call.args[1].wrapping_add(self.written), call.args[2].wrapping_sub(self.written));
+        let reply = match live.attempt(call) {
+            Completion::Returned(Ok(count @ 1..)) if is_plain_write && count < call.args[2] => {
+                world.note_change();
+                self.written += count;
+                return None;
+            }
+            Completion::Returned(reply) if reply != Err(EINTR) => reply,
+            returned @ Completion::InVforkParent { .. } => return Some(returned),
+            _ if is_due => Err(EAGAIN),
+            interrupted => {
+                self.interrupted = interrupted;
+                return None;
+            }
+        };
+        world.note_change();
+        Some(self.end(Completion::Returned(world.to_virtual(call, reply)), world))
+    }
+
+    pub fn interrupt(&self, world: &World) -> Completion {
+        let is_timed = self.timeout.is_some();
+        self.end(if is_timed { Completion::Returned(Err(EINTR)) } else { self.interrupted }, world)
+    }
+
+    fn end(&self, completion: Completion, world: &World) -> Completion {
+        if let Some(Timeout::Relative { position, unit, is_updated: true }) = self.timeout {
+            let left = time_words(self.deadline.saturating_sub(world.now()), unit);
+            let _ = raw::write_words(self.real.call.args[position], &left);
+        }
+        match completion {
+            Completion::Returned(Ok(count)) => Completion::Returned(Ok(self.written + count)),
+            _ if self.written > 0 => Completion::Returned(Ok(self.written)),
+            _ => completion,
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! Runs that can be repeated: `--deterministic`, recording and replay, the gdb server and `why`.
+//!
+//! The first three are implementations of the kernel shim's one door to the host. This crate words
+//! no error report, and leaves the guest's every instruction and system call to `machine`.
+
+mod deterministic;
+mod link;
+mod play;
+mod raw;
+mod record;
+mod recording;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use kernel_shim::host::{Completion, Event, Host, Live, SignalInfo, Tid};
+use machine::options::ChildOptions;
+use machine::{Machine, Options};
+
+use deterministic::Deterministic;
+use record::Recorder;
+use recording::{ReadError, Recording};
+
+/// As `env` and `timeout` use it: the wrapper failed, rather than the program.
+const OWN_FAILURE: i32 = 125;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Start(#[from] machine::StartError),
+    #[error("cannot write the recording {}: {source}", path.display())]
+    Unwritable { path: PathBuf, source: io::Error },
+    #[error("{} {source}", path.display())]
+    Unreadable { path: PathBuf, source: ReadError },
+    /// A replay has begun, and cannot go on.
+    #[error("{0}")]
+    Replay(String),
+    #[error(transparent)]
+    Host(#[from] io::Error),
+}
+
+impl Error {
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Error::Start(error) => error.exit_status(),
+            Error::Unwritable { .. } | Error::Unreadable { .. } => 1,
+            Error::Replay(_) | Error::Host(_) => OWN_FAILURE as u8,
+        }
+    }
+}
+
+/// How a program is run on this machine.
+#[derive(Default)]
+pub struct LiveRun {
+    pub deterministic: bool,
+    pub record_to: Option<PathBuf>,
+    /// What the emulator before an exec has passed in `--traced-world` and `--traced-recording`.
+    pub world: Vec<i64>,
+    pub recording: Vec<i64>,
+}
+
+/// Runs a program, and ends this process in the way that it ends.
+pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
+    let guest = machine::reserve_guest()?;
+    let mut host: Box<dyn Host> = match (how.deterministic, &how.world[..]) {
+        (false, _) => Box::new(Live::default()),
+        (true, []) => Box::new(Deterministic::create(options.seed.unwrap_or_default())?),
+        (true, numbers) => Box::new(Deterministic::resume(numbers)?),
+    };
+    if how.deterministic || how.record_to.is_some() || !how.recording.is_empty() {
+        follow_every_exec(&mut options);
+    }
+    let unwritable = |source| Error::Unwritable { path: how.record_to.clone().unwrap_or_default(), source };
+    let mut draft = None;
+    if let Some(path) = &how.record_to {
+        let created = Recorder::create(path, &options, host, how.deterministic).map_err(unwritable)?;
+        (host, draft) = (Box::new(created.0), Some(created.1));
+    } else if !how.recording.is_empty() {
+        host = Box::new(Recorder::resume(&how.recording, &options, host, how.deterministic)?);
+    }
+    let machine = Machine::start(options, guest, host)?;
+    draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
+    machine.run()
+}
+
+/// A recording that has been checked.
+pub struct Replay {
+    recording: Rc<Recording>,
+    /// The recorded suppression files.
+    suppressions: Vec<File>,
+}
+
+impl Replay {
+    pub fn open(path: &Path) -> Result<Replay, Error> {
+        let recording =
+            Recording::open(path).map_err(|source| Error::Unreadable { path: path.into(), source })?;
+        let restore = |text: &serde_bytes::ByteBuf| {
+            raw::memory_file("suppressions").and_then(|mut file| file.write_all(text).map(|()| file))
+        };
+        let suppressions = recording.preface.suppressions.iter().map(restore).collect::<io::Result<_>>()?;
+        Ok(Replay { recording: Rc::new(recording), suppressions })
+    }
+
+    /// The options that the run was recorded with.
+    pub fn options(&self) -> Vec<OsString> {
+        self.recording.preface.options.iter().cloned().map(recording::to_text).collect()
+    }
+
+    pub fn command(&self) -> Vec<OsString> {
+        self.recording.streams[&0].process.command.iter().cloned().map(recording::to_text).collect()
+    }
+
+    pub fn suppression_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.suppressions.iter().map(|file| format!("/proc/self/fd/{}", file.as_raw_fd()).into())
+    }
+
+    /// Replays the run, and ends this process in the way that the first recorded one ended.
+    pub fn play(self, options: Options) -> Result<Infallible, Error> {
+        let guest = machine::reserve_guest()?;
+        play::replay_tree(self.recording, options, guest, |_| {})?.carry_out()
+    }
+}
+
+/// A program that ran natively would be out of reach.
+fn follow_every_exec(options: &mut Options) {
+    options.children = ChildOptions { trace: true, ..ChildOptions::default() };
+}
+
+/// The thread whose write has raised a signal, among the calls that were made in place of a helper.
+fn raiser(info: SignalInfo, completed: &VecDeque<Event>) -> Option<Tid> {
+    completed.iter().find_map(|event| match (info.number(), *event) {
+        (libc::SIGPIPE, Event::Completed(thread, Completion::Returned(Err(libc::EPIPE))))
+        | (libc::SIGXFSZ, Event::Completed(thread, Completion::Returned(Err(libc::EFBIG)))) => Some(thread),
+        _ => None,
+    })
+}
+
+fn handover_option(name: &str, numbers: impl IntoIterator<Item = i64>) -> OsString {
+    let numbers: Vec<_> = numbers.into_iter().map(|number| number.to_string()).collect();
+    format!("--traced-{name}={}", numbers.join(",")).into()
+}
+
+/// Lines of shadowemu's own, fit for a terminal.
+pub fn message(text: &str) -> String {
+    text.lines().map(|line| format!("shadowemu: {}\n", report::printable(line))).collect()
+}

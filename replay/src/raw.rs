@@ -1,0 +1,118 @@
+//! This crate's unsafe code: memory that processes share, forks, and the buffers that calls name.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use kernel_shim::host::{Call, Host, Live, Reply, call};
+use kernel_shim::with_spare_descriptors;
+use rustix::fs::{MemfdFlags, memfd_create};
+
+/// # Safety
+/// The type holds nothing but atomics, so that all zeros is valid and any process may write it.
+pub unsafe trait Shareable: Sync {}
+
+// SAFETY: it is a structure of atomics.
+unsafe impl Shareable for crate::record::Tree {}
+// SAFETY: it is a structure of atomics.
+unsafe impl Shareable for crate::deterministic::World {}
+
+pub fn memory_file(name: &str) -> io::Result<File> {
+    Ok(memfd_create(name, MemfdFlags::CLOEXEC)?.into())
+}
+
+/// Maps `file` for good. An empty one is filled with zeros first.
+pub fn share<T: Shareable>(file: &File) -> io::Result<&'static T> {
+    if file.metadata()?.len() != size_of::<T>() as u64 {
+        file.set_len(size_of::<T>() as u64)?;
+    }
+    let protection = libc::PROT_READ | libc::PROT_WRITE;
+    let address =
+        system(call!(SYS_mmap, 0, size_of::<T>(), protection, libc::MAP_SHARED, file.as_raw_fd(), 0));
+    // SAFETY: the mapping is large enough, aligned to a page and never removed, and `T` is `Shareable`.
+    Ok(unsafe { &*(address.map_err(io::Error::from_raw_os_error)? as *const T) })
+}
+
+/// A copy of `fd` that the guest cannot see and that outlives an exec.
+pub fn hide(fd: impl AsFd) -> io::Result<File> {
+    let copy = with_spare_descriptors(|floor| rustix::io::fcntl_dupfd_cloexec(fd, floor))?;
+    rustix::io::fcntl_setfd(&copy, rustix::io::FdFlags::empty())?;
+    Ok(copy.into())
+}
+
+/// Takes over a descriptor that the emulator before an exec left open, and hides it again.
+pub fn inherit(fd: RawFd) -> io::Result<File> {
+    system(call!(SYS_fcntl, fd, libc::F_GETFD)).map_err(io::Error::from_raw_os_error)?;
+    // SAFETY: it is open, and nothing in this process has opened it.
+    hide(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// A call on the emulator's own behalf, which no recording sees.
+pub fn system(call: Call) -> Reply {
+    Live::default().call(call)
+}
+
+/// The child's id, or `None` in the child. The process must have no other thread at work.
+pub fn fork() -> io::Result<Option<i32>> {
+    // SAFETY: by the contract, no other thread holds a lock that the child could need.
+    match unsafe { libc::fork() } {
+        -1 => Err(io::Error::last_os_error()),
+        child => Ok(Some(child).filter(|&child| child != 0)),
+    }
+}
+
+fn transfer(number: i64, own: [u64; 2], address: u64) -> usize {
+    let (process, other) = (std::process::id().into(), [address, own[1]]);
+    system(Call::new(number, [process, own.as_ptr() as u64, 1, other.as_ptr() as u64, 1, 0])).unwrap_or(0)
+        as usize
+}
+
+/// Copies as much from `address` as can be read, and says how much that was.
+pub fn read(address: u64, buffer: &mut [u8]) -> usize {
+    transfer(libc::SYS_process_vm_readv, [buffer.as_mut_ptr() as u64, buffer.len() as u64], address)
+}
+
+pub fn read_words<const N: usize>(address: u64) -> Result<[u64; N], i32> {
+    let mut words = [[0; 8]; N];
+    let is_whole = read(address, words.as_flattened_mut()) == 8 * N;
+    if is_whole { Ok(words.map(u64::from_le_bytes)) } else { Err(libc::EFAULT) }
+}
+
+/// Writes where a system call would, which is in guest memory or in a buffer lent to the call.
+pub fn write(address: u64, bytes: &[u8]) -> Result<(), i32> {
+    let written = transfer(libc::SYS_process_vm_writev, [bytes.as_ptr() as u64, bytes.len() as u64], address);
+    if written == bytes.len() { Ok(()) } else { Err(libc::EFAULT) }
+}
+
+pub fn write_words(address: u64, words: &[u64]) -> Result<(), i32> {
+    write(address, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+}
+
+/// The first `length` bytes that a call of the `write` family offers, or as many as can be read.
+pub fn offered_bytes(call: Call, length: u64) -> Vec<u8> {
+    let [_, address, count, ..] = call.args;
+    let vectors = |at: u64, count: u64| {
+        (0..count.min(1024)).map_while(|index| read_words(at.wrapping_add(16 * index)).ok()).collect()
+    };
+    let buffers: Vec<[u64; 2]> = match call.number as i64 {
+        libc::SYS_write | libc::SYS_pwrite64 | libc::SYS_sendto => vec![[address, count]],
+        libc::SYS_sendmsg => read_words(address).map_or(Vec::new(), |[_, _, at, count]| vectors(at, count)),
+        _ => vectors(address, count),
+    };
+    let mut bytes = Vec::new();
+    for [address, size] in buffers {
+        let before = bytes.len();
+        // Linux writes under 2 GiB at a time.
+        bytes.resize(before + size.min(length.min(1 << 31) - before as u64) as usize, 0);
+        let got = read(address, &mut bytes[before..]);
+        bytes.truncate(before + got);
+    }
+    bytes
+}
+
+/// Whether reading would return within so many milliseconds.
+pub fn is_readable(fd: impl AsFd, milliseconds: i32) -> bool {
+    let mut entry = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    system(call!(SYS_poll, &raw mut entry, 1, milliseconds)) == Ok(1)
+}

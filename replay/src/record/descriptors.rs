@@ -1,0 +1,103 @@
+//! What the recorder knows of the guest's descriptors. Above all, which ones lead to the first
+//! standard output and error, since a replay prints what is written there.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use kernel_shim::host::{Call, call};
+use rustc_hash::FxHashMap;
+
+use super::tree::Tree;
+use crate::raw::system;
+
+/// The parts of a `struct stat` that matter here.
+#[derive(Clone, Copy, Hash)]
+pub struct Status {
+    /// The device and the inode.
+    pub identity: [u64; 2],
+    pub kind: u32,
+    /// For a device file, its number.
+    pub device: u64,
+    pub size: u64,
+    /// The seconds and nanoseconds of the last change.
+    pub changed: [u64; 2],
+}
+
+impl Status {
+    pub fn of(fd: i32) -> Option<Status> {
+        Status::by(|out| call!(SYS_fstat, fd, out))
+    }
+
+    pub fn at(path: &[u8]) -> Option<Status> {
+        let path = [path, &[0]].concat();
+        Status::by(|out| call!(SYS_stat, path.as_ptr(), out))
+    }
+
+    fn by(call: impl FnOnce(u64) -> Call) -> Option<Status> {
+        let mut words = [0u64; 18];
+        system(call(words.as_mut_ptr() as u64)).ok()?;
+        let (identity, kind) = ([words[0], words[1]], words[3] as u32 & libc::S_IFMT);
+        Some(Status { identity, kind, device: words[5], size: words[6], changed: [words[13], words[14]] })
+    }
+
+    /// Whether a call on it can wait for another process.
+    pub fn may_wait(&self) -> bool {
+        ![libc::S_IFREG, libc::S_IFDIR, libc::S_IFBLK].contains(&self.kind)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Descriptor {
+    pub status: Status,
+    /// 1 or 2 if it leads to the first standard output or error.
+    pub output: Option<u8>,
+}
+
+#[derive(Clone, Default)]
+pub struct Descriptors(FxHashMap<i32, Descriptor>);
+
+impl Descriptors {
+    /// Takes pairs of a descriptor and its output. Those that an exec has closed are left out.
+    pub fn with_outputs(outputs: impl IntoIterator<Item = (i32, u8)>) -> Descriptors {
+        let open = |(fd, output)| Some((fd, Descriptor { status: Status::of(fd)?, output: Some(output) }));
+        Descriptors(outputs.into_iter().filter_map(open).collect())
+    }
+
+    /// The descriptors that lead to an output and stay open in an exec.
+    pub fn lasting_outputs(&self) -> impl Iterator<Item = (i32, u8)> {
+        let outputs = self.0.iter().filter_map(|(&fd, known)| Some((fd, known.output?)));
+        outputs.filter(|&(fd, _)| system(call!(SYS_fcntl, fd, libc::F_GETFD)) == Ok(0))
+    }
+
+    /// One that is no copy of an output can still be the same file, as `/dev/stdout` is.
+    pub fn get(&mut self, fd: i32, tree: &Tree) -> Option<Descriptor> {
+        if let Some(known) = self.0.get(&fd) {
+            return Some(*known);
+        }
+        let status = Status::of(fd)?;
+        let is_null = status.kind == libc::S_IFCHR && status.device == libc::makedev(1, 3);
+        let mut identities =
+            tree.outputs.iter().map(|output| output.each_ref().map(|word| word.load(SeqCst)));
+        let output = identities.position(|identity| identity == status.identity && !is_null);
+        Some(*self.0.entry(fd).or_insert(Descriptor { status, output: output.map(|at| at as u8 + 1) }))
+    }
+
+    /// Follows a call that has succeeded.
+    pub fn follow(&mut self, call: Call, result: u64) {
+        let [first, second, third] = [0, 1, 2].map(|at| call.args[at] as u32);
+        let duplicates = [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&(second as i32));
+        match call.number as i64 {
+            libc::SYS_close => drop(self.0.remove(&(first as i32))),
+            libc::SYS_close_range if third & libc::CLOSE_RANGE_CLOEXEC == 0 => {
+                self.0.retain(|&fd, _| !(first..=second).contains(&(fd as u32)))
+            }
+            libc::SYS_fcntl if !duplicates => {}
+            libc::SYS_fcntl | libc::SYS_dup | libc::SYS_dup2 | libc::SYS_dup3 => {
+                match self.0.get(&(first as i32)).copied() {
+                    Some(known) => self.0.insert(result as i32, known),
+                    None => self.0.remove(&(result as i32)),
+                };
+            }
+            _ => {}
+        }
+    }
+}

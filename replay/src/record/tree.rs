@@ -1,0 +1,115 @@
+//! What the processes of a recorded tree share: the file, a few counters, and locks.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+
+use kernel_shim::host::call;
+
+use crate::raw::{self, system};
+use crate::recording::{ChunkKind, StreamId, encode};
+
+const KNOWN_FILES: usize = 1 << 14;
+/// The name of the tree's shared memory, by which its members can be told from other processes.
+pub const NAME: &str = "shadowemu-recording";
+
+#[repr(C)]
+pub struct Tree {
+    last_stream: AtomicU64,
+    has_failed: AtomicBool,
+    /// How many processes wait for the turn at shared memory.
+    pub waiting: AtomicU32,
+    /// The device and inode of the first standard output and error.
+    pub outputs: [[AtomicU64; 2]; 2],
+    /// Seconds since 1970.
+    pub began: AtomicU64,
+    /// A hash set of the keys of the files in the recording.
+    files: [AtomicU64; KNOWN_FILES],
+}
+
+/// These are record locks, since Linux frees those when their holder is killed.
+#[derive(Clone, Copy)]
+pub enum Lock {
+    /// Held while waiting for `Turn`, so that its holder cannot take it back at once.
+    Gate,
+    /// The right to run code that can see shared memory.
+    Turn,
+    /// The right to append to the recording, and to write the output that a chunk stands for.
+    Append,
+}
+
+pub struct Member {
+    recording: File,
+    shared: File,
+    pub tree: &'static Tree,
+    /// Standard error as it was at the start, whatever the guest has done with it since.
+    messages: Option<File>,
+}
+
+impl Member {
+    pub fn found(recording: &File) -> io::Result<Member> {
+        let shared = raw::hide(raw::memory_file(NAME)?)?;
+        let messages = raw::hide(io::stderr()).ok();
+        Ok(Member { recording: raw::hide(recording)?, tree: raw::share(&shared)?, shared, messages })
+    }
+
+    pub fn join([recording, shared, messages]: [i32; 3]) -> io::Result<Member> {
+        let (recording, shared) = (raw::inherit(recording)?, raw::inherit(shared)?);
+        Ok(Member { recording, tree: raw::share(&shared)?, shared, messages: raw::inherit(messages).ok() })
+    }
+
+    pub fn descriptors(&self) -> [i32; 3] {
+        [
+            self.recording.as_raw_fd(),
+            self.shared.as_raw_fd(),
+            self.messages.as_ref().map_or(-1, File::as_raw_fd),
+        ]
+    }
+
+    pub fn new_stream(&self) -> StreamId {
+        self.tree.last_stream.fetch_add(1, SeqCst) + 1
+    }
+
+    /// Whether the first program is still the only one that there has been.
+    pub fn is_alone(&self) -> bool {
+        self.tree.last_stream.load(SeqCst) == 0
+    }
+
+    pub fn set_lock(&self, lock: Lock, held: bool) {
+        if self.is_alone() && matches!(lock, Lock::Append) {
+            return;
+        }
+        let l_type = if held { libc::F_WRLCK } else { libc::F_UNLCK } as i16;
+        let range = libc::flock { l_type, l_whence: 0, l_start: lock as i64, l_len: 1, l_pid: 0 };
+        while system(call!(SYS_fcntl, self.shared.as_raw_fd(), libc::F_SETLKW, &raw const range))
+            == Err(libc::EINTR)
+        {}
+    }
+
+    /// Appends a chunk, and frees [`Lock::Append`]. After a failure the program runs on unrecorded.
+    pub fn append(&self, kind: ChunkKind, owner: u64, plain: &[u8]) {
+        let chunk = encode(kind, owner, plain);
+        self.set_lock(Lock::Append, true);
+        if !self.tree.has_failed.load(SeqCst)
+            && let Err(error) = (&self.recording).write_all(&chunk)
+        {
+            self.tree.has_failed.store(true, SeqCst);
+            self.say(&format!("the recording ends here, because it cannot be written: {error}"));
+        }
+        self.set_lock(Lock::Append, false);
+    }
+
+    /// Whether the caller is the first to ask about this file, and so must store it.
+    pub fn claim_file(&self, key: u64) -> bool {
+        let places = (0..64).map(|step| &self.tree.files[(key as usize).wrapping_add(step) % KNOWN_FILES]);
+        let mut found = places.map(|place| place.compare_exchange(0, key, SeqCst, SeqCst));
+        found.find(|found| found.is_ok() || *found == Err(key)) != Some(Err(key))
+    }
+
+    pub fn say(&self, text: &str) {
+        if let Some(mut messages) = self.messages.as_ref() {
+            let _ = messages.write_all(crate::message(text).as_bytes());
+        }
+    }
+}
