@@ -7,7 +7,7 @@ mod objects;
 mod variables;
 
 pub use objects::{
-    Activation, Call, FrameRule, Line, Object, Objects, Registers, Site, StackMemory, Symbol, SymbolKind,
-    demangle,
+    Activation, Call, FrameRule, Line, Miss, Object, Objects, Registers, Site, StackMemory, Symbol,
+    SymbolKind, demangle,
 };
 pub use variables::{FrameState, Part, Probe, Scope, Storage, Type, Variable};

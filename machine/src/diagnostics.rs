@@ -60,8 +60,7 @@ impl Diagnostics {
     /// The running thread's stack, kept for a later report.
     #[inline]
     pub fn stack_id(&mut self, guest: &mut Guest) -> StackId {
-        let addresses = self.tracer.unwind(guest, self.options.report.num_callers);
-        guest.memory.heap.stacks.intern(addresses)
+        self.tracer.stack_id(guest, self.options.report.num_callers)
     }
 
     /// The running thread's stack, with symbols.
@@ -155,7 +154,8 @@ impl Diagnostics {
     pub fn check_leaks(&mut self, guest: &Guest, threads: &Threads, listing: LeakListing) {
         let registers: Vec<_> = threads.iter(guest.cpu).map(|(_, cpu)| cpu).collect();
         let search = leaks::search(guest, &registers, &self.options.leaks);
-        let symbolise = |stack| self.tracer.frames(guest.memory.heap.stacks.frames(StackId(stack)));
+        let symbolise =
+            |stack, detail| self.tracer.frames_with(guest.memory.heap.stacks.frames(StackId(stack)), detail);
         self.reporter.report_leaks(search, listing, self.surroundings.thread, symbolise);
     }
 

@@ -2,8 +2,9 @@
 
 use cpu::Slot;
 use cpu::ir::Width;
-use loader::{Activation, Call, Objects, Registers, Site, StackMemory, SymbolKind};
-use report::{Frame, SourceLine, Stack};
+use loader::{Activation, Call, Miss, Objects, Registers, Site, StackMemory, SymbolKind};
+use report::{Frame, FrameDetail, SourceLine, Stack};
+use shadow::heap::StackId;
 use shadow::{Guest, Memory};
 
 use crate::Options;
@@ -15,6 +16,7 @@ pub struct Tracer {
     pub objects: Objects,
     /// The latest trace: the numbers of its [`Site`]s.
     sites: Vec<u64>,
+    walk: Vec<Activation>,
     show_below_main: bool,
 }
 
@@ -44,7 +46,12 @@ fn registers(guest: &Guest) -> Registers {
 impl Tracer {
     pub fn new(options: &Options) -> Self {
         let show_below_main = options.report.show_below_main;
-        Self { objects: Objects::new(&options.debug_directory), sites: Vec::new(), show_below_main }
+        Self {
+            objects: Objects::new(&options.debug_directory),
+            sites: Vec::new(),
+            walk: Vec::new(),
+            show_below_main,
+        }
     }
 
     /// The running thread's innermost `depth` frames.
@@ -56,6 +63,30 @@ impl Tracer {
             self.sites.len() < depth
         });
         &self.sites
+    }
+
+    /// The same frames, kept for a later report. `depth` is the same in every call.
+    #[inline(always)]
+    pub fn stack_id(&mut self, guest: &mut Guest, depth: usize) -> StackId {
+        match self.objects.recall(&registers(guest), &GuestStack(&guest.memory)) {
+            Ok(id) => StackId(id),
+            Err(miss) => self.new_stack_id(guest, depth, miss),
+        }
+    }
+
+    #[inline(never)]
+    fn new_stack_id(&mut self, guest: &mut Guest, depth: usize, miss: Miss) -> StackId {
+        let Self { objects, sites, walk, .. } = self;
+        walk.clear();
+        objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+            walk.push(frame);
+            walk.len() < depth
+        });
+        sites.clear();
+        sites.extend(walk.iter().map(|frame| frame.site.0));
+        let id = guest.memory.heap.stacks.intern(sites);
+        objects.memorise(miss, walk, depth, id.0);
+        id
     }
 
     /// The running thread's frames, with their registers.
@@ -88,12 +119,16 @@ impl Tracer {
     }
 
     pub fn frames(&self, sites: &[u64]) -> Stack {
+        self.frames_with(sites, FrameDetail::Lines)
+    }
+
+    pub fn frames_with(&self, sites: &[u64], detail: FrameDetail) -> Stack {
         let mut stack = Stack::new();
         for &site in sites {
             // Lines below `main` are never shown, and would cost the reading of libc's DWARF.
             let wants_lines =
                 self.show_below_main || !stack.iter().any(|frame| frame.symbol.as_deref() == Some("main"));
-            stack.extend(self.symbolise(Site(site), wants_lines));
+            stack.extend(self.symbolise(Site(site), wants_lines && detail == FrameDetail::Lines));
         }
         stack
     }

@@ -8,6 +8,14 @@ pub(crate) const BELOW_MAIN: &str = "(below main)";
 /// Frames, innermost first. Frames below `main` belong here too: suppressions can name them.
 pub type Stack = Vec<Frame>;
 
+/// How much of a stack is needed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameDetail {
+    Symbols,
+    /// Inlined calls too, which takes the reading of DWARF.
+    Lines,
+}
+
 /// One call. An inlined call is a frame of its own, with the address of the frame that holds it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Frame {

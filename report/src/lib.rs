@@ -20,7 +20,7 @@ pub use error::{
     ParameterProblem, Place, StackPosition, UndefinedRange, Variable, VariableState,
 };
 pub use format::{Invocation, printable};
-pub use frame::{Frame, SourceLine, Stack};
+pub use frame::{Frame, FrameDetail, SourceLine, Stack};
 pub use leak::{
     Amount, HeapSummary, LeakKind, LeakKinds, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord,
 };

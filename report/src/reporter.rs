@@ -14,7 +14,7 @@ use crate::format::sarif::Sarif;
 use crate::format::text::Text;
 use crate::format::xml::Xml;
 use crate::format::{Closing, Event, Format, Invocation, LeakSummary, Tally};
-use crate::frame::{Frame, Stack};
+use crate::frame::{Frame, FrameDetail, Stack};
 use crate::leak::{Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord};
 use crate::options::{Destination, Options, Verbosity};
 use crate::sink::{Sink, Site};
@@ -157,7 +157,7 @@ impl Reporter {
         stack: Stack,
         details: impl FnOnce() -> Details,
     ) -> bool {
-        if let Some(index) = self.suppressions.find(&kind, || &stack) {
+        if let Some(index) = self.suppressions.find(&kind, |_| &stack) {
             self.count_suppressed(index, true);
             self.contexts.insert(key, Verdict::Suppressed(index));
             return false;
@@ -177,7 +177,7 @@ impl Reporter {
         LeakSearch { mut records, by_heuristic }: LeakSearch,
         listing: LeakListing,
         thread: u32,
-        symbolise: impl Fn(u32) -> Stack,
+        symbolise: impl Fn(u32, FrameDetail) -> Stack,
     ) -> LeakTotals {
         records.sort_unstable_by_key(|record| {
             (record.total_bytes(), record.kind, record.direct.blocks, record.stack)
@@ -190,8 +190,9 @@ impl Reporter {
             let kind = ErrorKind::Leak(Loss { record, number: index + 1, of: records.len(), previous });
             let is_listed = listing.includes(&record, before.as_ref());
             let is_error = is_listed && self.options.errors_for_leak_kinds.contains(record.kind);
-            let stack = OnceCell::new();
-            let frames = || stack.get_or_init(|| symbolise(record.stack)).as_slice();
+            let stacks = [OnceCell::new(), OnceCell::new()];
+            let frames =
+                |detail| stacks[detail as usize].get_or_init(|| symbolise(record.stack, detail)).as_slice();
             if let Some(index) = self.suppressions.find(&kind, frames) {
                 self.count_suppressed(index, is_error);
                 totals.suppressed += record.direct;
@@ -199,7 +200,12 @@ impl Reporter {
             }
             *totals.of(record.kind) += record.direct;
             if is_listed && self.options.show_leak_kinds.contains(record.kind) {
-                self.show(&Error { kind, thread, stack: frames().to_vec(), details: Details::default() });
+                self.show(&Error {
+                    kind,
+                    thread,
+                    stack: frames(FrameDetail::Lines).to_vec(),
+                    details: Details::default(),
+                });
             }
             if is_error {
                 self.count_context();

@@ -152,7 +152,7 @@ fn loss_records_are_numbered_among_all_and_can_show_changes() {
     let mut records = vec![record(LeakKind::Definite, 16, 1500, 1), record(LeakKind::Indirect, 1500, 0, 2)];
     for listing in [LeakListing::All, LeakListing::Increased] {
         let search = LeakSearch { records: records.clone(), by_heuristic: Vec::new() };
-        run.reporter.report_leaks(search, listing, 1, |_| Vec::new());
+        run.reporter.report_leaks(search, listing, 1, |_, _| Vec::new());
         records.push(record(LeakKind::Possible, 8, 0, 3));
     }
     let lines = run.lines();

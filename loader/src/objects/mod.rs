@@ -7,6 +7,7 @@ mod cfi;
 pub(crate) mod debug_info;
 mod elf;
 pub(crate) mod entry;
+mod memo;
 mod symbols;
 mod unwind;
 
@@ -20,6 +21,7 @@ use goblin::elf::program_header::PT_LOAD;
 use rustc_hash::FxHashMap;
 
 pub use debug_info::{Call, Line};
+pub use memo::Miss;
 pub use symbols::{Symbol, SymbolKind, demangle};
 pub use unwind::{Activation, Registers, StackMemory};
 
@@ -85,6 +87,7 @@ pub struct Objects {
     /// By site.
     replaced: FxHashMap<u64, &'static str>,
     rules: unwind::Rules,
+    memo: memo::Memo,
 }
 
 impl Objects {
@@ -96,6 +99,7 @@ impl Objects {
             mapped: Vec::new(),
             replaced: FxHashMap::default(),
             rules: unwind::Rules::default(),
+            memo: memo::Memo::default(),
         }
     }
 
@@ -132,6 +136,7 @@ impl Objects {
         let gone: Vec<_> = gone.map(|number| self.numbered[number].clone()).collect();
         if !gone.is_empty() {
             self.rules.forget();
+            self.memo = memo::Memo::default();
         }
         gone
     }

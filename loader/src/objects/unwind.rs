@@ -30,6 +30,8 @@ pub struct Activation {
     pub registers: Registers,
     /// The canonical frame address, which is the caller's stack pointer, if it could be found.
     pub frame_address: Option<u64>,
+    /// `None` where there is no frame information.
+    pub(super) rule: Option<Rule>,
 }
 
 /// How far above the stack pointer to look for a return address, in code without frame information.
@@ -80,7 +82,8 @@ impl Objects {
             let rule = known.rule.or_else(|| guess(&registers, memory));
             let caller = rule.and_then(|rule| step(&rule, &registers, memory));
             let frame_address = caller.map(|caller| caller.rsp);
-            let wants_more = visit(Activation { site: known.site, registers, frame_address });
+            let wants_more =
+                visit(Activation { site: known.site, registers, frame_address, rule: known.rule });
             let Some((caller, rule)) = caller.zip(rule).filter(|_| wants_more) else { return };
             // A return address can lie on the next line, or past the end of its function.
             address = caller.rip.wrapping_sub(u64::from(!rule.is_signal_frame));
@@ -143,7 +146,7 @@ fn returns_from_signal(address: u64, memory: &impl StackMemory) -> bool {
 }
 
 #[inline(always)]
-fn place(Offset(base, offset): Offset, frame: &Registers, cfa: u64) -> u64 {
+pub(super) fn place(Offset(base, offset): Offset, frame: &Registers, cfa: u64) -> u64 {
     // Indexing, unlike a `match`, needs no branch that the mix of frames would mispredict.
     [frame.rsp, frame.rbp, frame.rbx, cfa][base as usize].wrapping_add_signed(offset.into())
 }
@@ -170,8 +173,15 @@ fn step(rule: &Rule, frame: &Registers, memory: &impl StackMemory) -> Option<Reg
 fn guess(frame: &Registers, memory: &impl StackMemory) -> Option<Rule> {
     let slots = (0..SEARCHED_WORDS).map(|index| frame.rsp.wrapping_add(8 * index));
     let mut words = slots.map_while(|slot| Some((slot, memory.word(slot)?)));
-    let (slot, _) = words.find(|&(slot, word)| memory.is_live(slot) && follows_call(word, memory))?;
-    if slot == frame.rbp.wrapping_add(8) {
+    // Generated code chains its frame pointers, but need not return to just after a call.
+    let chained = frame.rbp.wrapping_add(8);
+    let is_return_address =
+        |slot, word| if slot == chained { memory.is_code(word) } else { follows_call(word, memory) };
+    let could_be_code =
+        |word: u64| word >> 16 != 0 && word >> 47 == 0 && word.abs_diff(frame.rsp) > 8 * SEARCHED_WORDS;
+    let (slot, _) = words
+        .find(|&(slot, word)| could_be_code(word) && memory.is_live(slot) && is_return_address(slot, word))?;
+    if slot == chained {
         return Some(Rule::FRAME_POINTER);
     }
     // RBP may have been saved and reused. A caller's frame pointer points at a return address's neighbour.

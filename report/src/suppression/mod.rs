@@ -8,10 +8,11 @@ use std::fmt;
 use crate::OpenError;
 use crate::error::ErrorKind;
 use crate::format::printable;
-use crate::frame::{BELOW_MAIN, Frame, through_main};
+use crate::frame::{BELOW_MAIN, Frame, FrameDetail, through_main};
 use crate::leak::LeakKinds;
 use crate::options::Options;
 
+const BUILT_IN: &str = "(built in)";
 pub(crate) const GENERATED_NAME: &str = "insert_a_suppression_name_here";
 
 pub(crate) struct Suppression {
@@ -52,21 +53,23 @@ impl Suppressions {
             }
         }
         if options.default_suppressions {
-            entries.extend(parse::entries("(built in)", include_str!("default.supp"), usize::MAX)?);
+            entries.extend(parse::entries(BUILT_IN, include_str!("default.supp"), usize::MAX)?);
         }
         Ok(Self(entries))
     }
 
-    /// The index of the first entry that covers the error. `stack` is called only if one may.
-    pub fn find<'a>(&self, kind: &ErrorKind, stack: impl Fn() -> &'a [Frame]) -> Option<usize> {
+    /// The index of the first entry that covers the error. `stack` is called only if one may. The
+    /// built-in entries need only symbols, so a clean run reads no DWARF for them.
+    pub fn find<'a>(&self, kind: &ErrorKind, stack: impl Fn(FrameDetail) -> &'a [Frame]) -> Option<usize> {
         let (name, argument) = suppression_kind(kind);
         self.0.iter().position(|entry| {
+            let detail = if entry.file == BUILT_IN { FrameDetail::Symbols } else { FrameDetail::Lines };
             entry.kind == name
                 && match kind {
                     ErrorKind::Leak(loss) => entry.leak_kinds.contains(loss.record.kind),
                     _ => entry.argument == argument,
                 }
-                && matching::stack_matches(&entry.frames, stack())
+                && matching::stack_matches(&entry.frames, stack(detail))
         })
     }
 

@@ -1,0 +1,159 @@
+//! Recognises a stack that has been walked before, by the few words that the walk depended on.
+//!
+//! Walks from one address form a trie of those words. Each walk lists its whole path, so the likeliest
+//! one is checked without chasing a pointer, and a word that differs leads to the walk that has it.
+
+use rustc_hash::FxHashMap;
+
+use super::Objects;
+use super::cfi::{Base, Offset};
+use super::unwind::{Activation, Registers, StackMemory, place};
+
+const HINTS: usize = 4096;
+/// The memo starts afresh at this size, which is 8 MiB.
+const MAX_CLUES: usize = 1 << 19;
+
+/// Where a value that steers the walk comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+enum Source {
+    ReturnAddress,
+    /// This and the registers are compared as distances from the stack pointer.
+    SavedPointer,
+    Rbp,
+    Rbx,
+}
+
+#[derive(Clone, Copy)]
+struct Clue {
+    expected: u64,
+    /// The same in every walk that agrees up to here.
+    node: u32,
+    /// Words above the stack pointer.
+    word: u16,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Walk {
+    rip: u64,
+    first_clue: u32,
+    clues: u32,
+    result: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Memo {
+    /// The last walk from each place, by a hash of its registers and its first return address.
+    hints: Vec<Walk>,
+    by_rip: FxHashMap<u64, Walk>,
+    branches: FxHashMap<(u32, u64), Walk>,
+    clues: Vec<Clue>,
+}
+
+/// The nearest known walk, and the first of its clues that did not fit.
+#[derive(Clone, Copy)]
+pub struct Miss(Option<(Walk, u32)>);
+
+impl Clue {
+    #[inline(always)]
+    fn find(self, registers: &Registers, memory: &impl StackMemory) -> Option<u64> {
+        let on_stack = || memory.word(registers.rsp.wrapping_add(8 * u64::from(self.word)));
+        let pointer = match self.source {
+            Source::ReturnAddress => return on_stack(),
+            Source::SavedPointer => on_stack()?,
+            Source::Rbp => registers.rbp,
+            Source::Rbx => registers.rbx,
+        };
+        Some(pointer.wrapping_sub(registers.rsp))
+    }
+}
+
+impl Objects {
+    /// What [`Objects::memorise`] was given for the stack that a walk from here would find.
+    #[inline(always)]
+    pub fn recall(&mut self, registers: &Registers, memory: &impl StackMemory) -> Result<u32, Miss> {
+        let memo = &mut self.memo;
+        let key =
+            registers.rip ^ registers.rsp.rotate_left(20) ^ memory.word(registers.rsp).unwrap_or(0) << 1;
+        let hint = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())) as usize;
+        let hinted = memo.hints.get(hint).filter(|walk| walk.rip == registers.rip);
+        let mut walk = *hinted.or_else(|| memo.by_rip.get(&registers.rip)).ok_or(Miss(None))?;
+        let mut at = 0;
+        'walk: loop {
+            for clue in &memo.clues[(walk.first_clue + at) as usize..(walk.first_clue + walk.clues) as usize]
+            {
+                let found = clue.find(registers, memory);
+                at += 1;
+                if found != Some(clue.expected) {
+                    let other = found.and_then(|found| memo.branches.get(&(clue.node, found)));
+                    walk = *other.ok_or(Miss(Some((walk, at - 1))))?;
+                    continue 'walk;
+                }
+            }
+            memo.hints[hint] = walk;
+            return Ok(walk.result);
+        }
+    }
+
+    /// Keeps the result for the walk that followed a miss, and was limited to `depth` frames.
+    pub fn memorise(&mut self, Miss(nearest): Miss, frames: &[Activation], depth: usize, result: u32) {
+        let memo = &mut self.memo;
+        let first_clue = memo.clues.len();
+        if first_clue >= MAX_CLUES {
+            return *memo = Memo::default();
+        }
+        let is_regular = add_clues(&mut memo.clues, frames, depth).is_some();
+        let clues = (memo.clues.len() - first_clue) as u32;
+        if !is_regular || nearest.is_some_and(|(_, at)| at >= clues) {
+            return memo.clues.truncate(first_clue);
+        }
+        let walk = Walk { rip: frames[0].registers.rip, first_clue: first_clue as u32, clues, result };
+        let Some((nearest, at)) = nearest else {
+            memo.hints.resize(HINTS, Walk::default());
+            memo.by_rip.insert(walk.rip, walk);
+            return;
+        };
+        for shared in 0..=at as usize {
+            memo.clues[first_clue + shared].node = memo.clues[nearest.first_clue as usize + shared].node;
+        }
+        for walk in [nearest, walk] {
+            let clue = memo.clues[(walk.first_clue + at) as usize];
+            memo.branches.insert((clue.node, clue.expected), walk);
+        }
+    }
+}
+
+/// Fails for a walk that rested on more than such clues: one that was guessed, went through a signal
+/// frame or broke off.
+fn add_clues(clues: &mut Vec<Clue>, frames: &[Activation], depth: usize) -> Option<()> {
+    let (rsp, last) = (frames.first()?.registers.rsp, frames.last()?);
+    if frames.len() < depth && last.rule?.return_address.is_some() {
+        return None;
+    }
+    let mut add = |(source, address): (Source, u64), value: u64| {
+        let offset = address.checked_sub(rsp).filter(|offset| offset % 8 == 0)?;
+        let expected = if source == Source::ReturnAddress { value } else { value.wrapping_sub(rsp) };
+        clues.push(Clue { expected, node: clues.len() as u32, word: (offset / 8).try_into().ok()?, source });
+        Some(())
+    };
+    // A saved register matters only once a frame is found through it.
+    let mut unused = [Some((Source::Rbp, rsp)), Some((Source::Rbx, rsp))];
+    for (frame, caller) in frames.iter().zip(&frames[1..]) {
+        let (rule, own, cfa) =
+            (frame.rule.filter(|rule| !rule.is_signal_frame)?, &frame.registers, caller.registers.rsp);
+        let places = [Some(rule.cfa), rule.return_address, rule.rbp, rule.rbx];
+        for (at, (base, value)) in [(Base::Rbp, own.rbp), (Base::Rbx, own.rbx)].into_iter().enumerate() {
+            let is_used = places.iter().flatten().any(|&Offset(from, _)| from == base);
+            unused[at].take_if(|_| is_used).map_or(Some(()), |source| add(source, value))?;
+        }
+        if rule.cfa_is_stored {
+            add((Source::SavedPointer, place(rule.cfa, own, 0)), cfa)?;
+        }
+        add((Source::ReturnAddress, place(rule.return_address?, own, cfa)), caller.registers.rip)?;
+        for (unused, saved) in unused.iter_mut().zip([rule.rbp, rule.rbx]) {
+            *unused = saved.map(|saved| (Source::SavedPointer, place(saved, own, cfa))).or(*unused);
+        }
+    }
+    Some(())
+}
