@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug, Default)]
-pub struct BlockId(u32);
+pub struct BlockId(pub u32);
 
 /// What compiled code should not speculate against. The masks have a bit for each instruction.
 #[derive(Clone, Copy, Default, Hash, Debug)]
@@ -223,6 +223,21 @@ impl Entry {
             successors: Default::default(),
             hook,
         }
+    }
+
+    /// Takes over what the block's template has observed.
+    pub fn gather_observations(&mut self) {
+        if let Some(cell) = self.tier.observer {
+            let (exits, undefined) = cell.observations();
+            cell.forget_observations();
+            self.exits = [0, 1].map(|edge| self.exits[edge].saturating_add(exits[edge]));
+            self.notes.undefined_on_entry.scalars |= undefined;
+        }
+    }
+
+    #[inline(always)]
+    pub fn runs(&self) -> u64 {
+        u64::from(self.exits[0]) + u64::from(self.exits[1])
     }
 
     pub fn is_current(&self) -> bool {

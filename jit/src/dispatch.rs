@@ -78,9 +78,8 @@ impl<'a> Run<'a> {
     /// Runs compiled code until the current frame returns, and gives the address returned to.
     #[inline]
     fn enter(&mut self, continuation: Continuation) -> u64 {
-        let stubs = self.engine.tiering.stubs.expect("there are stubs if there is code");
         self.engine.statistics.switch_to(Activity::Compiled);
-        let returned = entry::enter(self, stubs.enter, continuation);
+        let returned = entry::enter(self, continuation);
         self.engine.statistics.switch_to(Activity::Interpreting);
         returned
     }
@@ -91,16 +90,23 @@ impl<'a> Run<'a> {
         while let Some(id) = self.step_into(&mut next, &mut frames) {
             let engine = &mut *self.engine;
             let entry = &engine.blocks[id];
+            if entry.tier.template == 0
+                && entry.runs() >= engine.tiering.template_after
+                && entry.hook.is_none()
+            {
+                engine.tiering.make_template(&mut engine.blocks, id, &mut engine.statistics);
+            }
+            let entry = &engine.blocks[id];
             next = if let Some(hook) = entry.hook {
                 self.run_hook(id, hook)
-            } else if entry.tier.code == 0 && engine.options.tiers != Tiers::Jit {
+            } else if entry.tier.entries().is_none() && engine.options.tiers != Tiers::Jit {
                 if !matches!(next, Next::Block(_)) {
                     let heat = if matches!(next, Next::Call(_)) { CALL_HEAT } else { 1 };
                     engine.tiering.heat(&mut engine.blocks, id, heat, &mut engine.statistics);
                 }
                 self.run_block(id)
             } else {
-                match self.code_of(id) {
+                match self.code_of(id, !matches!(next, Next::Block(_))) {
                     Err(next) => next,
                     Ok(continuation) if frames == 0 => return continuation,
                     Ok(continuation) => {
@@ -158,18 +164,20 @@ impl<'a> Run<'a> {
 
     /// The block's compiled code, or else what comes after doing without.
     #[inline(never)]
-    fn code_of(&mut self, id: BlockId) -> Result<Continuation, Next> {
+    fn code_of(&mut self, id: BlockId, arrives: bool) -> Result<Continuation, Next> {
         let (engine, cpu) = (&mut *self.engine, &mut *self.executor.guest.cpu);
         let pc = engine.blocks[id].block.start;
         if engine.tiering.is_outdated(&engine.blocks) {
             return Err(self.unwind(pc));
         }
-        if engine.blocks[id].tier.code == 0 {
+        if engine.blocks[id].tier.entries().is_none() {
             engine.tiering.compile_now(&mut engine.blocks, id, &mut engine.statistics);
         }
-        match engine.blocks[id].tier.code {
+        match engine.blocks[id].tier.entries() {
             // Compiled pushes are not checked, so they must not meet a wild stack pointer.
-            code if code != 0 && cpu.get(Slot::RSP) <= GUEST_END => Ok(Continuation { pc, code }),
+            Some(code) if cpu.get(Slot::RSP) <= GUEST_END => {
+                Ok(Continuation { pc, code: code[usize::from(!arrives)] })
+            }
             _ => Err(self.interpret(id)),
         }
     }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Which tiers run code.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub enum Tiers {
-    /// Interpret, and compile what turns out to be hot in the background.
+    /// Interpret, make templates of warm blocks, and compile what is hot in the background.
     #[default]
     Auto,
     Interpreter,
@@ -29,8 +29,10 @@ pub struct EngineOptions {
     pub statistics: bool,
     /// Name compiled code in `/tmp/perf-PID.map`, where `perf` looks.
     pub perf_map: bool,
-    /// When compiled code outgrows this, it is all dropped and compiled again as needed.
+    /// When regions or templates outgrow this, all are dropped and made again as needed.
     pub code_cache_bytes: usize,
+    /// How often a block is interpreted before it gets a template.
+    pub template_after: u32,
     /// Tests of single instructions lower this to 1.
     pub max_block_instructions: usize,
 }
@@ -43,6 +45,7 @@ impl Default for EngineOptions {
             statistics: false,
             perf_map: false,
             code_cache_bytes: 256 << 20,
+            template_after: 16,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
         }
     }

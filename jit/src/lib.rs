@@ -1,5 +1,5 @@
-//! Runs guest code, in two tiers that the guest cannot tell apart: an interpreter, and regions of
-//! hot code compiled by Cranelift.
+//! Runs guest code, in tiers that the guest cannot tell apart: an interpreter, templates for warm
+//! blocks, and regions of hot code compiled by Cranelift.
 //!
 //! This is the only crate that names Cranelift. It knows nothing of Linux or of reports: system
 //! calls stop the engine, and findings and intercepted functions go to [`Hooks`].
@@ -14,6 +14,7 @@ mod region;
 mod resume;
 mod site;
 mod statistics;
+mod template;
 mod tiering;
 mod worker;
 

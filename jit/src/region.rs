@@ -91,7 +91,7 @@ fn targets(Entry { block, notes, .. }: &Entry) -> [Option<u64>; 2] {
 }
 
 pub struct Planner<'a> {
-    blocks: &'a Blocks,
+    blocks: &'a mut Blocks,
     tables: &'a mut Tables,
     /// The blocks of the region that this one is to replace.
     replaced: &'a [BlockId],
@@ -103,7 +103,7 @@ pub struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn plan(
-        blocks: &'a Blocks,
+        blocks: &'a mut Blocks,
         tables: &'a mut Tables,
         entry: BlockId,
         replaced: &'a [BlockId],
@@ -117,6 +117,7 @@ impl<'a> Planner<'a> {
             unexplored: BinaryHeap::new(),
             instructions: 0,
         };
+        planner.blocks[entry].gather_observations();
         planner.add(entry, ONCE, 0, None);
         while let Some((_, node)) = planner.unexplored.pop() {
             planner.explore(node);
@@ -144,8 +145,10 @@ impl<'a> Planner<'a> {
         node
     }
 
-    fn compilable(&self, address: u64) -> Option<BlockId> {
-        self.blocks.existing(address).filter(|&id| self.blocks[id].hook.is_none())
+    fn compilable(&mut self, address: u64) -> Option<BlockId> {
+        let id = self.blocks.existing(address).filter(|&id| self.blocks[id].hook.is_none())?;
+        self.blocks[id].gather_observations();
+        Some(id)
     }
 
     fn explore(&mut self, node: usize) {
@@ -157,9 +160,9 @@ impl<'a> Planner<'a> {
             self.nodes[node].edges = [back, callee];
             return;
         }
-        let shares = self.nodes[node].shares();
+        let (shares, warm) = (self.nodes[node].shares(), [0, 1].map(|edge| is_warm(entry, edge)));
         for (edge, address) in [next, target].into_iter().enumerate() {
-            if let Some(address) = address.filter(|_| is_warm(entry, edge)) {
+            if let Some(address) = address.filter(|_| warm[edge]) {
                 self.nodes[node].edges[edge] = self.follow(node, address, shares[edge]);
             }
         }
@@ -199,7 +202,7 @@ impl<'a> Planner<'a> {
         Edge::Linked(self.tables.cell(target))
     }
 
-    fn is_small(&self, function: BlockId) -> bool {
+    fn is_small(&mut self, function: BlockId) -> bool {
         let (mut seen, mut instructions, mut at) = (vec![function], 0, 0);
         while let Some(entry) = seen.get(at).map(|&id| &self.blocks[id]) {
             instructions += entry.block.instructions.len();
@@ -207,8 +210,8 @@ impl<'a> Planner<'a> {
                 return false;
             }
             let calls = matches!(entry.block.exit, Exit::Call(_) | Exit::IndirectCall(_));
-            for (edge, address) in targets(entry).into_iter().enumerate() {
-                let followed = if calls { edge == 0 } else { is_warm(entry, edge) };
+            let followed = [0, 1].map(|edge| if calls { edge == 0 } else { is_warm(entry, edge) });
+            for (address, followed) in targets(entry).into_iter().zip(followed) {
                 let next = address.filter(|_| followed).and_then(|address| self.compilable(address));
                 seen.extend(next.filter(|next| !seen.contains(next)));
             }

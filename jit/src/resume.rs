@@ -2,14 +2,15 @@
 
 use crate::Stop;
 
-use crate::blocks::Entry;
+use crate::blocks::{BlockId, Entry};
 use crate::dispatch::{Continuation, Next, Run};
 use crate::host::entry::Trap;
 use crate::host::tables::Tables;
-use crate::interpret::Interruption;
+use crate::interpret::{Interruption, hand_over, step};
 use crate::site::{Cause, Interpreted};
 use crate::statistics::Activity;
-use crate::tiering::Tier;
+use crate::template::HEAT_STEP;
+use cpu::ir::Exit;
 
 impl Run<'_> {
     /// Compiled code has called or jumped to an address for which it found no code.
@@ -25,10 +26,9 @@ impl Run<'_> {
                     }
                     next => next,
                 },
-                Entry { tier: Tier { code: 0, .. }, .. } => Next::Arrival(id),
                 Entry { tier, .. } => {
-                    Tables::remember(pc, tier.code);
-                    Next::Block(id)
+                    tier.entries().inspect(|&[arrival, _]| Tables::remember(pc, arrival));
+                    Next::Arrival(id)
                 }
             },
             next => next,
@@ -77,6 +77,41 @@ impl Run<'_> {
             engine.tiering.guard_failed(&mut engine.blocks, number, &mut engine.statistics);
         }
         self.run_for_compiled(next, frames)
+    }
+
+    pub fn heat_template(&mut self, pc: u64) -> Continuation {
+        let next = self.find(pc);
+        if let Next::Block(id) = next {
+            let engine = &mut *self.engine;
+            engine.tiering.heat(&mut engine.blocks, id, HEAT_STEP, &mut engine.statistics);
+        }
+        self.run_for_compiled(next, 0)
+    }
+
+    /// Goes on with the instruction that `op` belongs to, or with the exit.
+    pub fn resume_from_template(&mut self, id: BlockId, op: usize) -> Continuation {
+        self.engine.statistics.switch_to(Activity::Interpreting);
+        self.engine.statistics.templates_left += 1;
+        let assumptions = |entry: &Entry| (entry.notes.frame_size.known(), entry.notes.target.predicted());
+        let entry = &self.engine.blocks[id];
+        let (assumed, instruction) =
+            (assumptions(entry), hand_over(self.executor.guest.cpu, &entry.block, op));
+        let next = if op == 0 { self.interpret(id) } else { self.finish_exactly(id, instruction) };
+        let entry = &mut self.engine.blocks[id];
+        if assumptions(entry) != assumed {
+            self.engine.tiering.drop_template(entry);
+        }
+        self.run_for_compiled(next, 0)
+    }
+
+    #[inline(always)]
+    pub fn step_for_template(&mut self, id: BlockId, op: usize) -> bool {
+        let Entry { block, notes, .. } = &mut self.engine.blocks[id];
+        step(self.executor.guest, &block.ops[op], block, op, notes)
+    }
+
+    pub fn takes_branch(&self, id: BlockId) -> bool {
+        matches!(self.engine.blocks[id].block.exit, Exit::Branch(condition, _) if condition.holds(self.executor.guest.cpu))
     }
 
     /// Runs one instruction for compiled code, and says whether that must give way.

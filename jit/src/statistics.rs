@@ -22,6 +22,9 @@ pub struct Statistics {
     spent: [Duration; 4],
     perf_map: bool,
     pub compiling: Duration,
+    pub templates: u64,
+    pub template_bytes: u64,
+    pub templates_left: u64,
     pub regions: u64,
     pub recompiled: u64,
     pub compiled_instructions: u64,
@@ -53,9 +56,13 @@ impl Statistics {
         }
     }
 
-    /// Tells `perf` about new code. The file is not kept open, where the guest would see it.
     pub fn note_code(&mut self, pc: u64, code: &Range<u64>) {
         self.code_bytes += code.end - code.start;
+        self.name_code(format_args!("guest_{pc:x}"), code);
+    }
+
+    /// Tells `perf` about new code. The file is not kept open, where the guest would see it.
+    pub fn name_code(&self, name: impl std::fmt::Display, code: &Range<u64>) {
         if self.perf_map
             && let Ok(mut map) = std::fs::File::options()
                 .create(true)
@@ -63,8 +70,8 @@ impl Statistics {
                 .open(format!("/tmp/perf-{}.map", std::process::id()))
         {
             // A profile with unnamed code is no reason to stop the run.
-            let _ = map
-                .write_all(format!("{:x} {:x} guest_{pc:x}\n", code.start, code.end - code.start).as_bytes());
+            let _ =
+                map.write_all(format!("{:x} {:x} {name}\n", code.start, code.end - code.start).as_bytes());
         }
     }
 
@@ -82,13 +89,15 @@ impl Statistics {
                 self.recompiled
             ),
             format!(
-                "code: {blocks} blocks lifted, {} KiB compiled, {} flushes of a full cache",
+                "code: {blocks} blocks lifted, {} templates in {} KiB, {} KiB compiled, {} flushes of a full cache",
+                self.templates,
+                self.template_bytes / 1024,
                 self.code_bytes / 1024,
                 self.cache_flushes
             ),
             format!(
-                "left compiled code: {} failed guards, {} signals, {} single instructions",
-                self.failed_guards, self.traps, self.interpreted_for_compiled
+                "left compiled code: {} failed guards, {} signals, {} single instructions, {} templates",
+                self.failed_guards, self.traps, self.interpreted_for_compiled, self.templates_left
             ),
         ]
     }

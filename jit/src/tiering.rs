@@ -4,25 +4,24 @@
 //! indirect jump, or from compiled code. The hottest is compiled first. A region whose speculations
 //! fail heats its own entry, and so is compiled again with what has been learnt.
 
-use crate::blocks::{BlockId, Blocks};
-use crate::compile::StubAddresses;
-use crate::host::entry;
+use crate::blocks::{BlockId, Blocks, Entry};
+use crate::host::entry::{self, Code};
 use crate::host::memory::CodeMemory;
 use crate::host::shortcuts::Shortcuts;
-use crate::host::tables::Tables;
+use crate::host::tables::{Cell, Tables};
 use crate::region::{Planner, Region, fingerprint};
 use crate::site::Sites;
 use crate::statistics::Statistics;
+use crate::template::{self, Templates};
 use crate::worker::{Finished, Job, Worker};
 use crate::{EngineOptions, Tiers};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use std::ops::Range;
 
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
 /// compiler shares its core. Compiling an instruction costs as much as interpreting it some
 /// thousands of times.
-const THRESHOLD: [u32; 2] = [256, 4096];
+const THRESHOLD: [u32; 2] = [1024, 4096];
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
 
@@ -34,6 +33,10 @@ const MAX_IN_FLIGHT: usize = 4;
 pub struct Tier {
     /// The code that starts here, or zero.
     pub code: u64,
+    /// The block's template, or zero.
+    pub template: u64,
+    /// Where its templates have counted.
+    pub observer: Option<Cell>,
     heat: u32,
     region: u32,
     /// How many regions being compiled hold the block.
@@ -43,6 +46,18 @@ pub struct Tier {
     pub instructions: u16,
     /// How many regions with other entries have held the block.
     pub copies: u8,
+}
+
+impl Tier {
+    /// The best code for an arrival and for a continuation.
+    #[inline(always)]
+    pub fn entries(&self) -> Option<[u64; 2]> {
+        match *self {
+            Tier { code: 0, template: 0, .. } => None,
+            Tier { code: 0, template, .. } => Some([template, template + template::ARRIVAL_BYTES]),
+            Tier { code, .. } => Some([code; 2]),
+        }
+    }
 }
 
 pub struct Installed {
@@ -62,9 +77,12 @@ pub struct Tiering {
     tiers: Tiers,
     cache_bytes: usize,
     threshold: u32,
-    worker: Option<(Worker, Range<u64>)>,
+    /// How often a block is interpreted before it gets a template.
+    pub template_after: u64,
+    templates: Option<Templates>,
+    worker: Option<Worker>,
     shortcuts: Option<Shortcuts>,
-    pub stubs: Option<StubAddresses>,
+
     tables: Tables,
     pub regions: Vec<Installed>,
     /// Region numbers, in the order of their code.
@@ -87,7 +105,12 @@ impl Tiering {
             threshold: THRESHOLD[usize::from(crate::host::has_one_core())],
             worker: None,
             shortcuts: None,
-            stubs: None,
+            template_after: if options.tiers == Tiers::Auto {
+                options.template_after.into()
+            } else {
+                u64::MAX
+            },
+            templates: None,
             tables: Tables::default(),
             regions: Vec::new(),
             by_code: Vec::new(),
@@ -102,7 +125,7 @@ impl Tiering {
     }
 
     pub fn has_code(&self) -> bool {
-        self.worker.is_some()
+        self.worker.is_some() || self.templates.is_some()
     }
 
     /// Whether the compiled code must be dropped before any more of it runs.
@@ -125,7 +148,7 @@ impl Tiering {
 
     pub fn park(&mut self) {
         self.parked = true;
-        if let Some((worker, _)) = &mut self.worker {
+        if let Some(worker) = &mut self.worker {
             worker.stop();
         }
     }
@@ -162,7 +185,7 @@ impl Tiering {
     }
 
     fn start(&mut self, in_background: bool) {
-        if let Some((worker, _)) = &mut self.worker {
+        if let Some(worker) = &mut self.worker {
             worker.start(in_background);
         }
     }
@@ -194,9 +217,11 @@ impl Tiering {
             let Ok(mut memory) = CodeMemory::new(self.cache_bytes) else {
                 return self.tiers = Tiers::Interpreter;
             };
-            self.shortcuts =
-                Some(Shortcuts::new(memory.editor(), memory.set_aside(self.cache_bytes as u64 / 256)));
-            self.worker = Some((memory.range(), Worker::new(memory))).map(|(range, worker)| (worker, range));
+            self.shortcuts = memory
+                .set_aside(self.cache_bytes as u64 / 128)
+                .map(|room| Shortcuts::new(memory.editor(), room));
+            entry::recover_traps_in(Code::Regions, memory.range());
+            self.worker = Some(Worker::new(memory));
         }
         let (tier, number, pc) = (blocks[id].tier, self.regions.len() as u32, blocks[id].block.start);
         let old = tier.region.checked_sub(1).map(|old| &mut self.regions[old as usize]);
@@ -207,7 +232,7 @@ impl Tiering {
             (old.patience, blocks[id].tier.heat) = (old.failures.saturating_mul(4), 0);
             return;
         }
-        self.tables.cell(pc);
+        self.full |= self.tables.is_full();
         statistics.recompiled += u64::from(tier.region != 0);
         for node in &nodes {
             let copies = &mut blocks[node.id].tier.copies;
@@ -228,7 +253,7 @@ impl Tiering {
             failures: 0,
             patience: if self.tiers == Tiers::Jit { 0 } else { 2 * instructions },
         });
-        if let Some((worker, _)) = &mut self.worker {
+        if let Some(worker) = &mut self.worker {
             worker.submit(Job {
                 number,
                 region: Region { nodes, origins: self.origins, wide_vectors: self.wide_vectors },
@@ -238,11 +263,9 @@ impl Tiering {
     }
 
     fn install_finished(&mut self, blocks: &mut Blocks, statistics: &mut Statistics) {
-        while let Some((worker, memory)) = &self.worker
-            && let Some(Finished { number, compiled, stubs, took }) = worker.take_finished()
+        while let Some(worker) = &self.worker
+            && let Some(Finished { number, compiled, took }) = worker.take_finished()
         {
-            entry::recover_traps_in(memory.clone(), stubs);
-            self.stubs = Some(stubs);
             self.in_flight -= 1;
             statistics.compiling += took;
             let region = &mut self.regions[number as usize];
@@ -262,12 +285,12 @@ impl Tiering {
             statistics.note_code(region.pc, &compiled.code);
             (region.sites, region.start) = (compiled.sites, compiled.code.start);
             self.by_code.push(number);
-            self.tables.fill(stubs.interpret);
+
             if region.valid {
                 let tier = &mut blocks[region.blocks[0]].tier;
                 (tier.code, tier.region, tier.instructions) =
                     (region.start, number + 1, region.instructions as u16);
-                self.tables.link(region.pc, region.start);
+                self.tables.link(region.pc, tier.entries());
             }
         }
     }
@@ -279,12 +302,8 @@ impl Tiering {
         let number = self.by_code[after - 1];
         let region = &self.regions[number as usize];
         let exit = region.sites.at_offset((trap.host_pc - region.start) as u32);
-        if let (true, Some(shortcuts), Some(stubs)) = (trap.deliberate, &mut self.shortcuts, self.stubs) {
-            shortcuts.add(
-                region.start..trap.host_pc,
-                stubs.resume,
-                u64::from(number) << 32 | u64::from(exit),
-            );
+        if let (true, Some(shortcuts)) = (trap.deliberate, &mut self.shortcuts) {
+            shortcuts.add(region.start..trap.host_pc, u64::from(number) << 32 | u64::from(exit));
         }
         (number, exit)
     }
@@ -297,13 +316,47 @@ impl Tiering {
     fn uninstall(&mut self, blocks: &mut Blocks, number: u32) {
         if self.is_installed(blocks, number) {
             let region = &self.regions[number as usize];
-            blocks[region.blocks[0]].tier.code = 0;
-            self.tables.unlink(region.pc);
+            let tier = &mut blocks[region.blocks[0]].tier;
+            tier.code = 0;
+            self.tables.link(region.pc, tier.entries());
         }
     }
 
-    /// Drops the regions that hold a block whose code is gone.
+    #[inline(never)]
+    pub fn make_template(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
+        if self.templates.is_none() {
+            let Ok(memory) = CodeMemory::new(self.cache_bytes) else { return self.template_after = u64::MAX };
+            entry::recover_traps_in(Code::Templates, memory.range());
+            statistics.name_code("templates", &memory.range());
+            self.templates = Some(Templates::new(memory));
+        }
+        let entry = &mut blocks[id];
+        let Some(templates) = self.templates.as_mut().filter(|_| entry.block.ops.len() <= template::MAX_OPS)
+        else {
+            return;
+        };
+        let Some(code) = templates.make(id, entry, &mut self.tables).filter(|_| !self.tables.is_full())
+        else {
+            return self.full = true;
+        };
+        (statistics.templates, statistics.template_bytes) =
+            (statistics.templates + 1, statistics.template_bytes + code.end - code.start);
+        entry.gather_observations();
+        let cell = self.tables.cell(entry.block.start);
+        cell.forget_observations();
+        (entry.tier.template, entry.tier.observer) = (code.start, Some(cell));
+        self.tables.link(entry.block.start, entry.tier.entries());
+    }
+
+    pub fn drop_template(&mut self, entry: &mut Entry) {
+        if std::mem::take(&mut entry.tier.template) != 0 {
+            self.tables.link(entry.block.start, entry.tier.entries());
+        }
+    }
+
+    /// Drops the template and the regions that hold a block whose code is gone.
     pub fn invalidate(&mut self, blocks: &mut Blocks, id: BlockId) {
+        self.drop_template(&mut blocks[id]);
         for number in self.holding.remove(&id).unwrap_or_default() {
             self.uninstall(blocks, number);
             self.regions[number as usize].valid = false;

@@ -1,6 +1,6 @@
 //! The compiler, and the background thread that it works on.
 
-use crate::compile::{Compiled, Compiler, StubAddresses};
+use crate::compile::{Compiled, Compiler};
 use crate::host::{self, memory::CodeMemory};
 use crate::region::Region;
 use crossbeam::channel::{Receiver, Sender, unbounded};
@@ -16,7 +16,7 @@ pub struct Finished {
     pub number: u32,
     /// `None` if the code cache is full.
     pub compiled: Option<Compiled>,
-    pub stubs: StubAddresses,
+
     pub took: Duration,
 }
 
@@ -34,8 +34,7 @@ impl Backend {
             Backend::Ready(compiler) => compiler,
         };
         let compiled = compiler.compile(&job.region, job.number);
-        let finished =
-            Finished { number: job.number, compiled, stubs: compiler.stubs, took: started.elapsed() };
+        let finished = Finished { number: job.number, compiled, took: started.elapsed() };
         (Backend::Ready(compiler), finished)
     }
 }

@@ -61,17 +61,34 @@ impl Guest {
             && self.memory.planes.store(address, width, bits).is_ok()
     }
 
-    /// Stores a defined value over addressable bytes that are not below the stack pointer.
-    /// Otherwise it does nothing, and returns false.
+    /// Whether up to 32 bytes may be written. Rare cases may count as not.
+    #[inline(always)]
+    pub fn is_plainly_addressable(&self, address: u64, size: u64) -> bool {
+        in_window(address, 32)
+            && self.memory.a_bits(address) & low_bits(size) == 0
+            && !(RED_ZONE + 1..=STACK_REACH).contains(&self.depth_below_stack_pointer(address))
+    }
+
+    /// Defines bytes that are plainly addressable, and have just been written.
+    #[inline(always)]
+    pub fn mark_initialised<const N: usize>(&mut self, address: u64) {
+        self.memory.planes.write(Plane::V, address, [0; N]);
+        if self.depth_below_stack_pointer(address) <= RED_ZONE {
+            self.note_stack_used(address);
+        }
+    }
+
+    /// Stores a defined value over plainly addressable bytes. Otherwise it does nothing, and returns false.
     #[inline]
     pub fn initialise(&mut self, address: u64, width: Width, bits: u64) -> bool {
-        let stored = in_window(address, 8)
-            && self.memory.a_bits(address) & low_bits(width.bytes()) == 0
-            && self.depth_below_stack_pointer(address) > STACK_REACH
+        let stored = self.is_plainly_addressable(address, width.bytes())
             && self.memory.planes.store(address, width, bits).is_ok();
-        if stored {
-            let shadow = self.shadow_word(address) & !width.mask();
-            self.memory.planes.write(Plane::V, address, shadow.to_le_bytes());
+        match width {
+            _ if !stored => {}
+            Width::W8 => self.mark_initialised::<1>(address),
+            Width::W16 => self.mark_initialised::<2>(address),
+            Width::W32 => self.mark_initialised::<4>(address),
+            Width::W64 => self.mark_initialised::<8>(address),
         }
         stored
     }

@@ -1,31 +1,21 @@
-//! Drives Cranelift, and builds the stubs between compiled code and Rust.
+//! Drives Cranelift.
 
 use super::Stubs;
 use super::emit::Emitter;
 use super::vector::substitute::SUBSTITUTE;
-use crate::host::entry;
+
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::region::Region;
 use crate::site::Sites;
 
 use cranelift_codegen::ir::types::I64;
-use cranelift_codegen::ir::{AbiParam, InstBuilder, SigRef, Signature, Value};
+use cranelift_codegen::ir::{AbiParam, InstBuilder, Signature};
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, isa};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Module, ModuleError, default_libcall_names};
 use std::ops::Range;
-
-#[derive(Clone, Copy, Debug)]
-pub struct StubAddresses {
-    /// Takes code and its guest address from Rust, and calls it.
-    pub enter: u64,
-    /// Stands in for the code of an address that has none.
-    pub interpret: u64,
-    /// Takes a site, and goes on from there in the interpreter.
-    pub resume: u64,
-}
 
 pub struct Compiled {
     pub code: Range<u64>,
@@ -38,7 +28,6 @@ pub struct Compiler {
     unpublished: CodeEditor,
 
     helper: FuncId,
-    pub stubs: StubAddresses,
 }
 
 fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
@@ -90,41 +79,18 @@ fn define(module: &mut JITModule, context: &mut Context) -> Result<FuncId, Box<M
     Ok(id)
 }
 
-fn define_stub(
-    module: &mut JITModule,
-    signature: Signature,
-    body: impl FnOnce(&mut Emitter, &[Value]),
-) -> FuncId {
+/// Calls the function in its last argument with the others, and keeps every register.
+fn define_helper_stub(module: &mut JITModule) -> FuncId {
     let mut context = module.make_context();
-    let count = signature.params.len();
-    context.func.signature = signature;
+    context.func.signature = signature(CallConv::PreserveAll, 5, 0);
+    let called = context.func.import_signature(signature(CallConv::SystemV, 4, 0));
     let mut x = Emitter::new(&mut context.func);
     let block = x.new_block(false);
-    let parameters: Vec<_> = (0..count).map(|_| x.parameter(block, I64)).collect();
+    let [arguments @ .., function] = [(); 5].map(|()| x.parameter(block, I64));
     x.switch_to(block);
-    body(&mut x, &parameters);
-    define(module, &mut context).expect("the stubs fit and are valid")
-}
-
-fn call(x: &mut Emitter, signature: Signature, callee: Value, arguments: &[Value]) -> Vec<Value> {
-    let signature = x.cursor.func.import_signature(signature);
-    let call = x.ins().call_indirect(signature, callee, arguments);
-    x.cursor.func.dfg.inst_results(call).to_vec()
-}
-
-/// Calls Rust, and then returns the address that it gives, or jumps to the code that it gives.
-fn define_interpreter_stub(module: &mut JITModule, function: entry::Interpreter) -> FuncId {
-    define_stub(module, region_signature(), |x, parameters| {
-        let function = x.ins().iconst(I64, function as usize as i64);
-        let results = call(x, signature(CallConv::SystemV, 1, 2), function, parameters);
-        let (go_on, done) = (x.new_block(false), x.new_block(false));
-        x.ins().brif(results[1], go_on, [], done, []);
-        x.switch_to(go_on);
-        let region: SigRef = x.cursor.func.import_signature(tail_signature());
-        x.ins().return_call_indirect(region, results[1], &results[..1]);
-        x.switch_to(done);
-        x.ins().return_(&results[..1]);
-    })
+    x.ins().call_indirect(called, function, &arguments);
+    x.ins().return_(&[]);
+    define(module, &mut context).expect("the stub fits and is valid")
 }
 
 impl Compiler {
@@ -133,20 +99,8 @@ impl Compiler {
         let unpublished = memory.editor();
         builder.memory_provider(Box::new(memory));
         let mut module = JITModule::new(builder);
-        let enter = define_stub(&mut module, signature(CallConv::SystemV, 2, 1), |x, parameters| {
-            let results = call(x, region_signature(), parameters[0], &parameters[1..]);
-            x.ins().return_(&results);
-        });
-        let interpret = define_interpreter_stub(&mut module, entry::interpret);
-        let resume = define_interpreter_stub(&mut module, entry::resume);
-        let helper = define_stub(&mut module, signature(CallConv::PreserveAll, 5, 0), |x, parameters| {
-            call(x, signature(CallConv::SystemV, 4, 0), parameters[4], &parameters[..4]);
-            x.ins().return_(&[]);
-        });
-        let address = |id| module.get_finalized_function(id) as u64;
-        let stubs =
-            StubAddresses { enter: address(enter), interpret: address(interpret), resume: address(resume) };
-        Compiler { context: module.make_context(), module, unpublished, helper, stubs }
+        let helper = define_helper_stub(&mut module);
+        Compiler { context: module.make_context(), module, unpublished, helper }
     }
 
     /// Gives `None` if the code cache is full.
@@ -157,7 +111,7 @@ impl Compiler {
         let helper = self.module.declare_func_in_func(self.helper, function);
         let [signature, tail_signature] =
             [region_signature(), tail_signature()].map(|signature| function.import_signature(signature));
-        let stubs = Stubs { signature, tail_signature, resume: self.stubs.resume, helper };
+        let stubs = Stubs { signature, tail_signature, helper };
         let (mut sites, substitutes) = super::lower(function, region, number, stubs);
         let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
             Ok(id) => id,

@@ -7,9 +7,10 @@
 
 use super::emit::Word;
 use super::graph::{self, Loop};
-use super::state::{State, displacement};
+use super::state::State;
 use super::{Arrival, Header, Lowering};
-use crate::host::tables;
+use crate::host::stubs;
+use crate::host::tables::{self, displacement};
 use crate::region::{Edge, ONCE};
 use crate::site::Cause;
 use cpu::flags::Condition;
@@ -223,7 +224,8 @@ impl Lowering<'_> {
     /// Goes on in the interpreter.
     fn leave_for_interpreter(&mut self, cause: Cause) {
         let exit = u64::from(self.number) << 32 | u64::from(self.way_out(cause));
-        let [code, exit] = [self.stubs.resume, exit].map(|constant| self.x.wide(Word::constant(constant)));
+        let [code, exit] =
+            [stubs::address(stubs::resume), exit].map(|constant| self.x.wide(Word::constant(constant)));
         self.x.ins().return_call_indirect(self.stubs.tail_signature, code, &[exit]);
     }
 
@@ -251,7 +253,7 @@ impl Lowering<'_> {
         self.flush_stack_use();
         let code = match edge {
             Edge::Linked(cell) => {
-                let code = self.load_field(displacement(cell.address()));
+                let code = self.load_field(displacement(cell.field(tables::ARRIVAL)));
                 self.x.wide(code)
             }
             Edge::Node(_) | Edge::Cold => self.look_up(target),

@@ -2,9 +2,8 @@
 
 use super::Lowering;
 use super::emit::Word;
-use super::state::displacement;
 use crate::host::helpers::Helper;
-use crate::host::tables;
+use crate::host::tables::{self, displacement};
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I64;
 

@@ -1,8 +1,7 @@
 //! Keeps Cranelift from dropping float operations whose results nothing reads.
 
 use super::Lowering;
-use super::state::displacement;
-use crate::host::tables;
+use crate::host::tables::{self, displacement};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, MemFlagsData};

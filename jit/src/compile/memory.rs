@@ -19,7 +19,7 @@ use shadow::layout::{A_PLANE, RED_ZONE, STACK_REACH};
 use shadow::rules::{Bits, Shadowed, scalar};
 
 /// Stores this far above the stack pointer are taken to be to the stack, and need no test.
-const FRAME_REACH: i64 = 64 << 10;
+pub const FRAME_REACH: i64 = 64 << 10;
 /// One load of the A plane tells of this many bytes.
 const A_BITS: u64 = 56;
 /// Remembering more ranges finds little more.

@@ -18,7 +18,8 @@ mod stack;
 mod state;
 mod vector;
 
-pub use backend::{Compiled, Compiler, StubAddresses};
+pub use backend::{Compiled, Compiler};
+pub use memory::FRAME_REACH;
 
 use crate::region::{Node, Region};
 use crate::site::Sites;
@@ -37,7 +38,7 @@ struct Stubs {
     /// That of every region: it takes its own guest address, and returns the one returned to.
     signature: SigRef,
     tail_signature: SigRef,
-    resume: u64,
+
     helper: FuncRef,
 }
 

@@ -7,25 +7,17 @@
 use super::Lowering;
 use super::emit::Word;
 use super::guard::{Anchor, Extent};
+use crate::host::tables::cpu_field;
 use crate::site::Fixup;
 use cpu::flags::FlagPatch;
 use cpu::ir::{BinaryOp, UnaryOp, Width};
 use cpu::{Cpu, Slot, SlotSet};
 use cranelift_codegen::ir::types::{I64, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Value};
-use shadow::layout::{CPU, V_PLANE};
+
 use shadow::rules::{Bits, Shadowed};
 use smallvec::SmallVec;
 use std::mem::offset_of;
-
-/// The displacement from the base register of a host address near the V plane's start.
-pub const fn displacement(address: u64) -> i32 {
-    address.wrapping_sub(V_PLANE) as i32
-}
-
-pub const fn cpu_field(offset: usize) -> i32 {
-    displacement(CPU + offset as u64)
-}
 
 const TICKS_LEFT: i32 = cpu_field(offset_of!(Cpu, ticks_left));
 const UNDEFINED_SCALARS: i32 = cpu_field(offset_of!(Cpu, undefined.scalars));

@@ -45,9 +45,11 @@ impl CodeMemory {
     }
 
     /// Takes memory for code that Cranelift does not make.
-    pub fn set_aside(&mut self, size: u64) -> Range<u64> {
-        self.free.start += size;
-        self.free.start - size..self.free.start
+    pub fn set_aside(&mut self, size: u64) -> Option<Range<u64>> {
+        let taken =
+            Some(self.free.start..self.free.start + size).filter(|taken| taken.end <= self.free.end)?;
+        self.free.start = taken.end;
+        Some(taken)
     }
 
     pub fn range(&self) -> Range<u64> {

@@ -5,6 +5,7 @@ pub mod entry;
 pub mod helpers;
 pub mod memory;
 pub mod shortcuts;
+pub mod stubs;
 pub mod tables;
 
 use cpu::Cpu;

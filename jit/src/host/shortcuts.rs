@@ -1,10 +1,11 @@
 //! Spares a guard that has failed once the signal that it would take to fail again.
 
 use super::memory::CodeEditor;
+use super::stubs;
 use std::ops::Range;
 
-/// `mov rdi, exit; leave; jmp resume`.
-const STUB_BYTES: u64 = 16;
+/// `mov rdi, exit; leave; mov rax, resume; jmp rax`.
+const STUB_BYTES: u64 = 23;
 /// A conditional jump with a 32-bit distance.
 const JUMP_BYTES: usize = 6;
 
@@ -23,8 +24,8 @@ impl Shortcuts {
         Shortcuts { editor, room }
     }
 
-    /// Has the jump in `code` that leads to the trap at `code.end` call `resume` with `exit`.
-    pub fn add(&mut self, code: Range<u64>, resume: u64, exit: u64) {
+    /// Has the jump in `code` that leads to the trap at `code.end` resume at `exit`.
+    pub fn add(&mut self, code: Range<u64>, exit: u64) {
         let stub = self.room.start..self.room.start + STUB_BYTES;
         if stub.end > self.room.end {
             return;
@@ -41,8 +42,14 @@ impl Shortcuts {
             }
         });
         if redirected {
-            let text =
-                [&[0x48, 0xbf][..], &exit.to_le_bytes(), &[0xc9, 0xe9], &distance(stub.end, resume)].concat();
+            let text = [
+                &[0x48, 0xbf][..],
+                &exit.to_le_bytes(),
+                &[0xc9, 0x48, 0xb8],
+                &stubs::address(stubs::resume).to_le_bytes(),
+                &[0xff, 0xe0],
+            ]
+            .concat();
             self.room.start = stub.end;
             self.editor.edit(stub, |bytes| bytes.copy_from_slice(&text));
         }

@@ -3,8 +3,10 @@
 //! Invariant: they lie in `ENGINE_TABLES`, which is mapped as long as there is a guest, and only
 //! the thread that runs the guest touches them.
 
+use super::stubs;
+use cpu::{Cpu, Slot};
 use rustc_hash::FxHashMap;
-use shadow::layout::ENGINE_TABLES;
+use shadow::layout::{CPU, ENGINE_TABLES, V_PLANE};
 
 /// Three words that helpers return.
 pub const HELPER_RESULTS: u64 = ENGINE_TABLES.end - 32;
@@ -17,6 +19,30 @@ pub const TARGETS: u64 = ENGINE_TABLES.end - (2 << 20);
 pub const TARGET_SHIFT: u64 = 2;
 pub const TARGET_MASK: u64 = (1 << 20) - 16;
 const CELLS: u64 = ENGINE_TABLES.start;
+/// The code is dropped well before the cells could reach the other tables.
+const MAX_CELLS: usize = 4 << 20;
+
+/// The fields of a [`Cell`]. This is the code for a call, a loop's back edge or a region's exit.
+pub const ARRIVAL: u64 = 0;
+/// The code for a template's other edges.
+pub const CONTINUATION: u64 = 8;
+/// What the address's template has seen: two 32-bit counts, the first 32 scalars, and a byte.
+pub const EXITS: u64 = 16;
+pub const UNDEFINED_ON_ENTRY: u64 = 24;
+pub const HEAT: u64 = 28;
+
+/// The displacement from the V plane's start of a host address near it.
+pub const fn displacement(address: u64) -> i32 {
+    address.wrapping_sub(V_PLANE) as i32
+}
+
+pub const fn cpu_field(offset: usize) -> i32 {
+    displacement(CPU + offset as u64)
+}
+
+pub const fn scalar_field(slot: Slot) -> i32 {
+    cpu_field(std::mem::offset_of!(Cpu, scalars) + 8 * slot.index())
+}
 
 fn word(address: u64) -> *mut u64 {
     assert!(ENGINE_TABLES.contains(&address) && address.is_multiple_of(8));
@@ -39,63 +65,82 @@ pub fn set_helper_results<const N: usize>(results: [u64; N]) {
     (HELPER_RESULTS..).step_by(8).zip(results).for_each(|(address, result)| write(address, result));
 }
 
-/// A word that holds the code for one guest address.
+/// What generated code knows of one guest address.
 #[derive(Clone, Copy, Debug)]
 pub struct Cell(u32);
 
 impl Cell {
-    pub fn address(self) -> u64 {
-        CELLS + 8 * u64::from(self.0)
+    pub fn field(self, field: u64) -> u64 {
+        CELLS + 32 * u64::from(self.0) + field
+    }
+
+    /// The exits that a template has counted, and the scalars that were undefined on entry to it.
+    pub fn observations(self) -> ([u32; 2], u64) {
+        let exits = read(self.field(EXITS));
+        ([exits as u32, (exits >> 32) as u32], read(self.field(UNDEFINED_ON_ENTRY)) & u64::from(u32::MAX))
+    }
+
+    pub fn forget_observations(self) {
+        [EXITS, UNDEFINED_ON_ENTRY].into_iter().for_each(|field| write(self.field(field), 0));
+    }
+
+    /// `None` leads to the interpreter.
+    fn link(self, code: Option<[u64; 2]>) -> u64 {
+        let [arrival, continuation] = code.unwrap_or([stubs::address(stubs::interpret); 2]);
+        write(self.field(ARRIVAL), arrival);
+        write(self.field(CONTINUATION), continuation);
+        arrival
     }
 }
 
 #[derive(Default)]
 pub struct Tables {
     cells: FxHashMap<u64, Cell>,
-    /// Cells below this number hold something.
-    filled: u32,
 }
 
 fn target_entry(address: u64) -> u64 {
     TARGETS + (address << TARGET_SHIFT & TARGET_MASK)
 }
 
+/// Drops what earlier code left behind.
+#[cold]
+fn prepare() {
+    if read(INTERPRET) != 0 {
+        let entries = (TARGETS..=TARGETS + TARGET_MASK).step_by(16);
+        entries.filter(|&entry| read(entry) != 0).for_each(|entry| write(entry, 0));
+    }
+    // Empty entries name address zero, so its own entry must name another.
+    write(TARGETS, u64::MAX);
+    write(INTERPRET, stubs::address(stubs::interpret));
+}
+
 impl Tables {
     pub fn cell(&mut self, address: u64) -> Cell {
         let next = Cell(self.cells.len() as u32);
-        *self.cells.entry(address).or_insert(next)
+        *self.cells.entry(address).or_insert_with(|| {
+            if next.0 == 0 {
+                prepare();
+            }
+            next.link(None);
+            next
+        })
     }
 
-    /// Points new cells at the stub. The first time, it also drops what earlier code left behind.
-    pub fn fill(&mut self, interpret: u64) {
-        if self.filled == 0 && read(INTERPRET) != 0 {
-            (TARGETS..=TARGETS + TARGET_MASK)
-                .step_by(16)
-                .filter(|&entry| read(entry) != 0)
-                .for_each(|entry| write(entry, 0));
-        }
-        // Empty entries name address zero, so its own entry must name another.
-        if read(TARGETS) == 0 {
-            write(TARGETS, u64::MAX);
-        }
-        write(INTERPRET, interpret);
-        (self.filled..self.cells.len() as u32).for_each(|cell| write(Cell(cell).address(), interpret));
-        self.filled = self.cells.len() as u32;
+    pub fn is_full(&self) -> bool {
+        self.cells.len() >= MAX_CELLS
     }
 
-    /// The address's cell must have been filled.
-    pub fn link(&mut self, address: u64, code: u64) {
-        write(self.cell(address).address(), code);
-        Self::remember(address, code);
+    /// Names the address's code for arrivals and for continuations, or that it has none.
+    pub fn link(&mut self, address: u64, code: Option<[u64; 2]>) {
+        let arrival = self.cell(address).link(code);
+        if read(target_entry(address)) == address {
+            Self::remember(address, arrival);
+        }
     }
 
     /// Lets indirect jumps to the address find its code, in place of any other in its entry.
     pub fn remember(address: u64, code: u64) {
         write(target_entry(address), address);
         write(target_entry(address) + 8, code);
-    }
-
-    pub fn unlink(&mut self, address: u64) {
-        self.link(address, read(INTERPRET));
     }
 }

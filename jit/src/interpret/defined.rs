@@ -5,7 +5,7 @@ use cpu::flags::{FlagKind, Lazy, Recipe};
 use cpu::ir::{Address, BinaryOp, Block, Op, Operand, Upper, VectorOp, Width};
 use cpu::{Cpu, Slot, SlotSet, Vector, scalar};
 use shadow::Guest;
-use shadow::layout::in_window;
+use shadow::layout::GUEST_END;
 
 #[inline(always)]
 pub(super) fn address_bits(cpu: &Cpu, address: Address) -> u64 {
@@ -46,8 +46,14 @@ pub fn run_while_defined(
     None
 }
 
-#[cold]
-fn hand_over(cpu: &mut Cpu, block: &Block, op: usize) -> usize {
+/// Marks what the instructions before that of `op` wrote as defined, and gives its number. The
+/// exit counts as one more operation, and as one more instruction.
+#[inline(never)]
+pub fn hand_over(cpu: &mut Cpu, block: &Block, op: usize) -> usize {
+    if op == block.ops.len() {
+        cpu.undefined &= !block.writes;
+        return block.instructions.len();
+    }
     let instruction = block.instruction_of(op);
     let done = &block.ops[..block.ops_of(instruction).start];
     cpu.undefined &= !done.iter().fold(SlotSet::EMPTY, |written, op| written | op.effects().1);
@@ -56,7 +62,7 @@ fn hand_over(cpu: &mut Cpu, block: &Block, op: usize) -> usize {
 
 /// Leaves the bits of `Cpu::undefined` alone: the block clears them all at once.
 #[inline(always)]
-fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes) -> bool {
+pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes) -> bool {
     let cpu = &mut *guest.cpu;
     let (dst, value) = match *op {
         Op::Constant { dst, value } => (dst, value),
@@ -124,6 +130,10 @@ fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes)
         Op::MoveStack { by, origin } => (Slot::RSP, guest.move_stack(by, origin)),
         Op::SetStack { src, how } => {
             let new = cpu.get(src);
+            // Templates do not check their pushes.
+            if new > GUEST_END {
+                return false;
+            }
             cpu.rip = block.address_of(block.instruction_of(at));
             guest.prepare_stack_write(new, how);
             (Slot::RSP, new)
@@ -138,11 +148,33 @@ fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut Notes)
         }
         Op::VectorLoad { dst, bytes, upper, aligned, address } => {
             let address = address_bits(cpu, address);
-            return load_vector(guest, dst, bytes, upper, address, aligned);
+            let load = [
+                load_vector::<1>,
+                load_vector::<2>,
+                load_vector::<4>,
+                load_vector::<8>,
+                load_vector::<16>,
+                load_vector::<32>,
+                load_vector::<64>,
+            ];
+            return is_aligned(address, bytes, aligned)
+                && load[bytes.ilog2() as usize](guest, dst, upper, address);
         }
         Op::VectorStore { src, bytes, aligned, address } => {
             let address = address_bits(cpu, address);
-            return store_vector(guest, src, bytes, address, aligned);
+            let store = [
+                store_vector::<1>,
+                store_vector::<2>,
+                store_vector::<4>,
+                store_vector::<8>,
+                store_vector::<16>,
+                store_vector::<32>,
+                store_vector::<64>,
+            ];
+            let stored = is_aligned(address, bytes, aligned)
+                .then(|| store[bytes.ilog2() as usize](guest, src, address))
+                .flatten();
+            return stored.is_some_and(|is_first| !is_first || note_first_store(block, at, notes));
         }
         Op::Vector(ref op) => return compute_vector(cpu, op),
         Op::StoreIfUnchanged { .. } | Op::Special(_) => return false,
@@ -157,36 +189,37 @@ fn note_first_store(block: &Block, op: usize, notes: &mut Notes) -> bool {
     true
 }
 
-/// Whether a vector access is aligned as it must be, and meets only defined bytes.
 #[inline(always)]
-fn is_plain(guest: &Guest, address: u64, bytes: u8, aligned: bool) -> bool {
-    let size = u64::from(bytes);
-    in_window(address, size)
-        && !(aligned && address & (size - 1) != 0)
-        && guest.memory.first_undefined(address, size).is_none()
+fn is_aligned(address: u64, bytes: u8, aligned: bool) -> bool {
+    !aligned || address & (u64::from(bytes) - 1) == 0
 }
 
-#[inline(never)]
-fn load_vector(guest: &mut Guest, dst: Slot, bytes: u8, upper: Upper, address: u64, aligned: bool) -> bool {
+#[inline(always)]
+fn is_defined<const N: usize>(guest: &Guest, address: u64) -> bool {
+    guest.memory.shadow(address, N as u64).first_chunk() == Some(&[0; N])
+}
+
+fn load_vector<const N: usize>(guest: &mut Guest, dst: Slot, upper: Upper, address: u64) -> bool {
     let mut value = Vector::ZERO;
-    match guest.memory.bytes(address, bytes.into()) {
-        Ok(loaded) if is_plain(guest, address, bytes, aligned) => {
-            value.0[..loaded.len()].copy_from_slice(loaded)
-        }
+    match guest.memory.bytes(address, N as u64) {
+        Ok(loaded) if is_defined::<N>(guest, address) => value.0[..N].copy_from_slice(loaded),
         _ => return false,
     }
-    guest.cpu.vectors[dst.index()].assign(&value, bytes.max(16), upper);
+    guest.cpu.vectors[dst.index()].assign(&value, N.max(16) as u8, upper);
     true
 }
 
-#[inline(never)]
-fn store_vector(guest: &mut Guest, src: Slot, bytes: u8, address: u64, aligned: bool) -> bool {
-    is_plain(guest, address, bytes, aligned)
-        && guest
-            .memory
-            .bytes_mut(address, bytes.into())
-            .map(|to| to.copy_from_slice(&guest.cpu.vectors[src.index()].0[..to.len()]))
-            .is_ok()
+/// Says whether the bytes were undefined, or gives `None` and does nothing.
+fn store_vector<const N: usize>(guest: &mut Guest, src: Slot, address: u64) -> Option<bool> {
+    let is_first = !is_defined::<N>(guest, address);
+    if is_first && !(N <= 32 && guest.is_plainly_addressable(address, N as u64)) {
+        return None;
+    }
+    guest.memory.bytes_mut(address, N as u64).ok()?.copy_from_slice(&guest.cpu.vectors[src.index()].0[..N]);
+    if is_first {
+        guest.mark_initialised::<N>(address);
+    }
+    Some(is_first)
 }
 
 /// Float operations come here only under the default MXCSR controls, so they cannot trap.

@@ -10,5 +10,5 @@ mod special;
 mod string;
 mod x87;
 
-pub use defined::run_while_defined;
+pub use defined::{hand_over, run_while_defined, step};
 pub use exact::{Executor, Interruption};

@@ -1,0 +1,305 @@
+//! The template of each common operation. The interpreter's fast path runs the others.
+
+use super::assembler::*;
+use super::{UNDEFINED, Writer, slot};
+use crate::compile::FRAME_REACH;
+use crate::host::tables::scalar_field;
+use cpu::flags::{Condition, FlagKind, FlagPatch, Recipe, Test};
+use cpu::ir::Width::{self, *};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Part};
+use cpu::{Origin, Slot, SlotSet};
+
+const ACCUMULATOR: Place = Place::Register(RAX);
+const DATA: Place = Place::At(RAX, 0);
+const SHADOW: Place = Place::Indexed(BASE, RAX, 0, 0);
+
+/// What last set the flags.
+#[derive(Clone, Copy)]
+pub enum Flags {
+    Unknown,
+    Arithmetic(FlagKind, Width),
+    Stepped(Width),
+}
+
+fn alu_of(op: BinaryOp) -> Option<Alu> {
+    [Alu::Add, Alu::Sub, Alu::And, Alu::Or, Alu::Xor].get(op as usize).copied()
+}
+
+fn has_template(op: BinaryOp) -> bool {
+    use BinaryOp::*;
+    matches!(op, Add | Sub | And | Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned | Multiply)
+}
+
+impl Writer<'_> {
+    pub fn operation(&mut self, at: usize, op: &Op) {
+        match *op {
+            Op::Constant { dst, value } => {
+                self.asm.constant(RAX, value);
+                self.give(dst, W64);
+            }
+            Op::Move { dst, src, width } => {
+                self.asm.load(width, RAX, self.source(src));
+                self.give(dst, W64);
+            }
+            Op::SignExtend { dst, src, from, to } => {
+                self.asm.load_signed(from, RAX, self.source(src));
+                self.give(dst, to);
+            }
+            Op::Insert { dst, src, part } => {
+                self.fetch(src);
+                let place = Place::At(BASE, scalar_field(dst) + i32::from(part == Part::HighByte));
+                self.asm.store(if part == Part::Word { W16 } else { W8 }, place, RAX);
+            }
+            Op::Address { dst, width, address } => {
+                self.address(address);
+                self.give(dst, width);
+            }
+            Op::Load { dst, width, address } => {
+                self.address(address);
+                self.require_defined_memory(at, width);
+                self.asm.load(width, RAX, DATA);
+                self.give(dst, W64);
+            }
+            Op::Store { src, width, address } => self.store(at, src, width, address),
+            Op::Arithmetic { op, width, dst, a, b } if has_template(op) => {
+                self.arithmetic(op, width, dst, a, b)
+            }
+            Op::Binary { op, width, dst, a, b } if has_template(op) => {
+                self.fetch_both(a, b);
+                self.binary(op, width);
+                self.give(dst, width);
+            }
+            Op::Select { dst, selector, a, b } => {
+                self.asm.alu_constant(Alu::Compare, W64, self.source(selector), 0);
+                self.fetch(b);
+                self.asm.move_if(NOT_EQUAL, RAX, slot(a));
+                self.give(dst, W64);
+            }
+            Op::PatchFlags { patch, src } => self.patch_flags(patch, src),
+            Op::Condition { dst, condition } => {
+                let Some(code) = self.host_condition(condition) else { return self.step(at, op) };
+                self.asm.instruction(W8, 0x190 | u16::from(code), 0, ACCUMULATOR);
+                self.give(dst, W8);
+            }
+            Op::Push { src } => {
+                self.asm.load(W64, RCX, self.source(src));
+                self.address(Address::at(Slot::RSP, 8u64.wrapping_neg()));
+                self.store_to_stack(at, W64);
+                self.give(Slot::RSP, W64);
+                self.stack_noted = false;
+            }
+            Op::Pop { dst } => {
+                self.fetch(Slot::RSP);
+                self.require_defined_memory(at, W64);
+                self.asm.load(W64, RCX, DATA);
+                self.move_stack(8);
+                self.asm.store(W64, slot(dst), RCX);
+                self.held.take_if(|held| *held == dst);
+            }
+            Op::MoveStack { by, origin } if by > 0 || origin == Origin::UNKNOWN => {
+                self.fetch(Slot::RSP);
+                self.move_stack(by);
+            }
+            Op::ReleaseStack => {
+                self.asm.test(W32, Place::At(BASE, UNDEFINED), Slot::STACK_LOW.bit() as i32);
+                let unused = self.asm.skip_if(EQUAL);
+                self.step(at, op);
+                self.asm.land(unused);
+            }
+            Op::RequireDefined { .. } => {}
+            Op::CheckCode { offset, width, expected } => {
+                self.address(Address::at(Slot::ZERO, self.entry.block.start + u64::from(offset)));
+                self.asm.constant(RCX, expected);
+                self.mark(at);
+                self.asm.alu(Alu::Compare, width, RCX, DATA);
+                self.give_up_if(NOT_EQUAL);
+            }
+            _ => self.step(at, op),
+        }
+    }
+
+    /// Has the interpreter's fast path run the operation.
+    fn step(&mut self, at: usize, op: &Op) {
+        self.mark(at);
+        self.asm.call(self.routines.step);
+        self.give_up_if(EQUAL);
+        if !(op.effects().1 & SlotSet::FLAGS).is_empty() {
+            self.flags = Flags::Unknown;
+        }
+        (self.held, self.stack_noted) = (None, false);
+    }
+
+    fn source(&self, src: Slot) -> Place {
+        if self.held == Some(src) { ACCUMULATOR } else { slot(src) }
+    }
+
+    /// Puts a slot in RAX, which the caller may then change.
+    fn fetch(&mut self, src: Slot) {
+        if self.held.take() != Some(src) {
+            self.asm.load(W64, RAX, slot(src));
+        }
+    }
+
+    /// Puts the operands in RAX and RCX.
+    fn fetch_both(&mut self, a: Slot, b: Operand) {
+        match b.slot {
+            Slot::ZERO => self.asm.constant(RCX, i64::from(b.constant) as u64),
+            b => self.asm.load(W64, RCX, self.source(b)),
+        }
+        self.fetch(a);
+    }
+
+    /// Gives a slot the low bits of RAX.
+    fn give(&mut self, dst: Slot, width: Width) {
+        self.held = Some(dst).filter(|&dst| dst != Slot::DISCARD);
+        if self.held.is_some() {
+            if width != W64 {
+                self.asm.load(width, RAX, ACCUMULATOR);
+            }
+            self.asm.store(W64, slot(dst), RAX);
+        }
+    }
+
+    /// Puts an address in RAX.
+    fn address(&mut self, Address { base, index, shift, offset }: Address) {
+        if index != Slot::ZERO {
+            self.asm.load(W64, RDX, self.source(index));
+        }
+        let mut near = i32::try_from(offset as i64).unwrap_or(0);
+        if base == Slot::ZERO || near == 0 && offset != 0 {
+            self.asm.constant(RAX, offset);
+            (self.held, near) = (None, 0);
+            if base != Slot::ZERO {
+                self.asm.alu(Alu::Add, W64, RAX, slot(base));
+            }
+        } else {
+            self.fetch(base);
+        }
+        if index != Slot::ZERO {
+            self.asm.instruction(W64, 0x8d, RAX, Place::Indexed(RAX, RDX, shift, near));
+        } else if near != 0 {
+            self.asm.alu_constant(Alu::Add, W64, ACCUMULATOR, near);
+        }
+    }
+
+    fn require_defined_memory(&mut self, at: usize, width: Width) {
+        self.mark(at);
+        self.asm.alu_constant(Alu::Compare, width, SHADOW, 0);
+        self.give_up_if(NOT_EQUAL);
+    }
+
+    /// Stores RCX at RAX, and defines it.
+    fn store_to_stack(&mut self, at: usize, width: Width) {
+        self.mark(at);
+        self.asm.store(width, DATA, RCX);
+        self.asm.store_constant(width, SHADOW, 0);
+    }
+
+    fn store(&mut self, at: usize, src: Slot, width: Width, address: Address) {
+        self.asm.load(W64, RCX, self.source(src));
+        self.address(address);
+        let Address { base, index, offset, .. } = address;
+        if base == Slot::RSP && index == Slot::ZERO && offset < FRAME_REACH as u64 {
+            return self.store_to_stack(at, width);
+        }
+        self.mark(at);
+        self.asm.alu_constant(Alu::Compare, width, SHADOW, 0);
+        let defined = self.asm.skip_if(EQUAL);
+        self.asm.call(self.routines.step);
+        let done = self.asm.skip_if(NOT_EQUAL);
+        self.asm.jump(self.routines.give_up);
+        self.asm.land(defined);
+        self.asm.store(width, DATA, RCX);
+        self.asm.land(done);
+    }
+
+    /// Combines RAX with RCX. The bits above the width are arbitrary.
+    fn binary(&mut self, op: BinaryOp, width: Width) {
+        if let Some(op) = alu_of(op) {
+            return self.asm.alu(op, W64, RAX, Place::Register(RCX));
+        }
+        let shift = match op {
+            BinaryOp::ShiftLeft => 4,
+            BinaryOp::ShiftRight => {
+                self.asm.load(width, RAX, ACCUMULATOR);
+                5
+            }
+            BinaryOp::ShiftRightSigned => {
+                self.asm.load_signed(width, RAX, ACCUMULATOR);
+                7
+            }
+            _ => return self.asm.instruction(W64, 0x1af, RAX, Place::Register(RCX)),
+        };
+        self.asm.instruction(W64, 0xd3, shift, ACCUMULATOR);
+    }
+
+    fn arithmetic(&mut self, op: BinaryOp, width: Width, dst: Slot, a: Slot, b: Operand) {
+        let kind = FlagKind::of(op);
+        self.fetch_both(a, b);
+        if kind != FlagKind::Logic {
+            self.asm.store(W64, slot(Slot::FLAG_A), RAX);
+            self.asm.store(W64, slot(Slot::FLAG_B), RCX);
+        }
+        if kind == FlagKind::Logic || dst != Slot::DISCARD {
+            self.binary(op, width);
+            self.give(dst, width);
+        }
+        if kind == FlagKind::Logic {
+            self.asm.store(W64, slot(Slot::FLAG_A), RAX);
+        }
+        self.asm.store_constant(W64, slot(Slot::FLAG_RECIPE), Recipe::new(kind, width).0 as i32);
+        self.flags = Flags::Arithmetic(kind, width);
+        if dst == Slot::DISCARD {
+            self.held = Some(Slot::FLAG_A);
+        }
+    }
+
+    fn patch_flags(&mut self, patch: FlagPatch, src: Slot) {
+        let (replaced, bits) = patch.recipe_bits();
+        self.fetch(src);
+        self.give(patch.slot(), W64);
+        self.asm.alu_constant(Alu::And, W64, slot(Slot::FLAG_RECIPE), !replaced as i32);
+        self.asm.alu_constant(Alu::Or, W64, slot(Slot::FLAG_RECIPE), bits as i32);
+        self.flags = match patch {
+            FlagPatch::Increment(width) | FlagPatch::Decrement(width) => Flags::Stepped(width),
+            FlagPatch::CarryAndOverflow => Flags::Unknown,
+        };
+    }
+
+    /// Repeats the operation that set the flags, if it is known, and gives the host's code for the condition.
+    pub fn host_condition(&mut self, Condition { test, negated }: Condition) -> Option<u8> {
+        match self.flags {
+            Flags::Arithmetic(kind @ (FlagKind::Add | FlagKind::Sub), width) => {
+                self.fetch(Slot::FLAG_A);
+                let op = if kind == FlagKind::Add { Alu::Add } else { Alu::Compare };
+                self.asm.alu(op, width, RAX, slot(Slot::FLAG_B));
+            }
+            Flags::Arithmetic(FlagKind::Logic, width) => {
+                self.asm.alu_constant(Alu::Compare, width, self.source(Slot::FLAG_A), 0);
+            }
+            Flags::Stepped(width) if matches!(test, Test::Equal | Test::Sign) => {
+                self.asm.alu_constant(Alu::Compare, width, self.source(Slot::FLAG_STEPPED), 0);
+            }
+            _ => return None,
+        }
+        Some((test as u8) << 1 | u8::from(negated))
+    }
+
+    /// Adds to the stack pointer, which is in RAX, as `Guest::move_stack` does.
+    fn move_stack(&mut self, by: i32) {
+        if by > 0 && !self.stack_noted {
+            // bts
+            self.asm.instruction(W32, 0x1ba, 5, Place::At(BASE, UNDEFINED));
+            self.asm.bytes(&[Slot::STACK_LOW.index() as u8]);
+            let unset = self.asm.skip_if(BELOW | 1);
+            self.asm.alu(Alu::Compare, W64, RAX, slot(Slot::STACK_LOW));
+            let higher = self.asm.skip_if(BELOW | 1);
+            self.asm.land(unset);
+            self.asm.store(W64, slot(Slot::STACK_LOW), RAX);
+            self.asm.land(higher);
+        }
+        self.stack_noted = by > 0;
+        self.asm.alu_constant(Alu::Add, W64, ACCUMULATOR, by);
+        self.give(Slot::RSP, W64);
+    }
+}
