@@ -13,6 +13,7 @@ pub const PARITY: u64 = 1 << 2;
 pub const ADJUST: u64 = 1 << 4;
 pub const ZERO: u64 = 1 << 6;
 pub const SIGN: u64 = 1 << 7;
+pub const TRAP: u64 = 1 << 8;
 pub const DIRECTION: u64 = 1 << 10;
 pub const OVERFLOW: u64 = 1 << 11;
 pub const ARITHMETIC: u64 = CARRY | PARITY | ADJUST | ZERO | SIGN | OVERFLOW;

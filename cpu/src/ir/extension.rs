@@ -129,6 +129,9 @@ pub struct Gather {
     pub data: Slot,
     pub mask: Slot,
     pub base: Slot,
+    /// The sum is cut to this width, and then added to `segment`.
+    pub address_width: Width,
+    pub segment: Slot,
     pub indices: Slot,
     pub index_width: Width,
     pub shift: u8,

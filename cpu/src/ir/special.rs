@@ -15,6 +15,10 @@ pub enum Special {
     Segment(SegmentOp),
     /// Does nothing. It starts an instruction that would go wrong if it were begun a second time.
     Unrestartable,
+    /// Stops at a value for RFLAGS that asks for single steps, which are not supported.
+    RefuseSingleSteps {
+        flags: Slot,
+    },
     Cpuid,
     Xgetbv,
     FloatState {

@@ -328,6 +328,7 @@ impl Lifter {
 
     /// Does what `popf` does with the low `width` of a value.
     pub(super) fn write_flags_register(&mut self, value: Slot, width: Width) {
+        self.emit(Op::Special(Special::RefuseSingleSteps { flags: value }));
         let written = width.mask() & flags::CONTROL;
         let new = self.binary(BinaryOp::And, Width::W32, value, written as i32);
         self.change_control_flags(BinaryOp::And, (!written as i32).into());
@@ -369,8 +370,10 @@ impl Lifter {
                 self.push(all);
             }
             Code::Popfq | Code::Popfw => {
-                let popped = self.pop();
-                self.write_flags_register(popped, self.stack_width());
+                let width = self.stack_width();
+                let popped = self.load(width, Address::at(Slot::RSP, 0));
+                self.write_flags_register(popped, width);
+                self.move_stack(width.bytes() as i32);
             }
             _ => return false,
         }

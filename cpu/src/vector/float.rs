@@ -35,6 +35,20 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
     }
 }
 
+const UNDERFLOW: u32 = 0x10;
+
+pub fn traps_on_tiny_halves(op: &VectorOp, mxcsr: u32) -> bool {
+    mxcsr >> 7 & UNDERFLOW == 0 && matches!(op.kind, VectorKind::Convert { to: crate::ir::Number::F16, .. })
+}
+
+/// Halves are never flushed, so the host does not flag those that are tiny but exact.
+pub fn flag_tiny_halves(op: &VectorOp, halves: Vector) -> Vector {
+    if (0..op.lanes() / 2).any(|lane| matches!(halves.lane(Width::W16, lane) & 0x7fff, 1..0x400)) {
+        host::raise(UNDERFLOW);
+    }
+    halves
+}
+
 #[inline]
 fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]) -> u64 {
     let ([a, b, _], width) = (operands, op.lane);

@@ -111,3 +111,36 @@ fn angle(x: Wide, y: Wide) -> Wide {
     let in_quadrant = if steep { PI.scaled(-1) - in_octant } else { in_octant };
     Wide { negative: y.negative, ..if x.negative { PI - in_quadrant } else { in_quadrant } }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::X87Format;
+
+    /// Recordings travel between hosts only while these stay the same to the last bit. The values
+    /// are mpmath's, rounded to nearest.
+    #[test]
+    fn results_are_correctly_rounded() {
+        let rows: [(X87Function, f64, f64, u128); 9] = [
+            (Sine, 100.0, 1.0, 0xbffe_81a1_2dbc_626d_c036),
+            (Sine, -0.375, 1.0, 0xbffd_bb88_12ab_b210_9e91),
+            (Cosine, 1099511627776.0, 1.0, 0xbffe_e9fc_2bbb_25e4_f5b2),
+            (Tangent, 1.5, 1.0, 0x4002_e19f_6a85_c43b_bad3),
+            (Arctangent, -3.0, 7.0, 0x3fff_fce3_591c_6321_a3df),
+            (Arctangent, 9.0, -8.0, 0xbffe_ba05_3b81_1ded_47e7),
+            (PowerMinusOne, -0.75, 1.0, 0xbffd_cf90_1f5c_e48e_ad21),
+            (Logarithm, 10.0, 3.0, 0x4002_9f73_da38_d9d4_a83f),
+            (LogarithmPlusOne, 9.094947017729282e-13, 5.0, 0x3fd9_e6d4_c9f3_b2aa_8286),
+        ];
+        let x87 = X87::default();
+        for (function, a, b, expected) in rows {
+            let [a, b] =
+                [a, b].map(|operand| crate::x87::load(&x87, X87Format::F64, operand.to_bits().into()).result);
+            assert_eq!(
+                evaluate(&x87, function, a, b).map(|outcome| outcome.result),
+                Some(expected),
+                "{function:?}"
+            );
+        }
+    }
+}

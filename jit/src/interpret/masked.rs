@@ -77,7 +77,7 @@ impl Executor<'_> {
 
     /// Each lane's mask is cleared as it is moved, so that a fault leaves only the rest to do.
     pub(super) fn run_gather(&mut self, op: Gather) -> Result<(), Fault> {
-        let base = self.address_in(op.base);
+        let (base, segment) = (self.address_in(op.base), self.address_in(op.segment));
         let [mut data, mut mask, indices] =
             [op.data, op.mask, op.indices].map(|slot| self.guest.cpu.read_vector(slot, 64));
         let done = (0..usize::from(op.lanes)).try_for_each(|lane| {
@@ -91,7 +91,8 @@ impl Executor<'_> {
             if selector.bits & bit != 0 {
                 let index = lane_of(&indices, op.index_width, lane);
                 self.require_defined(index);
-                let address = base.wrapping_add_signed(op.index_width.sign_extend(index.bits) << op.shift);
+                let offset = base.wrapping_add_signed(op.index_width.sign_extend(index.bits) << op.shift);
+                let address = segment.wrapping_add(offset & op.address_width.mask());
                 if op.scatter {
                     self.store(address, op.lane, lane_of(&data, op.lane, lane))?;
                 } else {

@@ -53,7 +53,11 @@ impl Executor<'_> {
             Special::RequireCanonical { value } if !shadow::is_canonical(cpu.get(value)) => {
                 return Err(Fault::Protection);
             }
-            Special::RequireCanonical { .. } | Special::Unrestartable => {}
+            Special::RefuseSingleSteps { flags } if cpu.get(flags) & flags::TRAP != 0 => {
+                return Err(Fault::Unsupported);
+            }
+            Special::RequireCanonical { .. } | Special::RefuseSingleSteps { .. } | Special::Unrestartable => {
+            }
             Special::RequireWritable { address } => drop(self.guest.memory.bytes_mut(cpu.get(address), 1)?),
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }

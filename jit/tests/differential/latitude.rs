@@ -200,10 +200,19 @@ impl Reconciler<'_> {
             // A bad selector and a bad stack may be noticed in either order.
             Retf => theirs.address = ours.address,
             _ if instruction.is_vsib() => self.allow(XMM..MEMORY),
-            // These two raise their exceptions in stages.
+            // The store may fault before or after the conversion.
+            Vcvtps2ph if theirs.signal == libc::SIGSEGV => return false,
+            // AMD's processors read four bytes, and touch an image even where nothing is asked for.
+            Movsxd if size == 2 => return false,
+            _ if instruction.is_save_restore_instruction() && ours.signal == libc::SIGTRAP => {
+                return theirs.signal != libc::SIGSEGV;
+            }
+            // Either operand may fault first.
+            Cmpsb | Cmpsw | Cmpsd | Cmpsq if instruction.is_string_instruction() => {
+                theirs.address = ours.address
+            }
+            // These raise their exceptions in stages.
             Dpps | Dppd | Vdpps | Vdppd => self.allow_bits(MXCSR, 0x3f),
-            Vcvtps2ph if ours.signal == libc::SIGSEGV => self.allow_bits(MXCSR, 0x3f),
-            Vcvtps2ph => return mxcsr & 0x800 != 0,
             // The emulator counts every trapped overflow and underflow as inexact.
             _ if ours.signal == libc::SIGFPE && mxcsr & !(mxcsr >> 7) & OUT_OF_RANGE != 0 => {
                 self.allow_bits(MXCSR, 0x20)

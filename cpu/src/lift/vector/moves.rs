@@ -194,13 +194,17 @@ impl Lifter {
 
     /// A scatter too.
     pub(super) fn gather(&mut self, index_width: Width, lane: Width) {
-        let (instruction, scatter, base) = (self.instruction, self.is_memory(0), self.address_slot());
+        let (instruction, scatter, address) = (self.instruction, self.is_memory(0), self.effective_address());
+        let base = self.compute(|dst| Op::Address { dst, width: W64, address });
+        let narrow = instruction.memory_base().is_gpr32() || instruction.memory_displ_size() == 4;
         let (index, data) = (instruction.memory_index(), instruction.op_register(scatter.into()));
         self.emit(Op::Special(Special::Gather(ir::Gather {
             scatter,
             data: Slot::vector(data.number()),
             mask: self.write_mask().unwrap_or_else(|| self.vector_register(2)),
             base,
+            address_width: if narrow { W32 } else { W64 },
+            segment: self.segment(),
             indices: Slot::vector(index.number()),
             index_width,
             shift: instruction.memory_index_scale().trailing_zeros() as u8,
