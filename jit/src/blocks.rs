@@ -1,5 +1,6 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
+use crate::lane_numbers::LaneNumbers;
 use crate::tiering::Tier;
 use cpu::ir::{Block, Exit, Op};
 use cpu::lift::{LiftOptions, Lifter, MAX_BLOCK_BYTES};
@@ -89,6 +90,7 @@ pub struct Entry {
     pub tier: Tier,
     pub block: Block,
     pub notes: Notes,
+    pub lane_numbers: LaneNumbers,
     /// How often the interpreter has fallen through the exit, and how often taken it.
     pub exits: [u32; 2],
     /// The blocks that those two last led to. They are hints, checked by address.
@@ -219,6 +221,7 @@ impl Entry {
             tier: Tier::default(),
             block,
             notes: Notes::default(),
+            lane_numbers: LaneNumbers::default(),
             exits: [0; 2],
             successors: Default::default(),
             hook,
@@ -292,8 +295,8 @@ fn is_wide(op: &Op) -> bool {
     match op {
         Op::VectorLoad { bytes, .. } => *bytes > 32,
         Op::Vector(op) => op.bytes > 32,
-        Op::Special(cpu::ir::Special::MaskedMove(op)) => op.bytes > 32,
-        Op::Special(cpu::ir::Special::Gather(op)) => op.lanes << op.lane as u8 > 32,
+        Op::Masked(op) => op.bytes > 32,
+        Op::Gather(op) => op.lanes << op.lane as u8 > 32,
         _ => false,
     }
 }

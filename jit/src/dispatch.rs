@@ -273,6 +273,7 @@ impl<'a> Run<'a> {
                 notes.undefined_inputs |= 1 << instruction;
             }
             executor.guest.cpu.rip = pc;
+            entry.lane_numbers.observe(instruction, ops, executor.guest.cpu);
             let result = executor.run_instruction(ops, block.start);
             notes.undefined_memory |= u64::from(executor.met_undefined_memory) << instruction;
             match result {

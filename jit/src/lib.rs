@@ -10,6 +10,7 @@ mod dispatch;
 mod engine;
 mod host;
 mod interpret;
+mod lane_numbers;
 mod region;
 mod resume;
 mod site;

@@ -34,6 +34,7 @@ pub struct Node {
     pub id: BlockId,
     pub block: Block,
     pub notes: Notes,
+    pub lane_numbers: crate::lane_numbers::LaneNumbers,
     /// The fall-through or the return from a call, then the target.
     pub edges: [Edge; 2],
     /// The estimated number of runs for each time that the region is entered.
@@ -134,6 +135,7 @@ impl<'a> Planner<'a> {
             id,
             block,
             notes: entry.notes,
+            lane_numbers: entry.lane_numbers.clone(),
             edges: [Edge::Cold; 2],
             frequency,
             exits: entry.exits,

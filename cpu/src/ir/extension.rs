@@ -2,7 +2,7 @@
 //! sequences of the older operations.
 
 use super::Width;
-use crate::Slot;
+use crate::{Slot, SlotSet};
 
 /// As for [`super::VectorKind`], `a`, `b` and `c` are the inputs.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -91,7 +91,7 @@ pub enum Rounding {
 }
 
 /// A load or store of the lanes whose bits are set in the scalar `mask`. The others are no access at
-/// all, and load as zeros.
+/// all.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct MaskedMove {
     pub access: MaskedAccess,
@@ -107,17 +107,27 @@ pub struct MaskedMove {
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum MaskedAccess {
-    /// These two report an undefined bit of the mask, as the branch that it stands for.
+    /// These two report an undefined bit of the mask, as the branch that it stands for. Lanes that
+    /// are masked off load as zeros.
     Load,
     Store,
     /// A load that compilers also use as a blend. An undefined bit of the mask makes its lane
-    /// undefined, and is reported only if that lane is not addressable.
+    /// undefined, and is reported only if that lane is not addressable. Lanes that are masked off
+    /// load as anything defined.
     Operand,
 }
 
 impl MaskedMove {
     pub fn lanes(&self) -> usize {
         usize::from(self.bytes) >> self.lane as usize
+    }
+
+    pub(super) fn effects(&self) -> (SlotSet, SlotSet) {
+        let reads = SlotSet::from(self.mask) | self.address.into();
+        match self.access {
+            MaskedAccess::Store => (reads | SlotSet::of(self.data, self.bytes), SlotSet::EMPTY),
+            MaskedAccess::Load | MaskedAccess::Operand => (reads, self.data.into()),
+        }
     }
 }
 
@@ -137,6 +147,16 @@ pub struct Gather {
     pub shift: u8,
     pub lane: Width,
     pub lanes: u8,
+}
+
+impl Gather {
+    pub(super) fn effects(&self) -> (SlotSet, SlotSet) {
+        let (bytes, indices) =
+            (self.lanes << self.lane as u8, SlotSet::of(self.indices, self.lanes << self.index_width as u8));
+        let reads =
+            SlotSet::of(self.data, bytes) | SlotSet::of(self.mask, bytes) | indices | self.base.into();
+        (reads, SlotSet::from(self.mask) | if self.scatter { SlotSet::EMPTY } else { self.data.into() })
+    }
 }
 
 /// A mask of the first `count` lanes, for 0 to 64.

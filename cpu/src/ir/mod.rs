@@ -331,6 +331,9 @@ pub enum Op {
         address: Address,
     },
     Vector(VectorOp),
+    Masked(MaskedMove),
+    /// Unlike other operations, this one keeps the lanes that it finished before a fault.
+    Gather(Gather),
     Special(Special),
 }
 
@@ -381,6 +384,8 @@ impl Op {
             }
             Op::VectorStore { src, bytes, address, .. } => (address.slots() | SlotSet::of(src, bytes), none),
             Op::Vector(op) => (op.reads(), SlotSet::of(op.dst, op.upper.extent(op.bytes))),
+            Op::Masked(op) => op.effects(),
+            Op::Gather(op) => op.effects(),
         }
     }
 }

@@ -8,8 +8,6 @@ use crate::xsave::Environment;
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Special {
     String(StringOp),
-    MaskedMove(super::MaskedMove),
-    Gather(super::Gather),
     X87(super::X87Op),
     Mmx(super::MmxOp),
     Segment(SegmentOp),

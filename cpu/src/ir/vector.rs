@@ -256,6 +256,16 @@ impl VectorOp {
         usize::from(self.bytes) >> self.lane as usize
     }
 
+    /// The register that says which lanes to take, if they may come from any block.
+    #[inline]
+    pub fn lane_numbers(&self) -> Option<Slot> {
+        match self.kind {
+            VectorKind::Lookup(Lookup::Anywhere) => Some(self.inputs[1]),
+            VectorKind::Extension(Extension::Permute(super::Permutation::Pair)) => Some(self.inputs[2]),
+            _ => None,
+        }
+    }
+
     /// Which inputs of a fused operation are the two factors and the addend.
     pub fn fused_order(&self) -> [usize; 3] {
         [4, 2, 0].map(|shift| usize::from(self.immediate >> shift & 3))

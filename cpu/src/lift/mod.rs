@@ -112,6 +112,8 @@ impl Lifter {
                     Op::Store { .. }
                         | Op::StoreIfUnchanged { .. }
                         | Op::VectorStore { .. }
+                        | Op::Masked(_)
+                        | Op::Gather(_)
                         | Op::Push { .. }
                         | Op::Special(_)
                 )

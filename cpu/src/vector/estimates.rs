@@ -6,6 +6,7 @@
 
 use super::format::Format;
 use super::host;
+use std::sync::LazyLock;
 
 /// The value at the start of a segment in units of 2^-19, and its fall at each of 1024 steps in
 /// units of 2^-26.
@@ -13,7 +14,7 @@ type Segment = (u32, u32);
 
 /// From 1 to 2.
 #[rustfmt::skip]
-static RECIPROCAL: [Segment; 64] = [
+const RECIPROCAL: [Segment; 64] = [
     (524274, 1009), (516204, 977), (508388, 949), (500800, 921), (493430, 893), (486286, 869),
     (479334, 843), (472588, 821), (466020, 797), (459640, 777), (453424, 755), (447380, 735),
     (441496, 717), (435766, 699), (430178, 681), (424728, 663), (419422, 647), (414242, 631),
@@ -29,7 +30,7 @@ static RECIPROCAL: [Segment; 64] = [
 
 /// From 1 to 2, and then from 2 to 4.
 #[rustfmt::skip]
-static RECIPROCAL_ROOT: [Segment; 64] = [
+const RECIPROCAL_ROOT: [Segment; 64] = [
     (524265, 1001), (516257, 955), (508613, 915), (501298, 877), (494286, 841), (487559, 807),
     (481101, 775), (474897, 747), (468922, 719), (463169, 693), (457623, 669), (452276, 647),
     (447106, 625), (442106, 603), (437279, 585), (432603, 567), (428071, 549), (423683, 533),
@@ -43,10 +44,18 @@ static RECIPROCAL_ROOT: [Segment; 64] = [
     (270741, 279), (268509, 271), (266336, 265), (264214, 259),
 ];
 
+/// Each segment in one word, with its slope in the low ten bits.
+pub fn segments(root: bool) -> &'static [u32; 64] {
+    static PACKED: LazyLock<[[u32; 64]; 2]> = LazyLock::new(|| {
+        [RECIPROCAL, RECIPROCAL_ROOT].map(|table| table.map(|(start, slope)| start << 10 | slope))
+    });
+    &PACKED[usize::from(root)]
+}
+
 /// The significand of an estimate between a half and one.
-fn interpolate(format: Format, segments: &[Segment; 64], position: u64) -> u64 {
-    let (start, slope) = segments[position as usize >> 10];
-    u64::from((start * 128 - slope * (position as u32 & 1023)) >> 9) << (format.fraction_bits - 16)
+fn interpolate(format: Format, root: bool, position: u64) -> u64 {
+    let segment = u64::from(segments(root)[position as usize >> 10]);
+    ((segment >> 10 << 7) - (segment & 1023) * (position & 1023)) >> 9 << (format.fraction_bits - 16)
 }
 
 pub fn reciprocal(format: Format, value: u64) -> u64 {
@@ -59,7 +68,7 @@ pub fn reciprocal(format: Format, value: u64) -> u64 {
     let (exponent, significand) = match format.split(value) {
         (exponent, 0) => (-exponent, 1 << format.fraction_bits),
         (exponent, fraction) => {
-            (-exponent - 1, interpolate(format, &RECIPROCAL, fraction >> (format.fraction_bits - 16)))
+            (-exponent - 1, interpolate(format, false, fraction >> (format.fraction_bits - 16)))
         }
     };
     let magnitude = match 1 - format.bias - exponent {
@@ -84,5 +93,5 @@ pub fn reciprocal_root(format: Format, value: u64) -> u64 {
         return format.power_of_two(-half);
     }
     let position = odd << 15 | fraction >> (format.fraction_bits - 15);
-    format.power_of_two(-half - 1) | format.fraction(interpolate(format, &RECIPROCAL_ROOT, position))
+    format.power_of_two(-half - 1) | format.fraction(interpolate(format, true, position))
 }

@@ -1,7 +1,7 @@
 //! What each vector operation computes.
 
 mod bfloat;
-mod estimates;
+pub mod estimates;
 mod extension;
 mod float;
 mod format;
@@ -14,6 +14,7 @@ mod strings;
 
 pub use extension::{LOW_52_BITS, permuted_from, quads, rows_matched};
 pub use float::accepted_orders;
+pub use format::Format;
 pub use host::host_is_supported;
 pub use integer::{lane_result, saturate};
 

@@ -66,10 +66,20 @@ impl<'a> Lowering<'a> {
             return self.interpret(ops);
         }
         let loads_undefined = self.noted(notes.undefined_memory)
-            && any(|op| matches!(op, Op::Load { .. } | Op::VectorLoad { .. }));
+            && any(|op| {
+                matches!(op, Op::Load { .. } | Op::VectorLoad { .. } | Op::Masked(_) | Op::Gather(_))
+            });
         // Shadows of vectors are never computed inline.
-        let on_vectors =
-            any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
+        let on_vectors = any(|op| {
+            matches!(
+                op,
+                Op::Vector(_)
+                    | Op::VectorLoad { .. }
+                    | Op::VectorStore { .. }
+                    | Op::Masked(_)
+                    | Op::Gather(_)
+            )
+        });
         self.loads_for_vector = on_vectors;
         self.loads_whole =
             any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
@@ -117,7 +127,10 @@ impl<'a> Lowering<'a> {
         } else {
             self.state.forget(effects(ops).1);
         }
-        if ops.iter().any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. })) {
+        if ops
+            .iter()
+            .any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. } | Op::Masked(_) | Op::Gather(_)))
+        {
             self.forget_memory();
         }
         let stopped = self.helper_result(0);
@@ -234,6 +247,8 @@ impl<'a> Lowering<'a> {
                 return self.store_vector(src, bytes, aligned, address);
             }
             Op::Vector(ref op) => return self.lower_vector(op),
+            Op::Masked(ref op) => return self.lower_masked_move(op),
+            Op::Gather(ref op) => return self.lower_gather(op),
             Op::Special(_) => unreachable!("special operations have no inline code"),
         };
         self.write(dst, value);

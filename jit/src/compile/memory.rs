@@ -53,7 +53,7 @@ impl Lowering<'_> {
         sum.bits
     }
 
-    fn place(&mut self, address: Word) -> Place {
+    pub fn place(&mut self, address: Word) -> Place {
         // The margin is for the later parts of a wide access.
         match (address.value, i32::try_from(address.offset as i64)) {
             (Some(value), Ok(offset @ ..0x7fff_0000)) => (self.x.wide(value.into()), offset),
@@ -67,11 +67,11 @@ impl Lowering<'_> {
         self.place(sum.plus(address.offset))
     }
 
-    fn shadow_place(&mut self, address: Word) -> Place {
+    pub fn shadow_place(&mut self, address: Word) -> Place {
         self.place_in(self.state.base.into(), address)
     }
 
-    fn load_at(&mut self, ty: Type, (pointer, offset): Place, skip: u64) -> Value {
+    pub fn load_at(&mut self, ty: Type, (pointer, offset): Place, skip: u64) -> Value {
         self.x.ins().load(ty, MemFlagsData::new(), pointer, offset + skip as i32)
     }
 
@@ -98,7 +98,7 @@ impl Lowering<'_> {
     }
 
     /// The shadow of up to eight bytes. For more, something that is zero if the shadow is.
-    fn load_shadow(&mut self, address: Word, size: u64) -> Word {
+    pub fn load_shadow(&mut self, address: Word, size: u64) -> Word {
         let place = self.shadow_place(address);
         let (ty, unit) =
             if size > 16 { (I8X16, 16) } else { (type_of(Width::of_bytes(size.min(8) as usize)), 8) };
@@ -129,7 +129,7 @@ impl Lowering<'_> {
     }
 
     /// Speculates that memory is defined, and starts the site of the access to it.
-    fn require_defined_memory(&mut self, address: Word, size: u64) {
+    pub fn require_defined_memory(&mut self, address: Word, size: u64) {
         self.site();
         if !self.is_checked(address, size) {
             let shadow = self.load_shadow(address, size);
@@ -206,7 +206,7 @@ impl Lowering<'_> {
     }
 
     /// Speculates that bytes are addressable and not below the stack pointer.
-    fn require_addressable(&mut self, address: Word, size: u64) {
+    pub fn require_addressable(&mut self, address: Word, size: u64) {
         self.site();
         for skip in (0..size).step_by(32) {
             let (part, size) = (address.plus(skip), size.min(32));
@@ -326,7 +326,7 @@ impl Lowering<'_> {
         self.fail_if(changed, Cause::Unexpected);
     }
 
-    fn require_aligned(&mut self, address: Word, bytes: u8, aligned: bool) {
+    pub fn require_aligned(&mut self, address: Word, bytes: u8, aligned: bool) {
         if aligned {
             let excess = self.x.binary(And, Width::W32, address, Word::constant(u64::from(bytes) - 1));
             self.fail_if(excess, Cause::Unexpected);
@@ -338,13 +338,18 @@ impl Lowering<'_> {
         self.require_defined_memory(address, bytes.into());
         self.note_read(Some((address, bytes.into())));
         let place = self.place(address);
-        let parts: Vec<Value> = if bytes < 16 {
+        let parts = self.load_parts(place, bytes);
+        self.set_vector(dst, &parts, upper);
+    }
+
+    /// Each 16 bytes, with zeros after fewer.
+    pub fn load_parts(&mut self, place: Place, bytes: u8) -> Vec<Value> {
+        if bytes < 16 {
             let word = self.load_at(self.loaded_type(Width::of_bytes(bytes.into())), place, 0);
             vec![self.vector_of_word(word.into())]
         } else {
             (0..bytes).step_by(16).map(|skip| self.load_at(I64X2, place, skip.into())).collect()
-        };
-        self.set_vector(dst, &parts, upper);
+        }
     }
 
     pub fn store_vector(&mut self, src: Slot, bytes: u8, aligned: bool, address: Word) {

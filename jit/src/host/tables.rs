@@ -12,6 +12,8 @@ use shadow::layout::{CPU, ENGINE_TABLES, V_PLANE};
 pub const HELPER_RESULTS: u64 = ENGINE_TABLES.end - 32;
 /// Sixteen bytes that nothing reads.
 pub const SCRATCH: u64 = ENGINE_TABLES.end - 48;
+/// Room for compiled code to rearrange two vectors in.
+pub const LANE_SCRATCH: u64 = ENGINE_TABLES.end - 1024;
 /// The stub for addresses that have no code.
 pub const INTERPRET: u64 = ENGINE_TABLES.end - 8;
 /// Pairs of a guest address and its code, at `(address << TARGET_SHIFT) & TARGET_MASK`.

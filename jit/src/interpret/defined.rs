@@ -176,8 +176,9 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut No
                 .flatten();
             return stored.is_some_and(|is_first| !is_first || note_first_store(block, at, notes));
         }
-        Op::Vector(ref op) => return compute_vector(cpu, op),
-        Op::StoreIfUnchanged { .. } | Op::Special(_) => return false,
+        // The exact interpreter notes the lane numbers of permutations.
+        Op::Vector(ref op) => return op.lane_numbers().is_none() && compute_vector(cpu, op),
+        Op::StoreIfUnchanged { .. } | Op::Masked(_) | Op::Gather(_) | Op::Special(_) => return false,
     };
     guest.cpu.scalars[dst.index()] = value;
     true

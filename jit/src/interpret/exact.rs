@@ -358,6 +358,8 @@ impl Executor<'_> {
                 self.store_bytes(address, bytes.into(), &self.guest.cpu.read_vector(src, bytes))?;
             }
             Op::Vector(ref op) => self.compute_vector(op)?,
+            Op::Masked(op) => self.run_masked_move(op)?,
+            Op::Gather(op) => self.run_gather(op)?,
             Op::Special(special) => {
                 host::fold_float_flags(self.guest.cpu);
                 self.run_special(special)?;

@@ -13,8 +13,6 @@ impl Executor<'_> {
         match special {
             Special::String(op) => self.run_string(op)?,
             Special::FloatState { op, address } => self.run_float_state(op, address)?,
-            Special::MaskedMove(op) => self.run_masked_move(op)?,
-            Special::Gather(op) => self.run_gather(op)?,
             Special::X87(op) => self.run_x87(op)?,
             Special::Mmx(op) => self.run_mmx(op),
             Special::Segment(op) => self.run_segment(op)?,

@@ -8,8 +8,8 @@ use iced_x86::{Code, Mnemonic};
 use libtest_mimic::Failed;
 use std::arch::x86_64::__cpuid_count;
 
-/// The leaf, the register (EAX to EDX) and the bit by which `cpuid` shows a feature.
-type CpuidBit = (u32, usize, u32);
+/// The leaf, the subleaf, the register (EAX to EDX) and the bit by which `cpuid` shows a feature.
+type CpuidBit = (u32, u32, usize, u32);
 
 /// What every host that can run the emulator has.
 #[rustfmt::skip]
@@ -21,17 +21,43 @@ const BASELINE: &[CpuidFeature] = &[
 ];
 
 const OPTIONAL: &[(CpuidFeature, CpuidBit)] = &[
-    (ADX, (7, 1, 19)),
-    (RDSEED, (7, 1, 18)),
-    (CLFLUSHOPT, (7, 1, 23)),
-    (CLWB, (7, 1, 24)),
-    (RDPID, (7, 2, 22)),
-    (XSAVEC, (0xd, 0, 1)),
+    (ADX, (7, 0, 1, 19)),
+    (RDSEED, (7, 0, 1, 18)),
+    (CLFLUSHOPT, (7, 0, 1, 23)),
+    (CLWB, (7, 0, 1, 24)),
+    (RDPID, (7, 0, 2, 22)),
+    (XSAVEC, (0xd, 1, 0, 1)),
 ];
+
+/// Those whose results are saved too.
+const VECTOR_EXTENSIONS: &[(CpuidFeature, CpuidBit)] = &[
+    (AVX512F, (7, 0, 1, 16)),
+    (AVX512DQ, (7, 0, 1, 17)),
+    (AVX512_IFMA, (7, 0, 1, 21)),
+    (AVX512CD, (7, 0, 1, 28)),
+    (SHA, (7, 0, 1, 29)),
+    (AVX512BW, (7, 0, 1, 30)),
+    (AVX512VL, (7, 0, 1, 31)),
+    (AVX512_VBMI, (7, 0, 2, 1)),
+    (AVX512_VBMI2, (7, 0, 2, 6)),
+    (GFNI, (7, 0, 2, 8)),
+    (VAES, (7, 0, 2, 9)),
+    (VPCLMULQDQ, (7, 0, 2, 10)),
+    (AVX512_VNNI, (7, 0, 2, 11)),
+    (AVX512_BITALG, (7, 0, 2, 12)),
+    (AVX512_VPOPCNTDQ, (7, 0, 2, 14)),
+    (AVX_VNNI, (7, 1, 0, 4)),
+    (AVX512_BF16, (7, 1, 0, 5)),
+    (SSE4A, (0x8000_0001, 0, 2, 6)),
+];
+
+pub fn is_vector_extension(form: Code) -> bool {
+    VECTOR_EXTENSIONS.iter().any(|row| form.cpuid_features().contains(&row.0))
+}
 
 fn is_claimed(form: Code) -> bool {
     let (table, claims) = (form.op_code(), |feature: &CpuidFeature| {
-        BASELINE.contains(feature) || OPTIONAL.iter().any(|row| row.0 == *feature)
+        BASELINE.contains(feature) || OPTIONAL.iter().chain(VECTOR_EXTENSIONS).any(|row| row.0 == *feature)
     });
     // A form with `fwait` is two instructions, and vendors disagree about 16-bit branches.
     table.is_instruction()
@@ -56,11 +82,11 @@ pub fn chosen(prefixes: &str) -> Vec<Code> {
 pub fn runs_on_host(form: Code) -> bool {
     // Hypervisors make `cpuid` slow.
     static ABSENT: std::sync::LazyLock<Vec<CpuidFeature>> = std::sync::LazyLock::new(|| {
-        let has = |(leaf, register, bit): CpuidBit| {
-            let answer = __cpuid_count(leaf, (leaf == 0xd).into());
+        let has = |(leaf, subleaf, register, bit): CpuidBit| {
+            let answer = __cpuid_count(leaf, subleaf);
             [answer.eax, answer.ebx, answer.ecx, answer.edx][register] >> bit & 1 != 0
         };
-        OPTIONAL.iter().filter(|row| !has(row.1)).map(|row| row.0).collect()
+        OPTIONAL.iter().chain(VECTOR_EXTENSIONS).filter(|row| !has(row.1)).map(|row| row.0).collect()
     });
     use Mnemonic::{Sgdt, Sidt, Sldt, Smsw, Str, Syscall};
     let is_the_kernels = matches!(form.mnemonic(), Syscall | Sgdt | Sidt | Sldt | Str | Smsw);

@@ -10,6 +10,7 @@ mod latitude;
 mod native;
 mod program;
 mod results;
+mod saved;
 mod shadows;
 mod state;
 mod values;
@@ -90,7 +91,10 @@ fn main() -> std::process::ExitCode {
         ("soundness::sequences", Sequences(2000), 4, shadows::defined_bits_never_change),
         ("precision::forms", Forms(3), 4, shadows::undefined_bits_can_change),
     ];
-    let mut trials = vec![Trial::test("completeness", forms::all_are_lifted)];
+    let mut trials = vec![
+        Trial::test("completeness", forms::all_are_lifted),
+        Trial::test("saved", || EMULATOR.with_borrow_mut(saved::results_are_unchanged)),
+    ];
     trials.extend(
         checks.map(|(name, programs, states, check)| Trial::test(name, move || run(programs, states, check))),
     );

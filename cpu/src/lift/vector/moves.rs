@@ -4,7 +4,7 @@ use super::Lifter;
 use crate::Slot;
 use crate::ir::Shuffle::{self, *};
 use crate::ir::Width::{self, *};
-use crate::ir::{self, Address, Lookup, MaskedAccess, MaskedMove, Op, Special, VectorKind, VectorOp};
+use crate::ir::{self, Address, Lookup, MaskedAccess, MaskedMove, Op, VectorKind, VectorOp};
 use iced_x86::Mnemonic;
 
 impl Lifter {
@@ -189,7 +189,7 @@ impl Lifter {
         let address = self.in_segment(Address::at(pointer, 0)).base;
         let (access, data, mask) = (MaskedAccess::Store, self.input(1), self.signs(2, W8));
         let store = MaskedMove { access, data, mask, address, lane: W8, bytes, aligned: false };
-        self.emit(Op::Special(Special::MaskedMove(store)));
+        self.emit(Op::Masked(store));
     }
 
     /// A scatter too.
@@ -198,7 +198,7 @@ impl Lifter {
         let base = self.compute(|dst| Op::Address { dst, width: W64, address });
         let narrow = instruction.memory_base().is_gpr32() || instruction.memory_displ_size() == 4;
         let (index, data) = (instruction.memory_index(), instruction.op_register(scatter.into()));
-        self.emit(Op::Special(Special::Gather(ir::Gather {
+        self.emit(Op::Gather(ir::Gather {
             scatter,
             data: Slot::vector(data.number()),
             mask: self.write_mask().unwrap_or_else(|| self.vector_register(2)),
@@ -210,6 +210,6 @@ impl Lifter {
             shift: instruction.memory_index_scale().trailing_zeros() as u8,
             lane,
             lanes: (index.size() >> index_width as usize).min(data.size() >> lane as usize) as u8,
-        })));
+        }));
     }
 }

@@ -82,7 +82,7 @@ pub fn always_traps(op: &VectorOp) -> bool {
 
 impl Lowering<'_> {
     /// Notes a value that must be computed for its flags, even if nothing reads it.
-    fn raising_flags(&mut self, value: Value) -> Value {
+    pub(super) fn raising_flags(&mut self, value: Value) -> Value {
         self.flag_raisers.push(value);
         value
     }
@@ -92,12 +92,12 @@ impl Lowering<'_> {
         self.raising_flags(result)
     }
 
-    fn first_float(&mut self, vector: Value, width: Width) -> Value {
+    pub(super) fn first_float(&mut self, vector: Value, width: Width) -> Value {
         let lanes = self.cast(vector, float_lanes_of(width));
         self.x.ins().extractlane(lanes, 0)
     }
 
-    fn with_first_float(&mut self, op: &VectorOp, first: Value) -> Value {
+    pub(super) fn with_first_float(&mut self, op: &VectorOp, first: Value) -> Value {
         let [others] = self.inputs(op, 0, float_lanes_of(op.lane));
         self.x.ins().insertlane(others, first, 0)
     }

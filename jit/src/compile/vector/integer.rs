@@ -3,16 +3,17 @@
 use super::lanes_of;
 use crate::compile::Lowering;
 use crate::compile::emit::{Word, type_of};
+use cpu::Slot;
 use cpu::ir::Width::{self, *};
 use cpu::ir::{AesStep, BinaryOp, LaneOp, Lookup, VectorKind, VectorOp};
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::types::{I8X16, I32X4, I64};
+use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{InstBuilder, Value};
 use iced_x86::Code::{self, *};
 use shadow::rules::Bits;
 
 /// The host's instruction for each 16 bytes, where Cranelift has no operation.
-fn host_code(op: &VectorOp) -> Option<Code> {
+pub(super) fn host_code(op: &VectorOp) -> Option<Code> {
     use LaneOp::*;
     use VectorKind::{Aes, CarrylessMultiply, Lanes, MinimumPosition, ShiftAll};
     Some(match (op.kind, op.lane) {
@@ -62,7 +63,6 @@ pub fn has_inline_code(op: &VectorOp) -> bool {
             VectorKind::Lanes(AddSaturating { .. } | SubSaturating { .. } | Average) => op.lane <= W16,
             VectorKind::Lanes(Multiply) => op.lane >= W16,
             VectorKind::Lookup(Lookup::Bytes) => true,
-            VectorKind::Lookup(Lookup::Anywhere) => op.lane == W32 && op.bytes == 32,
             _ => false,
         }
 }
@@ -98,39 +98,37 @@ impl Lowering<'_> {
                 let [table, numbers] = this.inputs(op, part, ty);
                 this.x.ins().x86_pshufb(table, numbers)
             }),
-            (VectorKind::Lookup(_), _) => {
-                self.each_part(op, |this, part| this.look_up_in_both_halves(op, part))
-            }
             (VectorKind::BlendBySign, _) => self.each_part(op, |this, part| {
                 let [a, b, selector] = this.inputs(op, part, ty);
                 this.x.ins().blendv(selector, b, a)
             }),
             (VectorKind::SignMask, _) => {
-                let width = if op.lanes() > 32 { W64 } else { W32 };
-                let mask = (0..parts).fold(Word::ZERO, |lower, part| {
-                    let [a] = self.inputs(op, part, ty);
-                    let signs = self.x.ins().vhigh_bits(type_of(width), a).into();
-                    let placed = self.x.binary(
-                        BinaryOp::ShiftLeft,
-                        width,
-                        signs,
-                        Word::constant((part * op.lanes() / parts) as u64),
-                    );
-                    self.x.binary(BinaryOp::Or, width, lower, placed)
-                });
+                let mask = self.sign_mask(op.inputs[0], op.lane, op.bytes);
                 self.set_from_word(op, mask);
             }
             (VectorKind::IsZero, _) => {
-                let any = (1..parts).fold(self.input(op.inputs[0], 0, I8X16), |any, part| {
-                    let [a] = self.inputs(op, part, I8X16);
-                    self.x.ins().bor(any, a)
-                });
-                let any = self.x.ins().vany_true(any).into();
+                let parts: Vec<_> = (0..parts).map(|part| self.input(op.inputs[0], part, I8X16)).collect();
+                let any = self.any_set(&parts);
                 let none = self.x.compare(IntCC::Equal, W8, any, Word::ZERO);
                 self.set_from_word(op, none);
             }
             (kind, _) => unreachable!("{kind:?} has no inline code"),
         }
+    }
+
+    pub(super) fn sign_mask(&mut self, slot: Slot, lane: Width, bytes: u8) -> Word {
+        let width = if bytes >> lane as u8 > 32 { W64 } else { W32 };
+        (0..usize::from(bytes / 16)).fold(Word::ZERO, |lower, part| {
+            let lanes = self.input(slot, part, lanes_of(lane));
+            let signs = self.x.ins().vhigh_bits(type_of(width), lanes).into();
+            let placed = self.x.binary(
+                BinaryOp::ShiftLeft,
+                width,
+                signs,
+                Word::constant(16 * part as u64 / lane.bytes()),
+            );
+            self.x.binary(BinaryOp::Or, width, lower, placed)
+        })
     }
 
     pub fn lanewise(&mut self, op: LaneOp, a: Value, b: Value) -> Value {
@@ -166,25 +164,7 @@ impl Lowering<'_> {
                 let count = this.input(op.inputs[1], 0, I8X16);
                 return this.host_instruction(code, [a, count], None);
             };
-            let count = this.x.ins().iconst(I64, count as i64);
-            match shift {
-                LaneOp::ShiftLeft => this.x.ins().ishl(a, count),
-                LaneOp::ShiftRight => this.x.ins().ushr(a, count),
-                _ => this.x.ins().sshr(a, count),
-            }
+            this.shift_by(shift, op.lane, a, count)
         });
-    }
-
-    /// `vpermd`: bit 2 of each number chooses the half.
-    fn look_up_in_both_halves(&mut self, op: &VectorOp, part: usize) -> Value {
-        let numbers = self.input(op.inputs[1], part, I32X4);
-        let [low, high] = [0, 1].map(|half| {
-            let table = self.input(op.inputs[0], half, I8X16);
-            let found = self.host_instruction(VEX_Vpermilps_xmm_xmm_xmmm128, [table, numbers], None);
-            self.cast(found, I32X4)
-        });
-        let count = self.x.ins().iconst(I64, Width::W32.bits() as i64 - 3);
-        let selector = self.x.ins().ishl(numbers, count);
-        self.x.ins().blendv(selector, high, low)
     }
 }

@@ -1,14 +1,20 @@
 //! Vector operations, 16 bytes at a time. Inline code sees only defined inputs, and float
 //! operations only the default MXCSR controls; the interpreter runs the rest.
 
+mod conversions;
+mod estimates;
+mod extension;
 pub mod float;
 mod integer;
+mod lanes;
+mod masked;
+mod permute;
 mod shuffle;
 pub mod substitute;
 
 use super::Lowering;
 use super::emit::{Word, type_of};
-use cpu::ir::{Upper, VectorKind, VectorOp, Width};
+use cpu::ir::{Rounding, Upper, VectorKind, VectorOp, Width};
 use cpu::{Slot, SlotSet};
 use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I64X2};
 use cranelift_codegen::ir::{ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value};
@@ -16,6 +22,14 @@ use cranelift_codegen::ir::{ConstantData, Endianness, InstBuilder, MemFlagsData,
 pub fn has_inline_code(op: &VectorOp) -> bool {
     use VectorKind::*;
     match op.kind {
+        // The host cannot suppress exceptions without AVX-512.
+        _ if op.is_float() && op.rounding != Rounding::Dynamic => false,
+        _ if extension::has_inline_code(op)
+            || conversions::has_inline_code(op)
+            || estimates::is_of_root(op).is_some() =>
+        {
+            true
+        }
         Move | Shuffle(_) | Widen { .. } | Pack { .. } | BlendBySign | SignMask | IsZero => true,
         Float { .. } | FloatFlags { .. } | Convert { .. } => float::has_inline_code(op),
         _ => integer::has_inline_code(op),
@@ -121,6 +135,9 @@ impl Lowering<'_> {
         match op.kind {
             VectorKind::Move => self.each_part(op, |this, part| this.input(op.inputs[0], part, I64X2)),
             VectorKind::Shuffle(shuffle) => self.lower_shuffle(op, shuffle),
+            _ if extension::has_inline_code(op) => self.lower_extension(op),
+            _ if conversions::has_inline_code(op) => self.lower_conversion(op),
+            _ if let Some(root) = estimates::is_of_root(op) => self.lower_estimate(op, root),
             _ if op.is_float() => self.lower_float(op),
             _ => self.lower_integer(op),
         }

@@ -6,7 +6,7 @@ use crate::Slot;
 use crate::ir::Width::{self, W32, W64};
 use crate::ir::{
     BinaryOp, Extension, FloatFunction, FloatOp, LaneOp, MaskedAccess, MaskedMove, Op, Rounding, Shuffle,
-    Special, UnaryOp, VectorKind, VectorOp, first_lanes,
+    UnaryOp, VectorKind, VectorOp, first_lanes,
 };
 
 /// The width and the number of the lanes that a mask has bits for.
@@ -125,15 +125,7 @@ impl Lifter {
         lane: Width,
     ) {
         let (address, bytes, aligned) = (self.address_slot(), self.memory_bytes(), self.needs_alignment());
-        self.emit(Op::Special(Special::MaskedMove(MaskedMove {
-            access,
-            data,
-            mask,
-            address,
-            lane,
-            bytes,
-            aligned,
-        })));
+        self.emit(Op::Masked(MaskedMove { access, data, mask, address, lane, bytes, aligned }));
     }
 
     /// Keeps `op` and the operations before it from touching lanes that are masked off.

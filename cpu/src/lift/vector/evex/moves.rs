@@ -4,7 +4,7 @@ use super::Lifter;
 use crate::Slot;
 use crate::ir::Shuffle::{self, *};
 use crate::ir::Width::{self, *};
-use crate::ir::{BinaryOp, Extension, LaneOp, Lookup, MaskedAccess, Permutation, VectorKind};
+use crate::ir::{BinaryOp, Extension, LaneOp, Lookup, MaskedAccess, Permutation, UnaryOp, VectorKind};
 use iced_x86::Mnemonic;
 
 impl Lifter {
@@ -146,8 +146,14 @@ impl Lifter {
     /// As many bits as `mask` selects lanes, from the lowest.
     fn packed_mask(&mut self, mask: Slot, lane: Width) -> Slot {
         let selected = self.first_bits(mask, usize::from(self.vector_bytes()) >> lane as usize);
-        let ones = self.constant(u64::MAX);
-        self.binary(BinaryOp::Extract, W64, ones, selected)
+        let (count, one) = (self.unary(UnaryOp::CountOnes, W64, selected), self.constant(1));
+        // In two halves, since the count may be 64.
+        let half = self.binary(BinaryOp::ShiftRight, W32, count, 1);
+        let rest = self.binary(BinaryOp::Sub, W32, count, half);
+        let next = [half, rest]
+            .into_iter()
+            .fold(one, |bit, count| self.binary(BinaryOp::ShiftLeft, W64, bit, count));
+        self.binary(BinaryOp::Sub, W64, next, 1)
     }
 
     fn compress(&mut self, lane: Width) {

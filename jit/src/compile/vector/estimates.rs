@@ -1,0 +1,101 @@
+//! `vrcp14` and `vrsqrt14`, which `-ffast-math` puts in place of divisions and roots.
+
+use super::lanes_of;
+use crate::compile::Lowering;
+use crate::compile::emit::Word;
+use crate::site::Cause;
+use cpu::ir::LaneOp::*;
+use cpu::ir::Width::W32;
+use cpu::ir::{BinaryOp, FloatFunction, FloatOp, VectorKind, VectorOp};
+use cpu::vector::{Format, estimates};
+use cranelift_codegen::ir::types::I32;
+use cranelift_codegen::ir::{InstBuilder, Value};
+use shadow::rules::Bits;
+
+/// Whether the operation estimates the reciprocal of a root, if it estimates anything.
+pub fn is_of_root(op: &VectorOp) -> Option<bool> {
+    match op.kind {
+        VectorKind::Float { op: FloatOp::Function(FloatFunction::Reciprocal14), .. } => Some(false),
+        VectorKind::Float { op: FloatOp::Function(FloatFunction::ReciprocalRoot14), .. } => Some(true),
+        _ => None,
+    }
+}
+
+impl Lowering<'_> {
+    /// Speculates that each operand is a zero, or is normal and has a normal result.
+    pub(super) fn lower_estimate(&mut self, op: &VectorOp, root: bool) {
+        let (format, width) = (Format::of(op.lane), op.lane);
+        let scalar = matches!(op.kind, VectorKind::Float { scalar: true, .. });
+        let (least, limit) = (
+            format.power_of_two(1 - format.bias),
+            format.power_of_two(format.bias - if root { -1 } else { 1 }),
+        );
+        let (mut results, mut unusual) = (Vec::new(), Vec::new());
+        for part in 0..usize::from(op.bytes / 16) {
+            let mut operands = self.input(op.inputs[1], part, lanes_of(width));
+            if scalar {
+                operands = self.pick_bytes(operands, |at| at % width.bytes() as u8);
+            }
+            let magnitudes = self.with_constant(And, width, operands, !width.sign_bit());
+            let zero = self.with_constant(Equal, width, magnitudes, 0);
+            let tested = if root { operands } else { magnitudes };
+            let [large, huge] =
+                [least, limit].map(|bound| self.with_constant(Greater, width, tested, bound - 1));
+            let normal = self.on_lanes(AndNot, width, huge, large);
+            unusual.push(self.on_lanes(Equal, width, normal, zero));
+            let (estimate, infinity) =
+                (self.estimate(format, root, magnitudes), self.lane_constant(width, format.infinity()));
+            let [zero, infinity, estimate] =
+                [zero, infinity, estimate].map(|value| self.cast(value, lanes_of(width)));
+            let (result, signs) = (
+                self.x.ins().blendv(zero, infinity, estimate),
+                self.on_lanes(Xor, width, operands, magnitudes),
+            );
+            results.push(self.on_lanes(Or, width, result, signs));
+        }
+        let unusual = self.any_set(&unusual);
+        self.fail_if(unusual, Cause::Irregular);
+        if scalar {
+            let first = self.first_float(results[0], width);
+            results[0] = self.with_first_float(op, first);
+        }
+        self.set_vector(op.dst, &results, op.upper);
+    }
+
+    fn estimate(&mut self, format: Format, root: bool, operands: Value) -> Value {
+        let (width, fraction_bits, root_bit) =
+            (format.width, u64::from(format.fraction_bits), u64::from(root));
+        // A root's position starts with whether the exponent is odd, which is where its field is even.
+        let shifted = self.with_constant(Add, width, operands, root_bit << fraction_bits);
+        let positions = self.shift_by(ShiftRight, width, shifted, fraction_bits + root_bit - 16);
+        let table = self.x.wide(Word::constant(estimates::segments(root).as_ptr() as u64)).into();
+        let segments = self.part_from_lanes(width, 0, 16 >> width as usize, |this, lane| {
+            let position = this.x.ins().extractlane(positions, lane as u8).into();
+            let offset = this.x.with(BinaryOp::ShiftRight, position, 8);
+            let offset = this.x.with(BinaryOp::And, offset, 63 << 2);
+            let place = this.place_in(table, offset);
+            let segment = this.load_at(I32, place, 0).into();
+            this.x.narrow(segment, width)
+        });
+        let [slopes, steps] = [segments, positions].map(|value| self.with_constant(And, width, value, 1023));
+        let (starts, falls) =
+            (self.on_lanes(Xor, width, segments, slopes), self.on_lanes(Multiply, W32, slopes, steps));
+        let starts = self.shift_by(ShiftRight, width, starts, 3);
+        let heights = self.on_lanes(Sub, width, starts, falls);
+        let heights = self.shift_by(ShiftRight, width, heights, 9);
+        let significands = self.shift_by(ShiftLeft, width, heights, fraction_bits - 16);
+        // Powers of two, or of four, have exact results.
+        let fractions = self.with_constant(And, width, shifted, (1 << (fraction_bits + root_bit)) - 1);
+        let (exact, two) =
+            (self.with_constant(Equal, width, fractions, 0), self.lane_constant(width, 2 << fraction_bits));
+        let two = self.cast(two, lanes_of(width));
+        let significands = self.x.ins().blendv(exact, two, significands);
+        // The significand's leading bit adds one to the exponent.
+        let bias = format.bias as u64;
+        let top = self.lane_constant(width, if root { bias + bias / 2 - 1 } else { 2 * bias - 2 });
+        let exponents = self.shift_by(ShiftRight, width, shifted, fraction_bits + root_bit);
+        let exponents = self.on_lanes(Sub, width, top, exponents);
+        let exponents = self.shift_by(ShiftLeft, width, exponents, fraction_bits);
+        self.on_lanes(Add, width, exponents, significands)
+    }
+}
