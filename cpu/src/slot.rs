@@ -36,8 +36,8 @@ impl Slot {
     /// The lowest address below the stack pointer that may hold defined bytes. Its bit in
     /// [`crate::Cpu::undefined`] says whether there is one, so one guard covers it too.
     pub const STACK_LOW: Slot = Slot(22);
-    /// Holds nothing. Its bit in [`crate::Cpu::undefined`] is set while MXCSR's controls are not
-    /// the default ones, so that compiled floating point can speculate on them.
+    /// Holds nothing. Its bit in [`crate::Cpu::undefined`] is set while MXCSR leaves an exception
+    /// unmasked, so that compiled floating point can speculate that nothing traps.
     pub const FLOAT_MODE: Slot = Slot(23);
     pub const FS_BASE: Slot = Slot(32);
     pub const GS_BASE: Slot = Slot(33);

@@ -156,6 +156,7 @@ impl Default for Cpu {
 
 impl Cpu {
     pub const DEFAULT_MXCSR: u32 = 0x1f80;
+    pub const MXCSR_MASKS: u32 = 0x1f80;
     pub const MXCSR_STICKY_FLAGS: u32 = 0x3f;
 
     /// A scalar's bits, whatever its shadow.
@@ -267,7 +268,7 @@ impl Cpu {
     pub fn set_mxcsr(&mut self, mxcsr: u32) {
         self.mxcsr = mxcsr;
         self.undefined.scalars &= !Slot::FLOAT_MODE.bit();
-        if mxcsr & !Self::MXCSR_STICKY_FLAGS != Self::DEFAULT_MXCSR {
+        if mxcsr & Self::MXCSR_MASKS != Self::MXCSR_MASKS {
             self.undefined.scalars |= Slot::FLOAT_MODE.bit();
         }
     }

@@ -136,7 +136,7 @@ impl Engine {
         if guest.cpu.get(Slot::RSP) != guest.cpu.stack.stopped_at {
             guest.forget_stack_use();
         }
-        host::take_float_flags();
+        host::float_mode::adopt(guest.cpu.mxcsr());
         self.statistics.switch_to(Activity::Interpreting);
         let stop = match self.stack.take() {
             None => Run::new(self, guest, hooks).until_stop(),
@@ -148,7 +148,8 @@ impl Engine {
                 stop
             }
         };
-        host::fold_float_flags(guest.cpu);
+        host::float_mode::fold_flags(guest.cpu);
+        host::float_mode::adopt(cpu::Cpu::DEFAULT_MXCSR);
         self.statistics.switch_to(Activity::Outside);
         guest.cpu.stack.stopped_at = guest.cpu.get(Slot::RSP);
         stop
@@ -194,6 +195,12 @@ impl Engine {
             self.tiering.invalidate(&mut self.blocks, block);
             self.blocks.remove(block);
         }
+    }
+
+    /// While held, [`Tiers::Jit`] interprets what has no code yet, so that tests can compile with a
+    /// profile.
+    pub fn hold_compiler(&mut self, held: bool) {
+        self.options.tiers = if held { Tiers::Interpreter } else { Tiers::Jit };
     }
 
     /// Stops the compiler's thread, as a fork needs, until [`Engine::unpark`].

@@ -86,7 +86,7 @@ impl Worker {
             hand_over.send(backend).expect("the thread waits for it");
         } else {
             self.backend =
-                Some(host::keeping_float_flags(|| self.jobs.1.try_iter().flatten().fold(backend, work)));
+                Some(host::float_mode::suspended(|| self.jobs.1.try_iter().flatten().fold(backend, work)));
         }
     }
 

@@ -153,8 +153,11 @@ impl Gather {
     pub(super) fn effects(&self) -> (SlotSet, SlotSet) {
         let (bytes, indices) =
             (self.lanes << self.lane as u8, SlotSet::of(self.indices, self.lanes << self.index_width as u8));
-        let reads =
-            SlotSet::of(self.data, bytes) | SlotSet::of(self.mask, bytes) | indices | self.base.into();
+        let reads = SlotSet::of(self.data, bytes)
+            | SlotSet::of(self.mask, bytes)
+            | indices
+            | self.base.into()
+            | self.segment.into();
         (reads, SlotSet::from(self.mask) | if self.scatter { SlotSet::EMPTY } else { self.data.into() })
     }
 }

@@ -1,7 +1,7 @@
 //! The host's own instructions, for results that the architecture fixes on every processor.
 //!
-//! Invariant: [`host_is_supported`] holds before anything else here runs, and while the guest's
-//! MXCSR controls are loaded no floating point runs but this module's assembly.
+//! Invariant: [`host_is_supported`] holds before anything else here runs, and the host's exceptions
+//! stay masked.
 #![allow(unsafe_code)]
 
 use super::FloatTrap;
@@ -10,7 +10,6 @@ use crate::{Cpu, flags};
 use std::arch::asm;
 use std::arch::x86_64::__m128i;
 
-const EXCEPTION_MASKS: u32 = 0x1f80;
 const ROUNDING_SHIFT: u32 = 13;
 /// The controls that make zeros of denormal numbers.
 pub const FLUSH_OPERANDS: u32 = 0x40;
@@ -30,16 +29,18 @@ fn read_mxcsr() -> u32 {
 
 fn write_mxcsr(mxcsr: u32) {
     // SAFETY: exceptions stay masked, and callers restore the controls; see the invariant.
-    unsafe { asm!("ldmxcsr [{}]", in(reg) &(mxcsr & 0xffff | EXCEPTION_MASKS), options(nostack, readonly)) };
+    unsafe { asm!("ldmxcsr [{}]", in(reg) &(mxcsr & 0xffff | Cpu::MXCSR_MASKS), options(nostack, readonly)) };
 }
 
-/// Runs `compute` under the controls in `mxcsr`.
+/// Runs `compute` under the controls in `mxcsr`. If they mask every exception, the host must have
+/// them already.
 #[inline]
 pub fn under_controls<T>(mxcsr: &mut u32, compute: impl FnOnce() -> T) -> Result<T, FloatTrap> {
     let controls = *mxcsr & !Cpu::MXCSR_STICKY_FLAGS;
     // An unmasked underflow traps even if it is exact, and flushing flags the same results.
     let flush = !controls << 4 & 0x8000;
-    let saved = (controls != Cpu::DEFAULT_MXCSR).then(read_mxcsr).inspect(|_| write_mxcsr(controls | flush));
+    let saved =
+        (!controls & Cpu::MXCSR_MASKS != 0).then(read_mxcsr).inspect(|_| write_mxcsr(controls | flush));
     let result = compute();
     let Some(saved) = saved else { return Ok(result) };
     let (mut raised, unmasked) = (read_mxcsr() & Cpu::MXCSR_STICKY_FLAGS, !controls >> 7);

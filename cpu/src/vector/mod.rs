@@ -91,9 +91,9 @@ impl From<u64> for Vector {
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct FloatTrap;
 
-/// Computes `op`. The float flags that it raises are added to `mxcsr`, or under the default
-/// controls to the host's MXCSR. Scalar inputs come extended with zeros. Bytes of the inputs and of
-/// the result beyond `op.bytes` mean nothing.
+/// Computes `op`. If `mxcsr` masks every exception, the host's MXCSR must hold its controls, and gets
+/// the flags that are raised. Otherwise they are added to `mxcsr`. Scalar inputs come extended with
+/// zeros. Bytes of the inputs and of the result beyond `op.bytes` mean nothing.
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<Vector, FloatTrap> {
     if !op.is_float() {
         return Ok(evaluate_integer(op, inputs));

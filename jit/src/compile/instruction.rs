@@ -22,9 +22,14 @@ fn has_inline_code(op: &Op) -> bool {
         Op::Binary { op, .. } => Emitter::can_emit(op),
         Op::Divide { width, .. } => width >= Width::W32,
         Op::Vector(ref op) => super::vector::has_inline_code(op),
+        Op::Gather(op) => op.segment == Slot::ZERO && op.address_width == Width::W64,
         Op::Special(_) => false,
         _ => true,
     }
+}
+
+fn moves_lanes(op: &Op) -> bool {
+    matches!(op, Op::Masked(_) | Op::Gather(_))
 }
 
 fn effects(ops: &[Op]) -> (SlotSet, SlotSet) {
@@ -65,21 +70,12 @@ impl<'a> Lowering<'a> {
         {
             return self.interpret(ops);
         }
+        let by_lanes = any(moves_lanes);
         let loads_undefined = self.noted(notes.undefined_memory)
-            && any(|op| {
-                matches!(op, Op::Load { .. } | Op::VectorLoad { .. } | Op::Masked(_) | Op::Gather(_))
-            });
+            && (by_lanes || any(|op| matches!(op, Op::Load { .. } | Op::VectorLoad { .. })));
         // Shadows of vectors are never computed inline.
-        let on_vectors = any(|op| {
-            matches!(
-                op,
-                Op::Vector(_)
-                    | Op::VectorLoad { .. }
-                    | Op::VectorStore { .. }
-                    | Op::Masked(_)
-                    | Op::Gather(_)
-            )
-        });
+        let on_vectors = by_lanes
+            || any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
         self.loads_for_vector = on_vectors;
         self.loads_whole =
             any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
@@ -127,10 +123,7 @@ impl<'a> Lowering<'a> {
         } else {
             self.state.forget(effects(ops).1);
         }
-        if ops
-            .iter()
-            .any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. } | Op::Masked(_) | Op::Gather(_)))
-        {
+        if ops.iter().any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. }) || moves_lanes(op)) {
             self.forget_memory();
         }
         let stopped = self.helper_result(0);

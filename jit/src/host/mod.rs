@@ -2,46 +2,12 @@
 #![allow(unsafe_code)]
 
 pub mod entry;
+pub mod float_mode;
 pub mod helpers;
 pub mod memory;
 pub mod shortcuts;
 pub mod stubs;
 pub mod tables;
-
-use cpu::Cpu;
-use std::arch::asm;
-
-/// Reads and clears the sticky flags of the host's MXCSR.
-///
-/// Compiled floating point raises the guest's flags there, so while the engine runs they count as
-/// the guest's.
-#[inline]
-pub fn take_float_flags() -> u32 {
-    let mut mxcsr = 0u32;
-    // SAFETY: stores four bytes to a local.
-    unsafe { asm!("stmxcsr [{}]", in(reg) &raw mut mxcsr, options(nostack, preserves_flags)) };
-    let flags = mxcsr & Cpu::MXCSR_STICKY_FLAGS;
-    if flags != 0 {
-        mxcsr &= !flags;
-        // SAFETY: the controls, which Rust's code relies on, stay as they were.
-        unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly)) };
-    }
-    flags
-}
-
-/// Runs code that may do floating point of its own while the host's flags are the guest's.
-pub fn keeping_float_flags<T>(task: impl FnOnce() -> T) -> T {
-    let mxcsr = Cpu::DEFAULT_MXCSR | take_float_flags();
-    let result = task();
-    // SAFETY: the controls are the default ones, which Rust's code relies on.
-    unsafe { asm!("ldmxcsr [{}]", in(reg) &raw const mxcsr, options(nostack, readonly)) };
-    result
-}
-
-#[inline]
-pub fn fold_float_flags(cpu: &mut Cpu) {
-    cpu.set_mxcsr(cpu.mxcsr() | take_float_flags());
-}
 
 /// Starts a thread that none of the guest's signals can be delivered to.
 pub fn spawn_without_signals<T: Send + 'static>(

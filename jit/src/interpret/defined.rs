@@ -223,7 +223,7 @@ fn store_vector<const N: usize>(guest: &mut Guest, src: Slot, address: u64) -> O
     Some(is_first)
 }
 
-/// Float operations come here only under the default MXCSR controls, so they cannot trap.
+/// Float operations come here only while MXCSR masks every exception, so they cannot trap.
 #[inline(never)]
 fn compute_vector(cpu: &mut Cpu, op: &VectorOp) -> bool {
     let widened = op.inputs.map(|slot| Vector::from(cpu.get(slot)));

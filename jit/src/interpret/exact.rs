@@ -2,7 +2,7 @@
 
 use super::defined::address_bits;
 use crate::Hooks;
-use crate::host;
+use crate::host::float_mode;
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
 use cpu::ir::{Address, BinaryOp, Op, Operand, VectorOp, Width};
@@ -52,9 +52,8 @@ impl Executor<'_> {
     #[cold]
     pub(super) fn report(&mut self, finding: Finding) {
         // Writing a report may do floating point of its own.
-        host::fold_float_flags(self.guest.cpu);
-        self.hooks.finding(self.guest, finding);
-        host::take_float_flags();
+        float_mode::fold_flags(self.guest.cpu);
+        float_mode::suspended(|| self.hooks.finding(self.guest, finding));
         self.found = true;
     }
 
@@ -104,7 +103,7 @@ impl Executor<'_> {
     }
 
     #[inline]
-    fn note_memory(&mut self, address: u64, size: u64) {
+    pub(super) fn note_memory(&mut self, address: u64, size: u64) {
         self.met_undefined_memory |= self.guest.memory.first_undefined(address, size).is_some();
     }
 
@@ -360,10 +359,7 @@ impl Executor<'_> {
             Op::Vector(ref op) => self.compute_vector(op)?,
             Op::Masked(op) => self.run_masked_move(op)?,
             Op::Gather(op) => self.run_gather(op)?,
-            Op::Special(special) => {
-                host::fold_float_flags(self.guest.cpu);
-                self.run_special(special)?;
-            }
+            Op::Special(special) => self.run_special(special)?,
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Saves, restores and controls the floating-point units as a whole.
 
 use super::Executor;
+use crate::host;
 use cpu::ir::{FloatStateOp, Width};
 use cpu::xsave::{self, Area};
 use cpu::{Cpu, Slot, Value, VectorValue, X87};
@@ -38,6 +39,7 @@ impl Executor<'_> {
             self.require_defined(Value { undefined: mask.undefined & enabled, ..mask });
         }
         let cpu = &mut *self.guest.cpu;
+        host::float_mode::fold_flags(cpu);
         if matches!(op, LoadControl | LoadEnvironment(_) | Wait | EmptyStack)
             && cpu.x87.unmasked_exceptions() != 0
         {
@@ -94,6 +96,9 @@ impl Executor<'_> {
                 cpu.x87.occupied = 0;
                 cpu.x87.set_top(0);
             }
+        }
+        if matches!(op, RestoreLegacy | Restore | LoadMxcsr) {
+            host::float_mode::adopt(self.guest.cpu.mxcsr());
         }
         Ok(())
     }

@@ -43,7 +43,13 @@ impl Executor<'_> {
     pub(super) fn run_masked_move(&mut self, op: MaskedMove) -> Result<(), Fault> {
         let (mask, all, size) = (self.guest.cpu.read(op.mask), first_lanes(op.lanes()), op.lane.bytes());
         let (selected, unknown) = (mask.bits & all, mask.undefined & all);
-        let base = if selected | unknown == 0 { 0 } else { self.address_in(op.address) };
+        let base = if selected | unknown == 0 {
+            self.guest.cpu.get(op.address)
+        } else {
+            self.address_in(op.address)
+        };
+        // Compiled code tests the shadow of every lane, unless it knows better.
+        self.note_memory(base, op.bytes.into());
         let place = |lane: usize| base.wrapping_add(lane as u64 * size);
         let deciding = op.access != MaskedAccess::Operand
             || lanes_in(unknown).any(|lane| self.guest.unaddressable_bytes(place(lane), size) != 0);

@@ -1,7 +1,7 @@
 //! Runs a program in one of the emulator's tiers.
 
 use crate::native;
-use crate::program::Program;
+use crate::program::{Program, is_wide};
 use crate::state::*;
 use cpu::xsave::{self, Area};
 use cpu::{Cpu, Origin, OriginPair, Slot, Value, VectorValue};
@@ -14,7 +14,11 @@ const EVERY_COMPONENT: u64 = 0xe7;
 pub struct Emulator {
     guest: Guest,
     interpreter: Engine,
-    compiler: Engine,
+    pub compiler: Engine,
+    /// Whether `compiler` has met 512-bit registers, which changes all that it compiles.
+    is_wide: bool,
+    /// Whether the lower part of the data is the thread's stack, and `FORBIDDEN` is in force.
+    pub has_stack: bool,
 }
 
 /// What a run leaves.
@@ -121,11 +125,14 @@ fn scalars() -> impl Iterator<Item = (usize, Slot)> {
         .chain([(FS_BASE, Slot::FS_BASE), (GS_BASE, Slot::GS_BASE)])
 }
 
+fn engine(tiers: Tiers) -> Engine {
+    Engine::new(EngineOptions { tiers, ..EngineOptions::default() })
+}
+
 impl Emulator {
     pub fn new() -> Emulator {
         let mut guest = Guest::new().expect("the shadow planes can be mapped");
-        let [interpreter, compiler] = [Tiers::Interpreter, Tiers::Jit]
-            .map(|tiers| Engine::new(EngineOptions { tiers, ..EngineOptions::default() }));
+        let [interpreter, compiler] = [Tiers::Interpreter, Tiers::Jit].map(engine);
         native::prepare();
         let (read, page) = (libc::PROT_READ, PAGE as u64);
         for (start, protection) in
@@ -140,7 +147,7 @@ impl Emulator {
                 kind,
             });
         }
-        Emulator { guest, interpreter, compiler }
+        Emulator { guest, interpreter, compiler, is_wide: false, has_stack: false }
     }
 
     /// Puts the program in the page of code, for the host too.
@@ -148,6 +155,11 @@ impl Emulator {
         let page = self.guest.memory.bytes_mut(CODE, PAGE as u64).expect("the host lets the code be written");
         page.fill(0xcc);
         page[..program.code.len()].copy_from_slice(&program.code);
+        if std::mem::replace(&mut self.is_wide, program.instructions.iter().any(is_wide)) && !self.is_wide {
+            self.compiler = engine(Tiers::Jit);
+        }
+        self.has_stack = false;
+        self.compiler.hold_compiler(false);
         for engine in [&mut self.interpreter, &mut self.compiler] {
             engine.discard_code(CODE..CODE + PAGE as u64);
         }
@@ -160,7 +172,7 @@ impl Emulator {
         let engine = if tiers == Tiers::Jit { &mut self.compiler } else { &mut self.interpreter };
         let mut findings = Findings(Vec::new());
         // Short slices make loops leave the engine and enter it again with lazy flags.
-        let slice = 1 + u64::from(run.state.0[SIZE - 1] % 4);
+        let slice = [1, 2, 3, 4, 7, 100, 100, 100][usize::from(run.state.0[SIZE - 1] % 8)];
         while run.stop == Stop::OutOfTicks && run.ticks < 100 {
             self.guest.cpu.ticks_left = slice;
             run.stop = engine.run(&mut self.guest, &mut findings);
@@ -179,7 +191,12 @@ impl Emulator {
         cpu.rip = run.state.word(RIP);
         xsave::restore_registers(cpu, &mut Image(run), EVERY_COMPONENT, None).expect("MXCSR is valid");
         memory.bytes_mut(DATA, page).expect("the data is mapped").copy_from_slice(&run.state.0[MEMORY..]);
+        memory.allow(FORBIDDEN.start, FORBIDDEN.end - FORBIDDEN.start);
         memory.shadow_mut(DATA, page).copy_from_slice(&run.shadow.0[MEMORY..]);
+        if self.has_stack {
+            (cpu.stack.start, cpu.stack.end) = (DATA, STACK_END);
+            memory.forbid(FORBIDDEN.start, FORBIDDEN.end - FORBIDDEN.start);
+        }
         // Calls and returns make what lies under the stack pointer undefined, mapped or not.
         for neighbour in [DATA - page, DATA + page] {
             memory.shadow_mut(neighbour, page).fill(0);

@@ -202,6 +202,12 @@ impl Reconciler<'_> {
             _ if instruction.is_vsib() => self.allow(XMM..MEMORY),
             // The store may fault before or after the conversion.
             Vcvtps2ph if theirs.signal == libc::SIGSEGV => return false,
+            // Some of AMD's processors do not ask these for alignment.
+            Sha1nexte | Sha1msg1 | Sha1msg2 | Sha256msg2
+                if ours == (Ending { signal: libc::SIGSEGV, address: None }) =>
+            {
+                return false;
+            }
             // AMD's processors read four bytes, and touch an image even where nothing is asked for.
             Movsxd if size == 2 => return false,
             _ if instruction.is_save_restore_instruction() && ours.signal == libc::SIGTRAP => {

@@ -10,6 +10,7 @@ mod latitude;
 mod native;
 mod program;
 mod results;
+mod routines;
 mod saved;
 mod shadows;
 mod state;
@@ -24,11 +25,12 @@ use std::cell::RefCell;
 /// Runs one program from one random state. `Ok(false)` means that nothing could be compared.
 type Check = fn(&mut Emulator, &Program, &mut Rng) -> Result<bool, String>;
 
-/// How many encodings of each form a round makes, or how many sequences.
+/// How many encodings of each form a round makes, or how many sequences or routines.
 #[derive(Clone, Copy)]
 enum Programs {
     Forms(u64),
     Sequences(u64),
+    Routines(u64),
 }
 
 thread_local! {
@@ -51,21 +53,24 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
         Programs::Forms(count) => {
             forms.iter().map(|&form| (Some(form), form as u64, count * rounds)).collect()
         }
-        Programs::Sequences(count) => (0..count * rounds).map(|number| (None, number, 1)).collect(),
+        Programs::Sequences(count) | Programs::Routines(count) => {
+            (0..count * rounds).map(|number| (None, number, 1)).collect()
+        }
     };
     let pool = program::Pool::new(&forms);
     EMULATOR.with_borrow_mut(|emulator| {
-        for (form, number, count) in groups {
+        for (form, number, count) in groups.into_iter().filter(|group| group.1 >= setting("FIRST", 0)) {
             let rng = &mut Rng::with_seed(seed << 32 | number);
             let outcome = (0..count).try_for_each(|_| {
                 let program = match form {
                     Some(form) => Program::single(form, rng),
+                    None if matches!(programs, Programs::Routines(_)) => routines::generate(&pool, rng),
                     None => pool.sequence(rng),
                 };
                 emulator.install(&program);
                 (0..states)
                     .try_for_each(|_| check(emulator, &program, rng).map(|done| compared += u64::from(done)))
-                    .map_err(|mismatch| format!("{program}{mismatch}"))
+                    .map_err(|mismatch| format!("Number {number}:\n{program}{mismatch}"))
             });
             failures.extend(outcome.err().map(|text| (form, text)));
         }
@@ -81,12 +86,13 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
 }
 
 fn main() -> std::process::ExitCode {
-    use Programs::{Forms, Sequences};
-    let checks: [(&str, Programs, u64, Check); 7] = [
+    use Programs::{Forms, Routines, Sequences};
+    let checks: [(&str, Programs, u64, Check); 8] = [
         ("host::forms", Forms(6), 12, results::matches_the_host),
         ("host::sequences", Sequences(3000), 4, results::matches_the_host),
         ("tiers::forms", Forms(1), 16, results::tiers_agree),
         ("tiers::sequences", Sequences(600), 12, results::tiers_agree),
+        ("tiers::routines", Routines(50), 16, routines::tiers_agree),
         ("soundness::forms", Forms(3), 4, shadows::defined_bits_never_change),
         ("soundness::sequences", Sequences(2000), 4, shadows::defined_bits_never_change),
         ("precision::forms", Forms(3), 4, shadows::undefined_bits_can_change),

@@ -41,7 +41,11 @@ impl Program {
     }
 
     /// Adds the instruction if it has a valid encoding, and is accepted as that decodes.
-    fn push(&mut self, wanted: Instruction, accept: impl Fn(&Instruction, &InstructionInfo) -> bool) -> bool {
+    pub fn push(
+        &mut self,
+        wanted: Instruction,
+        accept: impl Fn(&Instruction, &InstructionInfo) -> bool,
+    ) -> bool {
         let mut encoder = Encoder::new(64);
         if encoder.encode(&wanted, self.end()).is_err() {
             return false;
@@ -59,18 +63,27 @@ impl Program {
     }
 }
 
+pub fn is_wide(instruction: &Instruction) -> bool {
+    (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_zmm())
+}
+
 impl fmt::Display for Program {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.instructions.iter().try_for_each(|instruction| {
             let bytes = &self.code[(instruction.ip() - CODE) as usize..][..instruction.len()];
             let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-            writeln!(out, "{instruction}  ; {:?} {digits}", instruction.code())
+            writeln!(
+                out,
+                "{:3x}: {instruction}  ; {:?} {digits}",
+                instruction.ip() % 4096,
+                instruction.code()
+            )
         })
     }
 }
 
 /// The forms that sequences are made of, by family.
-pub struct Pool(Vec<Vec<Code>>);
+pub struct Pool(pub Vec<Vec<Code>>);
 
 impl Pool {
     pub fn new(forms: &[Code]) -> Pool {
@@ -131,14 +144,14 @@ impl Pool {
 }
 
 /// Chooses operands, often from a few registers, so that they coincide.
-struct Operands<'a> {
-    rng: &'a mut Rng,
+pub struct Operands<'a> {
+    pub rng: &'a mut Rng,
     favourites: [u32; 3],
     in_sequence: bool,
 }
 
 impl<'a> Operands<'a> {
-    fn new(rng: &'a mut Rng, in_sequence: bool) -> Self {
+    pub fn new(rng: &'a mut Rng, in_sequence: bool) -> Self {
         Operands { favourites: [rng.u32(..3), rng.u32(..32), rng.u32(..32)], rng, in_sequence }
     }
 
@@ -151,7 +164,7 @@ impl<'a> Operands<'a> {
         first + number + if is_after_high_bytes { 4 } else { 0 }
     }
 
-    fn instruction(&mut self, form: Code) -> Instruction {
+    pub fn instruction(&mut self, form: Code) -> Instruction {
         let (table, mut instruction) = (form.op_code(), Instruction::default());
         instruction.set_code(form);
         let narrow = table.address_size() == 32 || table.address_size() == 0 && one_in(self.rng, 10);

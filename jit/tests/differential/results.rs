@@ -1,12 +1,13 @@
 //! Compares whole runs: the interpreter's with the host's, and the compiler's with the interpreter's.
 
 use crate::emulated::{Emulator, Run};
-use crate::program::Program;
+use crate::program::{Program, is_wide};
 use crate::state::*;
 use crate::values::one_in;
 use crate::{inputs, latitude, native, shadows};
 use fastrand::Rng;
-use iced_x86::Instruction;
+
+use iced_x86::Register;
 use jit::Tiers;
 use shadow::Finding;
 
@@ -60,15 +61,29 @@ pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rn
 /// Undefined bits come and go between runs of one program, so that its guards fail and it is
 /// compiled again with shadow code.
 pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
-    let mut before = inputs::random_state(program, rng);
-    let mut shadow =
+    let before = inputs::random_state(program, rng);
+    let shadow =
         if one_in(rng, 3) { State::default() } else { shadows::random_shadow(program, &before, rng) };
+    tiers_agree_from(emulator, program, before, shadow)
+}
+
+pub fn tiers_agree_from(
+    emulator: &mut Emulator,
+    program: &Program,
+    mut before: State,
+    mut shadow: State,
+) -> Result<bool, String> {
     // The compiler counts on the upper halves being zero until it meets an instruction that wide.
-    let is_wide = |instruction: &Instruction| {
-        (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_zmm())
-    };
-    if !program.instructions.iter().any(is_wide) {
-        [&mut before, &mut shadow].into_iter().for_each(|state| state.0[ZMM_HIGH..ZMM_16].fill(0));
+    if !is_wide(&program.instructions[0]) {
+        for number in 0..32 {
+            let last = before
+                .places(Register::ZMM0 + number)
+                .into_iter()
+                .rfind(|places| !places.is_empty())
+                .expect("a register")
+                .end;
+            [&mut before, &mut shadow].into_iter().for_each(|state| state.0[last - 32..last].fill(0));
+        }
     }
     let expected = emulator.run(Tiers::Interpreter, &before, &shadow);
     let found = emulator.run(Tiers::Jit, &before, &shadow);

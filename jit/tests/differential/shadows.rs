@@ -177,8 +177,13 @@ pub fn undefined_bits_can_change(
     }
     define_addresses(program, &before, &mut shadow);
     shadow.set_general(Register::RSP, 0);
+    let instruction = &program.instructions[0];
+    // An undefined bit of a mask makes all of a lane undefined if it decides whether that is loaded.
+    if !program.uses[0].used_memory().is_empty() {
+        shadow.0[before.places(instruction.op_mask())[0].clone()].fill(0);
+    }
     if exactness == Exactness::GivenControl {
-        let (instruction, last) = (&program.instructions[0], program.instructions[0].op_count() - 1);
+        let last = instruction.op_count() - 1;
         let in_memory = MEMORY..if instruction.op_kind(last) == OpKind::Memory { SIZE } else { MEMORY };
         before
             .places(instruction.op_register(last))

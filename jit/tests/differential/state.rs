@@ -10,6 +10,9 @@ pub const LANDING: u64 = CODE + 120;
 /// The page of data. The one below it can only be read, and the one above is not mapped.
 pub const DATA: u64 = 0x1357_9000;
 pub const PAGE: usize = 4096;
+/// For routines, the page starts with a stack, and ends with two blocks and a redzone between them.
+pub const STACK_END: u64 = DATA + 2560;
+pub const FORBIDDEN: Range<u64> = DATA + 3531..DATA + 3568;
 
 pub const FLAGS: usize = 128;
 pub const RIP: usize = 136;
@@ -25,8 +28,8 @@ pub const X87_STACK: usize = IMAGE + 32;
 pub const XMM: usize = IMAGE + 160;
 const YMM_HIGH: usize = IMAGE + 576;
 const MASKS: usize = IMAGE + 1088;
-pub const ZMM_HIGH: usize = IMAGE + 1152;
-pub const ZMM_16: usize = IMAGE + 1664;
+const ZMM_HIGH: usize = IMAGE + 1152;
+const ZMM_16: usize = IMAGE + 1664;
 pub const MEMORY: usize = IMAGE + 2688;
 pub const SIZE: usize = MEMORY + PAGE;
 

@@ -3,7 +3,6 @@
 use super::{float_lanes_of, float_of};
 use crate::compile::Lowering;
 use crate::compile::emit::Word;
-use crate::site::Cause;
 use cpu::ir::Number::{self, *};
 use cpu::ir::{VectorKind, VectorOp, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -76,7 +75,7 @@ impl Lowering<'_> {
             })
             .collect();
         let outside = self.any_set(&outside);
-        self.fail_if(outside, Cause::Irregular);
+        self.fail_if(outside, self.irregular());
         let lane_of = |this: &mut Self, lane: usize| {
             let floats = this.input(op.inputs[1], lane / per_part, float_lanes_of(from));
             let float = this.x.ins().extractlane(floats, (lane % per_part) as u8);

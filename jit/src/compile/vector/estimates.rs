@@ -3,7 +3,6 @@
 use super::lanes_of;
 use crate::compile::Lowering;
 use crate::compile::emit::Word;
-use crate::site::Cause;
 use cpu::ir::LaneOp::*;
 use cpu::ir::Width::W32;
 use cpu::ir::{BinaryOp, FloatFunction, FloatOp, VectorKind, VectorOp};
@@ -45,16 +44,15 @@ impl Lowering<'_> {
             unusual.push(self.on_lanes(Equal, width, normal, zero));
             let (estimate, infinity) =
                 (self.estimate(format, root, magnitudes), self.lane_constant(width, format.infinity()));
-            let [zero, infinity, estimate] =
-                [zero, infinity, estimate].map(|value| self.cast(value, lanes_of(width)));
+
             let (result, signs) = (
-                self.x.ins().blendv(zero, infinity, estimate),
+                self.blend(width, zero, infinity, estimate),
                 self.on_lanes(Xor, width, operands, magnitudes),
             );
             results.push(self.on_lanes(Or, width, result, signs));
         }
         let unusual = self.any_set(&unusual);
-        self.fail_if(unusual, Cause::Irregular);
+        self.fail_if(unusual, self.irregular());
         if scalar {
             let first = self.first_float(results[0], width);
             results[0] = self.with_first_float(op, first);
@@ -88,8 +86,8 @@ impl Lowering<'_> {
         let fractions = self.with_constant(And, width, shifted, (1 << (fraction_bits + root_bit)) - 1);
         let (exact, two) =
             (self.with_constant(Equal, width, fractions, 0), self.lane_constant(width, 2 << fraction_bits));
-        let two = self.cast(two, lanes_of(width));
-        let significands = self.x.ins().blendv(exact, two, significands);
+
+        let significands = self.blend(width, exact, two, significands);
         // The significand's leading bit adds one to the exponent.
         let bias = format.bias as u64;
         let top = self.lane_constant(width, if root { bias + bias / 2 - 1 } else { 2 * bias - 2 });

@@ -1,5 +1,5 @@
-//! Floating point under the default MXCSR controls. The host's own instructions give the guest's
-//! results, and raise the guest's flags in the host's MXCSR.
+//! Floating point while every exception is masked. The host's MXCSR holds the guest's controls, so
+//! its own instructions give the guest's results and raise the guest's flags.
 
 use super::{float_lanes_of, float_of};
 use crate::compile::Lowering;

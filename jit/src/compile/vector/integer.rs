@@ -100,7 +100,7 @@ impl Lowering<'_> {
             }),
             (VectorKind::BlendBySign, _) => self.each_part(op, |this, part| {
                 let [a, b, selector] = this.inputs(op, part, ty);
-                this.x.ins().blendv(selector, b, a)
+                this.blend(op.lane, selector, b, a)
             }),
             (VectorKind::SignMask, _) => {
                 let mask = self.sign_mask(op.inputs[0], op.lane, op.bytes);

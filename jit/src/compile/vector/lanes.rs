@@ -47,6 +47,18 @@ impl Lowering<'_> {
         self.on_lanes(LaneOp::Greater, width, zeros, a)
     }
 
+    /// `a` in the lanes where `selector` is negative, and `b` in the others.
+    pub(super) fn blend(&mut self, width: Width, selector: Value, a: Value, b: Value) -> Value {
+        // The host has no such instruction for words.
+        let (selector, width) = if width == Width::W16 {
+            (self.negative_lanes(width, selector), Width::W8)
+        } else {
+            (selector, width)
+        };
+        let [selector, a, b] = [selector, a, b].map(|value| self.cast(value, lanes_of(width)));
+        self.x.ins().blendv(selector, a, b)
+    }
+
     pub(super) fn pick_bytes(&mut self, from: Value, source_of: impl Fn(u8) -> u8) -> Value {
         let (from, sources) = (self.cast(from, I8X16), self.byte_constant(source_of));
         self.x.ins().x86_pshufb(from, sources)

@@ -11,8 +11,8 @@ use cpu::Slot;
 use cpu::ir::BinaryOp::{Add, And, Or, ShiftLeft, Sub};
 use cpu::ir::Width::{W8, W64};
 use cpu::ir::{Address, Gather, LaneOp, MaskedAccess, MaskedMove, UnaryOp, Upper, first_lanes};
+use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{InstBuilder, Value};
 use shadow::rules::Bits;
 
 impl Lowering<'_> {
@@ -26,7 +26,7 @@ impl Lowering<'_> {
             self.require_defined_memory(address, size);
             Word::ZERO
         } else {
-            self.site(Cause::Exact);
+            self.site();
             let place = self.shadow_place(address);
             let shadow = self.load_parts(place, op.bytes);
             let shadow = self.each_with(LaneOp::And, &chosen, &shadow);
@@ -35,7 +35,8 @@ impl Lowering<'_> {
         if op.access == MaskedAccess::Store {
             return self.store_lanes(op, address, &chosen, undefined);
         }
-        self.fail_if(undefined, Cause::Exact);
+        self.doubt(undefined);
+        self.note_read(Some((address, size)));
         let place = self.place(address);
         let mut parts = self.load_parts(place, op.bytes);
         if op.access == MaskedAccess::Load {
@@ -62,11 +63,14 @@ impl Lowering<'_> {
     /// `first_store` is not zero if a selected lane has undefined bits in memory.
     fn store_lanes(&mut self, op: &MaskedMove, address: Word, chosen: &[Value], first_store: Word) {
         let (mask, all) = (self.bits(op.mask), first_lanes(op.lanes()));
+        self.settle_doubt();
         if first_store != Word::ZERO {
             // A branch must find it loaded.
             self.bits(Slot::RSP);
             let check = |this: &mut Self| {
+                let known = this.state.addressability;
                 this.require_addressable(address, op.bytes.into());
+                this.state.addressability = known;
                 []
             };
             self.branch(first_store, check, |_| []);
@@ -99,6 +103,7 @@ impl Lowering<'_> {
             };
             self.branch(first_store, define, |_| []);
         }
+        self.commit();
     }
 
     pub fn lower_gather(&mut self, op: &Gather) {
@@ -106,8 +111,12 @@ impl Lowering<'_> {
         let bytes = (op.lanes << op.lane as u8).max(16);
         let mask =
             if op.mask.is_vector() { self.sign_mask(op.mask, op.lane, bytes) } else { self.bits(op.mask) };
-        let cause = if self.escape.is_some() { Cause::Exact } else { Cause::Memory };
-        self.site(cause);
+        if op.scatter {
+            // Earlier instructions must not be repeated once a lane is stored.
+            self.commit();
+        }
+        self.site();
+        self.note_read(None);
         // Lanes that are masked off read the instruction itself, which is sure to be mapped.
         let [base, harmless] = [base, Word::constant(self.pc())].map(|word| Word::from(self.x.wide(word)));
         let (mut addresses, mut undefined) = (Vec::new(), Word::ZERO);
@@ -122,7 +131,7 @@ impl Lowering<'_> {
             addresses.push(if op.scatter { address } else { tested });
         }
         let undefined = self.x.compare(IntCC::NotEqual, op.lane, undefined, Word::ZERO);
-        self.fail_if(undefined, cause);
+        self.fail_if(undefined, Cause::Unexpected);
         if op.scatter {
             self.scatter(op, mask, &addresses);
         } else {
@@ -143,6 +152,7 @@ impl Lowering<'_> {
             let (value, place) = (self.lane_value(op.data, op.lane, lane), self.place(target));
             self.store_at(value, place, 0);
         }
+        self.commit();
     }
 
     fn gather(&mut self, op: &Gather, mask: Word, addresses: &[Word], bytes: u8) {
@@ -153,9 +163,8 @@ impl Lowering<'_> {
                 let place = this.place(addresses[lane]);
                 this.load_at(type_of(op.lane), place, 0)
             });
-            let [chosen, old] =
-                [self.cast(chosen, lanes_of(op.lane)), self.input(op.data, part, lanes_of(op.lane))];
-            self.x.ins().blendv(chosen, loaded, old)
+            let old = self.input(op.data, part, lanes_of(op.lane));
+            self.blend(op.lane, chosen, loaded, old)
         });
         let parts: Vec<_> = parts.collect();
         self.set_vector(op.data, &parts, Upper::Zero);

@@ -1,5 +1,5 @@
 //! Vector operations, 16 bytes at a time. Inline code sees only defined inputs, and float
-//! operations only the default MXCSR controls; the interpreter runs the rest.
+//! operations only masked exceptions; the interpreter runs the rest.
 
 mod conversions;
 mod estimates;

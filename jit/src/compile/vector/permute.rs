@@ -3,7 +3,6 @@
 use super::lanes_of;
 use crate::compile::Lowering;
 use crate::compile::emit::{Word, type_of};
-use crate::site::Cause;
 use cpu::Vector;
 use cpu::ir::Width::{W8, W16, W64};
 use cpu::ir::{BinaryOp, LaneOp, Permutation, VectorOp};
@@ -29,7 +28,7 @@ impl Lowering<'_> {
         });
         let differences: Vec<_> = differences.collect();
         let changed = self.any_set(&differences);
-        self.fail_if(changed, Cause::Irregular);
+        self.fail_if(changed, self.irregular());
         let (size, lanes) = (op.lane.bytes() as usize, op.lanes());
         self.each_part(op, |this, part| {
             this.gather_bytes(std::array::from_fn(|at| {
