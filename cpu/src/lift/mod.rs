@@ -3,6 +3,7 @@
 mod bits;
 mod control;
 mod float_state;
+mod idioms;
 mod integer;
 mod operand;
 mod segment;

@@ -6,7 +6,7 @@ use crate::state::*;
 use crate::{inputs, native};
 use cpu::{flags, x87};
 use iced_x86::Mnemonic::{self, *};
-use iced_x86::{Code, FlowControl, Instruction, OpCodeOperandKind, Register, RflagsBits};
+use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, OpCodeOperandKind, Register, RflagsBits};
 use std::ops::Range;
 
 pub const X87_CODES: u32 = RflagsBits::C0 | RflagsBits::C1 | RflagsBits::C2 | RflagsBits::C3;
@@ -203,8 +203,7 @@ impl Reconciler<'_> {
             // The store may fault before or after the conversion.
             Vcvtps2ph if theirs.signal == libc::SIGSEGV => return false,
             // Some of AMD's processors do not ask these for alignment.
-            Sha1nexte | Sha1msg1 | Sha1msg2 | Sha256msg2
-                if ours == (Ending { signal: libc::SIGSEGV, address: None }) =>
+            _ if instruction.cpuid_features() == [CpuidFeature::SHA] && ours == (Ending { signal: libc::SIGSEGV, address: None }) =>
             {
                 return false;
             }

@@ -67,10 +67,16 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
                     None if matches!(programs, Programs::Routines(_)) => routines::generate(&pool, rng),
                     None => pool.sequence(rng),
                 };
-                emulator.install(&program);
-                (0..states)
-                    .try_for_each(|_| check(emulator, &program, rng).map(|done| compared += u64::from(done)))
-                    .map_err(|mismatch| format!("Number {number}:\n{program}{mismatch}"))
+                let cases = rng.fork();
+let mut attempt = |program: &Program| {
+emulator.install(program);
+let rng = &mut cases.clone();
+(0..states).try_for_each(|_| check(emulator, program, rng).map(|done| compared += u64::from(done)))
+};
+attempt(&program).map_err(|mismatch| {
+let (program, mismatch) = program.shrink(mismatch, attempt);
+format!("Number {number}:\n{program}{mismatch}")
+})
             });
             failures.extend(outcome.err().map(|text| (form, text)));
         }
@@ -92,7 +98,7 @@ fn main() -> std::process::ExitCode {
         ("host::sequences", Sequences(3000), 4, results::matches_the_host),
         ("tiers::forms", Forms(1), 16, results::tiers_agree),
         ("tiers::sequences", Sequences(600), 12, results::tiers_agree),
-        ("tiers::routines", Routines(50), 16, routines::tiers_agree),
+        ("tiers::routines", Routines(400), 16, routines::tiers_agree),
         ("soundness::forms", Forms(3), 4, shadows::defined_bits_never_change),
         ("soundness::sequences", Sequences(2000), 4, shadows::defined_bits_never_change),
         ("precision::forms", Forms(3), 4, shadows::undefined_bits_can_change),

@@ -10,8 +10,9 @@ use std::fmt;
 /// In a sequence, these count the turns of its loop and point at its data.
 pub const COUNTER: Register = Register::R14;
 pub const POINTER: Register = Register::R15;
+const NOP: u8 = 0x90;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Program {
     pub code: Vec<u8>,
     pub instructions: Vec<Instruction>,
@@ -40,7 +41,24 @@ impl Program {
         self.instructions.iter().all(|instruction| forms::runs_on_host(instruction.code()))
     }
 
-    /// Adds the instruction if it has a valid encoding, and is accepted as that decodes.
+    fn bytes_of(instruction: &Instruction) -> std::ops::Range<usize> {
+(instruction.ip() - CODE) as usize..(instruction.next_ip() - CODE) as usize
+}
+
+/// Blanks out instructions for as long as the attempt still fails.
+pub fn shrink(mut self, mut failure: String, mut attempt: impl FnMut(&Program) -> Result<(), String>) -> (Program, String) {
+let count = if self.is_sequence() { self.instructions.len() } else { 0 };
+for number in (0..count).chain(0..count) {
+let mut smaller = self.clone();
+smaller.code[Self::bytes_of(&self.instructions[number])].fill(NOP);
+if self.instructions[number].flow_control() != FlowControl::Return && let Err(mismatch) = attempt(&smaller) {
+(self, failure) = (smaller, mismatch);
+}
+}
+(self, failure)
+}
+
+/// Adds the instruction if it has a valid encoding, and is accepted as that decodes.
     pub fn push(
         &mut self,
         wanted: Instruction,
@@ -70,7 +88,8 @@ pub fn is_wide(instruction: &Instruction) -> bool {
 impl fmt::Display for Program {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.instructions.iter().try_for_each(|instruction| {
-            let bytes = &self.code[(instruction.ip() - CODE) as usize..][..instruction.len()];
+            let bytes = &self.code[Self::bytes_of(instruction)];
+if self.is_sequence() && bytes.iter().all(|&byte| byte == NOP) { return Ok(()); }
             let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
             writeln!(
                 out,

@@ -36,6 +36,13 @@ static NOINLINE unsigned varint(const char *bytes) {
     return (used & 0x7f) | (used >> 1 & 0x3f80) | __builtin_popcountll(ends & -ends) << 20;
 }
 
+static NOINLINE uint64_t below_first_mark(const char *bytes) {
+    uint64_t word;
+    memcpy(&word, bytes, 8);
+    word &= 0x0808080808080808;
+    return ~word & (word - 1);
+}
+
 static NOINLINE unsigned hash_of_tail(const char *bytes, int count) {
     uint64_t word;
     memcpy(&word, bytes, 8);
@@ -51,5 +58,6 @@ int main(void) {
     memcpy(a, "\x96\x01z", 3), memcpy(b, "\x96\x02", 2);
     for (int turn = 0; turn < 3; turn++) printf("%d ", step(header));
     printf("%d %d %x %x\n", first_clear(map, 20), compare_prefix(a, b), varint(a), hash_of_tail(a, 3));
+    printf("%lx\n", below_first_mark(a));
     free(header), free(map), free(a), free(b);
 }
