@@ -359,7 +359,7 @@ impl<'a> Run<'a> {
             Exit::Trap(Trap::Debug) => (next, Stop::Fault(Fault::Debug)),
             Exit::Trap(Trap::Fetch(address)) => {
                 // The guest may yet map something there.
-                self.engine.discard_code(start..start + 1);
+                self.engine.discard_code(start..start.saturating_add(1));
                 (own, Stop::Fault(Fault::Fetch { address }))
             }
             Exit::ClientRequest => (next, Stop::ClientRequest),

@@ -61,7 +61,9 @@ impl Lifter {
                     self.binary(Xor, W64, a, -1)
                 };
                 let b = self.read(2);
-                if !self.lowest_bit_trick(And, inverted, b) { self.write_with_flags(And, inverted, b.into()); }
+                if !self.lowest_bit_trick(And, inverted, b) {
+                    self.write_with_flags(And, inverted, b.into());
+                }
             }
             M::Bextr => self.extract_field(),
             M::Bzhi => self.clear_high_bits(),

@@ -33,8 +33,12 @@ impl Lifter {
         let ordered = [(a, of_a.0, of_b.0), (b, of_b.0, of_a.0)];
         let result = ordered.into_iter().filter(|_| of_a.1 == of_b.1).find_map(|(slot, own, other)| {
             Some(match (op, own, other) {
-                (BinaryOp::Xor, Change::None, Change::Decrement) => self.unary(UnaryOp::MaskToLowest, width, slot),
-                (BinaryOp::And, Change::None, Change::Negation) => self.unary(UnaryOp::IsolateLowest, width, slot),
+                (BinaryOp::Xor, Change::None, Change::Decrement) => {
+                    self.unary(UnaryOp::MaskToLowest, width, slot)
+                }
+                (BinaryOp::And, Change::None, Change::Negation) => {
+                    self.unary(UnaryOp::IsolateLowest, width, slot)
+                }
                 (BinaryOp::And, Change::Inversion, Change::Decrement) => {
                     let word = self.binary(BinaryOp::Xor, width, slot, -1);
                     let mask = self.unary(UnaryOp::MaskToLowest, width, word);
@@ -57,7 +61,9 @@ impl Lifter {
         };
         let step = match self.ops[at] {
             Op::Move { src, width, .. } => Some((Change::None, src, width)),
-            Op::Address { width, address, .. } if address.index == Slot::ZERO && address.offset == u64::MAX => {
+            Op::Address { width, address, .. }
+                if address.index == Slot::ZERO && address.offset == u64::MAX =>
+            {
                 Some((Change::Decrement, address.base, width))
             }
             Op::Arithmetic { op, width, a, b, .. } | Op::Binary { op, width, a, b, .. } => {

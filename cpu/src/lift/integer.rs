@@ -168,7 +168,9 @@ impl Lifter {
             let doubled = self.binary(BinaryOp::ShiftLeft, width, a, 1);
             self.set_flags(FlagKind::Add, width, a, a);
             self.write(0, doubled);
-        } else if !self.lowest_bit_trick(op, a, b.slot) { self.write_with_flags(op, a, b); }
+        } else if !self.lowest_bit_trick(op, a, b.slot) {
+            self.write_with_flags(op, a, b);
+        }
     }
 
     /// Writes `a op b` to the first operand, and sets the flags.

@@ -203,7 +203,8 @@ impl Reconciler<'_> {
             // The store may fault before or after the conversion.
             Vcvtps2ph if theirs.signal == libc::SIGSEGV => return false,
             // Some of AMD's processors do not ask these for alignment.
-            _ if instruction.cpuid_features() == [CpuidFeature::SHA] && ours == (Ending { signal: libc::SIGSEGV, address: None }) =>
+            _ if instruction.cpuid_features() == [CpuidFeature::SHA]
+                && ours == (Ending { signal: libc::SIGSEGV, address: None }) =>
             {
                 return false;
             }

@@ -68,15 +68,17 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
                     None => pool.sequence(rng),
                 };
                 let cases = rng.fork();
-let mut attempt = |program: &Program| {
-emulator.install(program);
-let rng = &mut cases.clone();
-(0..states).try_for_each(|_| check(emulator, program, rng).map(|done| compared += u64::from(done)))
-};
-attempt(&program).map_err(|mismatch| {
-let (program, mismatch) = program.shrink(mismatch, attempt);
-format!("Number {number}:\n{program}{mismatch}")
-})
+                let mut attempt = |program: &Program| {
+                    emulator.install(program);
+                    let rng = &mut cases.clone();
+                    (0..states).try_for_each(|_| {
+                        check(emulator, program, rng).map(|done| compared += u64::from(done))
+                    })
+                };
+                attempt(&program).map_err(|mismatch| {
+                    let (program, mismatch) = program.shrink(mismatch, attempt);
+                    format!("Number {number}:\n{program}{mismatch}")
+                })
             });
             failures.extend(outcome.err().map(|text| (form, text)));
         }

@@ -42,23 +42,31 @@ impl Program {
     }
 
     fn bytes_of(instruction: &Instruction) -> std::ops::Range<usize> {
-(instruction.ip() - CODE) as usize..(instruction.next_ip() - CODE) as usize
-}
+        (instruction.ip() - CODE) as usize..(instruction.next_ip() - CODE) as usize
+    }
 
-/// Blanks out instructions for as long as the attempt still fails.
-pub fn shrink(mut self, mut failure: String, mut attempt: impl FnMut(&Program) -> Result<(), String>) -> (Program, String) {
-let count = if self.is_sequence() { self.instructions.len() } else { 0 };
-for number in (0..count).chain(0..count) {
-let mut smaller = self.clone();
-smaller.code[Self::bytes_of(&self.instructions[number])].fill(NOP);
-if self.instructions[number].flow_control() != FlowControl::Return && let Err(mismatch) = attempt(&smaller) {
-(self, failure) = (smaller, mismatch);
-}
-}
-(self, failure)
-}
+    /// Blanks out instructions for as long as the attempt still fails.
+    pub fn shrink(
+        mut self,
+        mut failure: String,
+        mut attempt: impl FnMut(&Program) -> Result<(), String>,
+    ) -> (Program, String) {
+        let count = if self.is_sequence() { self.instructions.len() } else { 0 };
+        for number in (0..count).chain(0..count) {
+            let mut smaller = self.clone();
+            smaller.code[Self::bytes_of(&self.instructions[number])].fill(NOP);
+            // An unbalanced stack could make a loop of returns, which counts no ticks.
+let instruction = self.instructions[number];
+let moves_stack = instruction.is_stack_instruction() || [Register::RSP, Register::RBP].contains(&instruction.op0_register()) || instruction.code() == Code::Jmp_rel32_64;
+if (!moves_stack || instruction.mnemonic() == Mnemonic::Call) && let Err(mismatch) = attempt(&smaller)
+            {
+                (self, failure) = (smaller, mismatch);
+            }
+        }
+        (self, failure)
+    }
 
-/// Adds the instruction if it has a valid encoding, and is accepted as that decodes.
+    /// Adds the instruction if it has a valid encoding, and is accepted as that decodes.
     pub fn push(
         &mut self,
         wanted: Instruction,
@@ -89,7 +97,9 @@ impl fmt::Display for Program {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.instructions.iter().try_for_each(|instruction| {
             let bytes = &self.code[Self::bytes_of(instruction)];
-if self.is_sequence() && bytes.iter().all(|&byte| byte == NOP) { return Ok(()); }
+            if self.is_sequence() && bytes.iter().all(|&byte| byte == NOP) {
+                return Ok(());
+            }
             let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
             writeln!(
                 out,

@@ -94,7 +94,12 @@ pub fn tiers_agree_from(
         let origins: Vec<_> =
             run.origins.iter().filter(|origin| !other.origins.contains(origin)).take(4).collect();
         let shared = run.findings.iter().zip(&other.findings).take_while(|(a, b)| a == b).count();
-format!("{:x?} after {} ticks, finding {shared} {:x?}, own origins {origins:x?}", run.stop, run.ticks, run.findings.get(shared))
+        format!(
+            "{:x?} after {} ticks, finding {shared} {:x?}, own origins {origins:x?}",
+            run.stop,
+            run.ticks,
+            run.findings.get(shared)
+        )
     };
     Err(format!(
         "{}  interpreter: {}\n  compiler: {}\n{}{}",
