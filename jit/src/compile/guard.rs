@@ -186,10 +186,19 @@ impl Lowering<'_> {
             return;
         }
         self.site();
-        let failed = self.any_undefined(unknown);
+        // A shadow that was computed since the site is not in memory yet.
+        let mut in_memory = unknown;
+        for shadow in self.state.shadows.clone() {
+            if !shadow.stored && unknown.has_scalar(shadow.slot) {
+                self.doubt(shadow.undefined);
+                in_memory &= !SlotSet::from(shadow.slot);
+                self.state.clear &= !SlotSet::from(shadow.slot);
+            }
+        }
+        let failed = self.any_undefined(in_memory);
         self.doubt(failed);
         self.state.mark_defined(unknown);
-        self.state.clear |= unknown;
+        self.state.clear |= in_memory;
         if let Some(anchor) = self.state.anchor.as_mut().filter(|_| unknown.has_scalar(Slot::STACK_LOW)) {
             anchor.live_below = Some(self.sites.sites[anchor.site as usize].stack_used.into());
         }

@@ -30,10 +30,10 @@ fn slot_field(array: usize, slot: Slot) -> i32 {
 /// The shadow of a scalar that may have undefined bits.
 #[derive(Clone, Copy)]
 pub struct LiveShadow {
-    slot: Slot,
-    undefined: Word,
+    pub slot: Slot,
+    pub undefined: Word,
     origins: Word,
-    stored: bool,
+    pub stored: bool,
 }
 
 /// Sixteen bytes of a vector register.

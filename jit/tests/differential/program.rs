@@ -56,9 +56,12 @@ impl Program {
             let mut smaller = self.clone();
             smaller.code[Self::bytes_of(&self.instructions[number])].fill(NOP);
             // An unbalanced stack could make a loop of returns, which counts no ticks.
-let instruction = self.instructions[number];
-let moves_stack = instruction.is_stack_instruction() || [Register::RSP, Register::RBP].contains(&instruction.op0_register()) || instruction.code() == Code::Jmp_rel32_64;
-if (!moves_stack || instruction.mnemonic() == Mnemonic::Call) && let Err(mismatch) = attempt(&smaller)
+            let instruction = self.instructions[number];
+            let moves_stack = instruction.is_stack_instruction()
+                || [Register::RSP, Register::RBP].contains(&instruction.op0_register())
+                || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Int3);
+            if (!moves_stack || instruction.mnemonic() == Mnemonic::Call)
+                && let Err(mismatch) = attempt(&smaller)
             {
                 (self, failure) = (smaller, mismatch);
             }
