@@ -43,8 +43,9 @@ impl Lowering<'_> {
             return;
         }
         let origin = Word::constant(origin.0.into());
-        if self.state.read.contains(&None) {
-            // A repeat would load other origins.
+        // A repeat would load other origins.
+self.settle_doubt();
+if self.state.read.contains(&None) {
             self.commit();
         }
         if size > MAX_INLINE_FILL || size % 4 != 0 {

@@ -14,7 +14,9 @@ const EVERY_COMPONENT: u64 = 0xe7;
 pub struct Emulator {
     guest: Guest,
     interpreter: Engine,
-    pub compiler: Engine,
+    compiler: Engine,
+    /// `Jit` for regions, or `Auto` for templates.
+    tiers: Tiers,
     /// Whether `compiler` has met 512-bit registers, which changes all that it compiles.
     is_wide: bool,
     /// Whether the lower part of the data is the thread's stack, and `FORBIDDEN` is in force.
@@ -126,7 +128,7 @@ fn scalars() -> impl Iterator<Item = (usize, Slot)> {
 }
 
 fn engine(tiers: Tiers) -> Engine {
-    Engine::new(EngineOptions { tiers, ..EngineOptions::default() })
+    Engine::new(EngineOptions { tiers, template_after: 0, ..EngineOptions::default() })
 }
 
 impl Emulator {
@@ -147,7 +149,18 @@ impl Emulator {
                 kind,
             });
         }
-        Emulator { guest, interpreter, compiler, is_wide: false, has_stack: false }
+        Emulator { guest, interpreter, compiler, tiers: Tiers::Jit, is_wide: false, has_stack: false }
+    }
+
+    /// Chooses what a run with `Tiers::Jit` uses.
+    pub fn compile_with(&mut self, tiers: Tiers) {
+        (self.tiers, self.compiler) = (tiers, engine(tiers));
+    }
+
+    pub fn hold_compiler(&mut self, held: bool) {
+        if self.tiers == Tiers::Jit {
+            self.compiler.hold_compiler(held);
+        }
     }
 
     /// Puts the program in the page of code, for the host too.
@@ -156,10 +169,10 @@ impl Emulator {
         page.fill(0xcc);
         page[..program.code.len()].copy_from_slice(&program.code);
         if std::mem::replace(&mut self.is_wide, program.instructions.iter().any(is_wide)) && !self.is_wide {
-            self.compiler = engine(Tiers::Jit);
+            self.compile_with(self.tiers);
         }
         self.has_stack = false;
-        self.compiler.hold_compiler(false);
+        self.hold_compiler(false);
         for engine in [&mut self.interpreter, &mut self.compiler] {
             engine.discard_code(CODE..CODE + PAGE as u64);
         }

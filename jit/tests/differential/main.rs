@@ -18,6 +18,7 @@ mod values;
 
 use emulated::Emulator;
 use fastrand::Rng;
+use jit::Tiers;
 use libtest_mimic::{Arguments, Failed, Trial};
 use program::Program;
 use std::cell::RefCell;
@@ -44,7 +45,7 @@ fn setting<T: std::str::FromStr>(name: &str, default: T) -> T {
 }
 
 /// Each program has its own seed, so choosing fewer forms does not change the others' cases.
-fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
+fn run(programs: Programs, states: u64, tiers: Tiers, check: Check) -> Result<(), Failed> {
     const SHOWN: usize = 12;
     let (seed, rounds, states) = (setting("SEED", 1u64), setting("ROUNDS", 1), setting("STATES", states));
     let (forms, mut failures, mut compared) =
@@ -59,6 +60,7 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
     };
     let pool = program::Pool::new(&forms);
     EMULATOR.with_borrow_mut(|emulator| {
+        emulator.compile_with(tiers);
         for (form, number, count) in groups.into_iter().filter(|group| group.1 >= setting("FIRST", 0)) {
             let rng = &mut Rng::with_seed(seed << 32 | number);
             let outcome = (0..count).try_for_each(|_| {
@@ -95,12 +97,15 @@ fn run(programs: Programs, states: u64, check: Check) -> Result<(), Failed> {
 
 fn main() -> std::process::ExitCode {
     use Programs::{Forms, Routines, Sequences};
-    let checks: [(&str, Programs, u64, Check); 8] = [
-        ("host::forms", Forms(6), 12, results::matches_the_host),
+    let checks: [(&str, Programs, u64, Check); 11] = [
+        ("host::forms", Forms(4), 12, results::all_three_agree),
         ("host::sequences", Sequences(3000), 4, results::matches_the_host),
         ("tiers::forms", Forms(1), 16, results::tiers_agree),
         ("tiers::sequences", Sequences(600), 12, results::tiers_agree),
         ("tiers::routines", Routines(400), 16, routines::tiers_agree),
+        ("templates::forms", Forms(2), 8, results::tiers_agree),
+        ("templates::sequences", Sequences(2000), 6, results::tiers_agree),
+        ("templates::routines", Routines(400), 8, routines::tiers_agree),
         ("soundness::forms", Forms(3), 4, shadows::defined_bits_never_change),
         ("soundness::sequences", Sequences(2000), 4, shadows::defined_bits_never_change),
         ("precision::forms", Forms(3), 4, shadows::undefined_bits_can_change),
@@ -109,9 +114,10 @@ fn main() -> std::process::ExitCode {
         Trial::test("completeness", forms::all_are_lifted),
         Trial::test("saved", || EMULATOR.with_borrow_mut(saved::results_are_unchanged)),
     ];
-    trials.extend(
-        checks.map(|(name, programs, states, check)| Trial::test(name, move || run(programs, states, check))),
-    );
+    trials.extend(checks.map(|(name, programs, states, check)| {
+        let tiers = if name.starts_with("templates") { Tiers::Auto } else { Tiers::Jit };
+        Trial::test(name, move || run(programs, states, tiers, check))
+    }));
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };
     libtest_mimic::run(&arguments, trials).exit_code()
 }

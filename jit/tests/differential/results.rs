@@ -29,6 +29,12 @@ fn stayed_in_window(run: &Run) -> bool {
     })
 }
 
+/// The host, the interpreter and the compiler, from one state.
+pub fn all_three_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
+    tiers_agree_from(emulator, program, inputs::random_state(program, &mut rng.clone()), State::default())?;
+    matches_the_host(emulator, program, rng)
+}
+
 pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
     let (before, defined) = (inputs::random_state(program, rng), State::default());
     let ours = emulator.run(Tiers::Interpreter, &before, &defined);

@@ -275,12 +275,12 @@ fn random_start(program: &Program, rng: &mut Rng) -> (State, State) {
 pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
     // Code that is compiled after it has run has inlined calls, and leaves out what has not run.
     if !std::mem::replace(&mut emulator.has_stack, true) && !one_in(rng, 4) {
-        emulator.compiler.hold_compiler(true);
+        emulator.hold_compiler(true);
         for _ in 0..rng.u32(1..6) {
             let (state, shadow) = random_start(program, rng);
             results::tiers_agree_from(emulator, program, state, shadow)?;
         }
-        emulator.compiler.hold_compiler(false);
+        emulator.hold_compiler(false);
     }
     let (state, shadow) = random_start(program, rng);
     results::tiers_agree_from(emulator, program, state, shadow)

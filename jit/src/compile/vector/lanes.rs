@@ -4,8 +4,7 @@
 use super::lanes_of;
 use crate::compile::Lowering;
 use crate::compile::emit::Word;
-use crate::compile::state::displacement;
-use crate::host::tables;
+use crate::host::tables::{self, displacement};
 use cpu::Slot;
 use cpu::ir::{LaneOp, Width};
 use cranelift_codegen::ir::types::{I8X16, I64};
