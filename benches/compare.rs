@@ -25,8 +25,12 @@ const COMPUTING: &[Workload] = &[
     workload("bzip2", ":", "bzip2 -c prose"),
     workload("xz", "head -c 1500000 prose >start", "xz -T1 -c start"),
     workload("sqlite", "cp $SOURCES/library.sql .", "sqlite3 -init library.sql :memory: .quit"),
-    workload("python", "cp $SOURCES/anagrams.py .", "/usr/bin/python3 anagrams.py prose"),
-    workload("awk", "cp $SOURCES/pairs.awk .", "awk -f pairs.awk prose"),
+    workload(
+        "python",
+        r#"head -c 3000000 prose | sed 's/ /","/g; s/.*/["&"]/' >lines"#,
+        "/usr/bin/python3 -m json.tool --json-lines lines",
+    ),
+    workload("perl", ":", r"perl -ane $seen{$F[$_].$F[$_-1]}++for(1..$#F);END{print~~%seen} prose"),
     workload(
         "compiler",
         "g++ -E $SOURCES/routes.cpp >routes.ii && ln -sf $(g++ -print-prog-name=cc1plus) .",
@@ -86,7 +90,9 @@ fn compare(workload: &Workload, rounds: usize, folder: &Path) -> io::Result<f64>
     let valgrind = std::env::var("VALGRIND").unwrap_or("valgrind".into());
     let fastest = |checker: &[&str]| {
         let runs = (0..rounds).map(|_| measure(checker, workload, folder)).collect::<io::Result<Vec<_>>>()?;
-        io::Result::Ok(runs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).expect("there is a round"))
+        io::Result::Ok(
+            runs.into_iter().min_by(|a, b| a.seconds.total_cmp(&b.seconds)).expect("there is a round"),
+        )
     };
     let (native, peer) = (fastest(&[])?, fastest(&[&valgrind])?);
     let ours = fastest(&[env!("CARGO_BIN_EXE_shadowemu"), "--error-exitcode=99"])?;
@@ -114,8 +120,12 @@ fn run() -> io::Result<()> {
     println!("| Workload | Native s | Valgrind s | shadowemu s | Speed-up | Peak MiB, same order |");
     println!("|{}", " --- |".repeat(6));
     for (suite, rounds) in [(COMPUTING, 1), (STARTING, 5)] {
-        let chosen = suite.iter().filter(|workload| names.is_empty() || names.iter().any(|name| name == workload.name));
-        let ratios = chosen.map(|workload| compare(workload, rounds, folder.path())).collect::<io::Result<Vec<_>>>()?;
+        let chosen = suite
+            .iter()
+            .filter(|workload| names.is_empty() || names.iter().any(|name| name == workload.name));
+        let ratios = chosen
+            .map(|workload| compare(workload, rounds, folder.path()))
+            .collect::<io::Result<Vec<_>>>()?;
         if ratios.len() > 1 {
             let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
             println!("| **Geometric mean** | | | | **{mean:.1}** | |");

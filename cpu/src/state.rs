@@ -169,7 +169,10 @@ impl Cpu {
     #[inline(always)]
     pub fn set(&mut self, slot: Slot, bits: u64) {
         self.scalars[slot.index()] = bits;
-        self.undefined.scalars &= !slot.bit();
+        // Clearing one known bit would be a byte's store, which stalls the next load of the word.
+        if self.undefined.has_scalar(slot) {
+            self.undefined.scalars &= !slot.bit();
+        }
     }
 
     #[inline]
@@ -198,6 +201,7 @@ impl Cpu {
 
     /// The low `bytes` bytes of a vector, with a defined zero shadow above them, or a scalar
     /// extended with zeros.
+    #[inline(always)]
     pub fn read_vector(&self, slot: Slot, bytes: u8) -> VectorValue {
         if !slot.is_vector() {
             return self.read(slot).into();
@@ -218,6 +222,7 @@ impl Cpu {
 
     /// Writes the low `bytes` (16, 32 or 64) of a vector, or the low eight bytes to a scalar.
     /// [`Upper::Keep`] goes with 16 bytes only.
+    #[inline(always)]
     pub fn write_vector(&mut self, slot: Slot, value: &VectorValue, bytes: u8, upper: Upper) {
         if !slot.is_vector() {
             return self.write(slot, value.low());

@@ -6,8 +6,8 @@ use crate::interpret::{Executor, Interruption, run_while_defined};
 use crate::statistics::Activity;
 use crate::tiering::CALL_HEAT;
 use crate::{Engine, Hooks, Outcome, Stop, Tiers};
-use cpu::ir::{Exit, Trap, Width};
-use cpu::{Origin, Slot, SlotSet};
+use cpu::ir::{Exit, Trap};
+use cpu::{Slot, SlotSet};
 use shadow::layout::GUEST_END;
 use shadow::{Fault, Guest};
 
@@ -228,7 +228,7 @@ impl<'a> Run<'a> {
             Outcome::Fault(fault) => return self.stop(pc, Stop::Fault(fault)),
             Outcome::Stop => return self.stop(self.executor.guest.cpu.rip, Stop::Requested),
             Outcome::Jump(target) => target,
-            Outcome::Return | Outcome::ReturnAndStop => match pop_return_address(guest) {
+            Outcome::Return | Outcome::ReturnAndStop => match guest.pop_return_address() {
                 Ok(target) => target,
                 Err(fault) => return self.stop(pc, Stop::Fault(fault)),
             },
@@ -371,14 +371,4 @@ impl<'a> Run<'a> {
         };
         self.stop(pc, stop)
     }
-}
-
-/// Does what `ret` does, for an intercepted function.
-#[inline]
-fn pop_return_address(guest: &mut Guest) -> Result<u64, Fault> {
-    let target = guest.memory.read(guest.cpu.get(Slot::RSP), Width::W64)?;
-    let top = guest.move_stack(8, Origin::UNKNOWN);
-    guest.cpu.set(Slot::RSP, top);
-    guest.release_stack();
-    Ok(target)
 }

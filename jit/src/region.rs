@@ -2,6 +2,7 @@
 
 use crate::blocks::{BlockId, Blocks, Entry, Notes};
 use crate::host::tables::{Cell, Tables};
+use cpu::Slot;
 use cpu::ir::{Block, Exit};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use std::collections::BinaryHeap;
@@ -185,7 +186,11 @@ impl<'a> Planner<'a> {
             tier.copies >= MAX_COPIES && !self.replaced.contains(&id)
         };
         let closes_loop = address <= self.nodes[from].block.start && self.replaced.contains(&id);
-        if frames == 0 && (self.instructions >= MAX_INSTRUCTIONS || elsewhere && !closes_loop) {
+        // Flags from another region would have to be worked out by a helper.
+        let reads_flags =
+            self.blocks[id].block.reads.has_scalar(Slot::FLAG_A) && self.instructions < 2 * MAX_INSTRUCTIONS;
+        if frames == 0 && !reads_flags && (self.instructions >= MAX_INSTRUCTIONS || elsewhere && !closes_loop)
+        {
             return Edge::Linked(self.tables.cell(address));
         }
         Edge::Node(self.add(id, frequency, frames, returns_to))

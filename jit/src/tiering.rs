@@ -21,7 +21,7 @@ use smallvec::SmallVec;
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
 /// compiler shares its core. Compiling an instruction costs as much as interpreting it some
 /// thousands of times.
-const THRESHOLD: [u32; 2] = [1024, 4096];
+const THRESHOLD: [u32; 2] = [2048, 8192];
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
 

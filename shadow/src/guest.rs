@@ -168,7 +168,7 @@ impl Guest {
     }
 
     /// Loads up to 64 bytes, with their shadow and an origin for each four.
-    #[inline]
+    #[inline(always)]
     pub fn load_bytes(
         &mut self,
         address: u64,
@@ -214,7 +214,7 @@ impl Guest {
     }
 
     /// Stores up to 64 bytes, with their shadow and an origin for each four.
-    #[inline]
+    #[inline(always)]
     pub fn store_bytes(
         &mut self,
         address: u64,

@@ -62,6 +62,8 @@ pub struct Origins {
     pub enabled: bool,
     runs: Vec<Run>,
     numbered: FxHashMap<(Birth, u64), u32>,
+    /// The lanes of a vector ask for one run in turn.
+    recent_run: Option<((Birth, u64), u32)>,
     next: u32,
     recent_loads: Box<[Load; RECENT_LOADS]>,
 }
@@ -73,6 +75,7 @@ impl Default for Origins {
             enabled: true,
             runs: Vec::new(),
             numbered: FxHashMap::default(),
+            recent_run: None,
             next: 4 * SLACK,
             recent_loads,
         }
@@ -85,7 +88,8 @@ impl Origins {
     pub fn number(&mut self, birth: Birth, offset: u64) -> Origin {
         let within = offset % birth.run_length();
         let key = (birth, offset - within);
-        let first = self.numbered.get(&key).copied().or_else(|| {
+        let recent = self.recent_run.filter(|recent| recent.0 == key).map(|recent| recent.1);
+        let first = recent.or_else(|| self.numbered.get(&key).copied()).or_else(|| {
             let length = birth.size().saturating_sub(key.1).min(birth.run_length()) as u32;
             let too_large = matches!(birth, Birth::Frame { size, .. } if size > MAX_RUN);
             let fits = self.enabled && !too_large && self.runs.len() < MAX_RUNS;
@@ -95,6 +99,7 @@ impl Origins {
             self.numbered.insert(key, first);
             Some(first)
         });
+        self.recent_run = first.map(|first| (key, first));
         first.map_or(Origin::UNKNOWN, |first| Origin(first + within as u32))
     }
 

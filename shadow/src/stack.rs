@@ -6,12 +6,18 @@
 
 use crate::host::Plane;
 use crate::layout::{RED_ZONE, STACK_REACH, in_window};
-use crate::{Birth, Guest};
-use cpu::ir::StackWrite;
+use crate::{Birth, Fault, Guest};
+use cpu::ir::{StackWrite, Width};
 use cpu::{Origin, Slot};
 
 /// On a stack of unknown extent, a longer move of the stack pointer frees nothing.
 const LARGEST_FOREIGN_FRAME: u64 = 256 << 10;
+
+/// Keeps a change of one bit from becoming a byte's store, which would stall the next load of the word.
+#[inline(always)]
+fn whole_word(mask: u64) -> u64 {
+    std::hint::black_box(mask)
+}
 
 impl Guest {
     /// How far `address` is below the stack pointer, from 1. Huge if it is not below it.
@@ -77,7 +83,7 @@ impl Guest {
         let cpu = &mut *self.cpu;
         let low = if cpu.undefined.has_scalar(Slot::STACK_LOW) { cpu.get(Slot::STACK_LOW) } else { u64::MAX };
         cpu.scalars[Slot::STACK_LOW.index()] = low.min(address);
-        cpu.undefined.scalars |= Slot::STACK_LOW.bit();
+        cpu.undefined.scalars |= whole_word(Slot::STACK_LOW.bit());
     }
 
     /// Makes what was used below the stack pointer undefined.
@@ -89,17 +95,32 @@ impl Guest {
         let low = self.cpu.get(Slot::STACK_LOW);
         let length = self.cpu.get(Slot::RSP).wrapping_sub(low);
         self.forget_stack_use();
-        if length == 8 && in_window(low, 8) {
-            self.memory.planes.write(Plane::V, low, [0xff; 8]);
+        if (8..=64).contains(&length) && in_window(low, 64) {
+            // Few stores of a known size beat a call.
+            let shadow = self.memory.planes.slice_mut(Plane::V, low, length);
+            let last = shadow.len() - 8;
+            (0..8).for_each(|word| shadow[last.min(8 * word)..][..8].fill(0xff));
         } else if length <= STACK_REACH && in_window(low, length) {
             self.memory.planes.fill_ones(Plane::V, low, length);
         }
     }
 
+    /// Pops a return address, and releases the stack.
+    #[inline(always)]
+    pub fn pop_return_address(&mut self) -> Result<u64, Fault> {
+        let top = self.cpu.get(Slot::RSP);
+        let target = self.memory.read(top, Width::W64)?;
+        self.cpu.scalars[Slot::RSP.index()] = top + 8;
+        self.memory.planes.write(Plane::V, top, [0xff; 8]);
+        self.cpu.stack.red_zone_has_origins = false;
+        self.release_stack();
+        Ok(target)
+    }
+
     /// Drops what is known of the bytes below the stack pointer, which is about to change stacks.
     #[inline(always)]
     pub fn forget_stack_use(&mut self) {
-        self.cpu.undefined.scalars &= !Slot::STACK_LOW.bit();
+        self.cpu.undefined.scalars &= whole_word(!Slot::STACK_LOW.bit());
         self.cpu.stack.red_zone_has_origins = false;
     }
 

@@ -46,6 +46,10 @@ fn tail_signature() -> Signature {
     signature(CallConv::Tail, 1, 1)
 }
 
+fn helper_signature() -> Signature {
+    signature(CallConv::SystemV, 4, 0)
+}
+
 fn host_isa() -> isa::OwnedTargetIsa {
     let mut flags = settings::builder();
 
@@ -83,7 +87,7 @@ fn define(module: &mut JITModule, context: &mut Context) -> Result<FuncId, Box<M
 fn define_helper_stub(module: &mut JITModule) -> FuncId {
     let mut context = module.make_context();
     context.func.signature = signature(CallConv::PreserveAll, 5, 0);
-    let called = context.func.import_signature(signature(CallConv::SystemV, 4, 0));
+    let called = context.func.import_signature(helper_signature());
     let mut x = Emitter::new(&mut context.func);
     let block = x.new_block(false);
     let [arguments @ .., function] = [(); 5].map(|()| x.parameter(block, I64));
@@ -109,9 +113,10 @@ impl Compiler {
         let function = &mut self.context.func;
         function.signature = region_signature();
         let helper = self.module.declare_func_in_func(self.helper, function);
-        let [signature, tail_signature] =
-            [region_signature(), tail_signature()].map(|signature| function.import_signature(signature));
-        let stubs = Stubs { signature, tail_signature, helper };
+        let [signature, tail_signature, helper_signature] =
+            [region_signature(), tail_signature(), helper_signature()]
+                .map(|signature| function.import_signature(signature));
+        let stubs = Stubs { signature, tail_signature, helper_signature, helper };
         let (mut sites, substitutes) = super::lower(function, region, number, stubs);
         let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
             Ok(id) => id,

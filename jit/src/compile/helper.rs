@@ -8,7 +8,7 @@ use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I64;
 
 impl Lowering<'_> {
-    /// Calls Rust, keeping every host register.
+    /// Calls Rust. Out of line, every host register is kept, so that the usual path spills nothing.
     pub fn call_helper(&mut self, helper: Helper, arguments: &[Word]) {
         let words = arguments
             .iter()
@@ -17,7 +17,11 @@ impl Lowering<'_> {
             .take(4)
             .chain([Word::constant(helper.address())]);
         let values: Vec<_> = words.map(|word| self.x.wide(word)).collect();
-        self.x.ins().call(self.stubs.helper, &values);
+        if self.x.cursor.func.layout.is_cold(self.x.current_block()) {
+            self.x.ins().call(self.stubs.helper, &values);
+        } else {
+            self.x.ins().call_indirect(self.stubs.helper_signature, values[4], &values[..4]);
+        }
     }
 
     /// One of the words that the last helper returned.

@@ -39,6 +39,8 @@ struct Stubs {
     signature: SigRef,
     tail_signature: SigRef,
 
+    helper_signature: SigRef,
+    /// Calls a helper, and keeps every register.
     helper: FuncRef,
 }
 

@@ -86,13 +86,13 @@ if self.state.read.contains(&None) {
         if self.state.stack_used > 0 {
             self.commit();
             let low = self.bits(Slot::RSP).plus(std::mem::take(&mut self.state.stack_used).wrapping_neg());
-            self.call_helper(Helper::NoteStackUsed, &[low]);
-            self.state.forget(Slot::STACK_LOW.into());
+            self.note_stack_used(low);
         }
     }
 
     pub fn release_stack(&mut self) {
-        if self.state.stack_used > MAX_INLINE_FILL {
+        let is_large = self.state.stack_used > MAX_INLINE_FILL;
+        if is_large {
             self.flush_stack_use();
         }
         let (top, used) = (self.bits(Slot::RSP), std::mem::take(&mut self.state.stack_used));
@@ -110,12 +110,16 @@ if self.state.read.contains(&None) {
         if !known_unused {
             self.commit();
             self.store_values(Slot::RSP.into());
-            let marked = self.any_undefined(Slot::STACK_LOW.into());
             let call = |this: &mut Self| {
                 this.call_helper(Helper::ReleaseStack, &[]);
                 []
             };
-            self.branch(marked, call, |_| []);
+            if is_large {
+                call(self);
+            } else {
+                let marked = self.any_undefined(Slot::STACK_LOW.into());
+                self.branch(marked, call, |_| []);
+            }
             self.state.defined |= Slot::STACK_LOW.into();
             self.state.clear |= Slot::STACK_LOW.into();
         }

@@ -7,7 +7,7 @@
 use super::Lowering;
 use super::emit::Word;
 use super::guard::{Anchor, Extent};
-use crate::host::tables::cpu_field;
+use crate::host::tables::{cpu_field, vector_field};
 use crate::site::Fixup;
 use cpu::flags::FlagPatch;
 use cpu::ir::{BinaryOp, UnaryOp, Width};
@@ -227,6 +227,22 @@ impl Lowering<'_> {
         self.state.stored[slot.index()] = Some(word);
     }
 
+    /// As `Guest::note_stack_used`.
+    pub fn note_stack_used(&mut self, mut low: Word) {
+        let field = slot_field(offset_of!(Cpu, scalars), Slot::STACK_LOW);
+        if !self.state.defined.has_scalar(Slot::STACK_LOW) {
+            let (marked, old) = (self.any_undefined(Slot::STACK_LOW.into()), self.load_field(field));
+            let old = self.x.select(marked, old, low);
+            let is_lower = self.x.below(old, low);
+            low = self.x.select(is_lower, old, low);
+        }
+        self.store_field(field, low);
+        let undefined = self.load_field(UNDEFINED_SCALARS);
+        let undefined = self.x.with(BinaryOp::Or, undefined, Slot::STACK_LOW.bit());
+        self.store_field(UNDEFINED_SCALARS, undefined);
+        self.state.forget(Slot::STACK_LOW.into());
+    }
+
     /// Stores the values of those among `slots` that have changed.
     pub fn store_values(&mut self, slots: SlotSet) {
         for slot in slots.scalar_slots() {
@@ -356,5 +372,5 @@ impl Lowering<'_> {
 }
 
 fn chunk_field(slot: Slot, part: usize) -> i32 {
-    cpu_field(offset_of!(Cpu, vectors) + size_of::<cpu::Vector>() * slot.index() + 16 * part)
+    vector_field(slot) + 16 * part as i32
 }

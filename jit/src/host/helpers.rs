@@ -28,8 +28,7 @@ pub enum Helper {
     NumberFrame,
     /// The new stack pointer, a [`StackWrite`] and the pc.
     SetStack,
-    /// The lowest address used.
-    NoteStackUsed,
+
     ReleaseStack,
 }
 
@@ -46,7 +45,7 @@ impl Helper {
             Helper::ReadFlags => read_flags,
             Helper::NumberFrame => number_frame,
             Helper::SetStack => set_stack,
-            Helper::NoteStackUsed => note_stack_used,
+
             Helper::ReleaseStack => release_stack,
         };
         function as usize as u64
@@ -107,7 +106,7 @@ extern "sysv64" fn read_flags(_: u64, _: u64, _: u64, _: u64) {
     give(with_guest(|guest| rules::flags::read(guest.cpu)));
 }
 
-extern "sysv64" fn number_frame(address: u64, size: u64, origin: u64, _: u64) {
+pub(super) extern "sysv64" fn number_frame(address: u64, size: u64, origin: u64, _: u64) {
     with_guest(|guest| guest.memory.set_rising_origins(address, size, Origin(origin as u32)));
 }
 
@@ -121,10 +120,11 @@ extern "sysv64" fn set_stack(new: u64, how: u64, pc: u64, _: u64) {
     });
 }
 
-extern "sysv64" fn note_stack_used(low: u64, _: u64, _: u64, _: u64) {
-    with_guest(|guest| guest.note_stack_used(low));
+pub(super) extern "sysv64" fn release_stack(_: u64, _: u64, _: u64, _: u64) {
+    with_guest(Guest::release_stack);
 }
 
-extern "sysv64" fn release_stack(_: u64, _: u64, _: u64, _: u64) {
-    with_guest(Guest::release_stack);
+/// For templates: says whether it stored the bits.
+pub(super) extern "sysv64" fn initialise(address: u64, bits: u64, width: usize) -> bool {
+    with_guest(|guest| guest.initialise(address, Width::ALL[width & 3], bits))
 }

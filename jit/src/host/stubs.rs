@@ -3,7 +3,7 @@
 //! Those take their guest address in RDI, give the address returned to in RAX, and keep only RBP and
 //! RSP. A template may also expect `V_PLANE` in RBX.
 
-use super::entry;
+use super::{entry, helpers};
 use shadow::layout::V_PLANE;
 use std::arch::naked_asm;
 
@@ -56,15 +56,31 @@ continuing! {
     give_up: "mov edi, r12d", "movzx esi, r13b"
 }
 
-/// Called by a template: asks Rust about its marked operation, and sets ZF if the answer is no.
-macro_rules! asking {
-    ($name:ident) => {
+/// Called by a template: calls Rust, and sets ZF if the answer is no.
+macro_rules! calling {
+    ($(#[$doc:meta])* $module:ident::$name:ident: $($setup:literal),*) => {
+        $(#[$doc])*
         #[unsafe(naked)]
         pub unsafe extern "sysv64" fn $name() {
-            naked_asm!("mov edi, r12d", "movzx esi, r13b", "call {}", "test al, al", "ret", sym entry::$name)
+            naked_asm!($($setup,)* "call {}", "test al, al", "ret", sym $module::$name)
         }
     };
 }
 
-asking!(step);
-asking!(branch);
+calling! {
+    /// Runs the marked operation.
+    entry::step: "mov edi, r12d", "movzx esi, r13b"
+}
+calling! {
+    /// Whether the block's branch is taken.
+    entry::branch: "mov edi, r12d"
+}
+calling! {
+    /// Stores RCX at RAX, over undefined bytes. RDX is the width.
+    helpers::initialise: "mov rdi, rax", "mov rsi, rcx"
+}
+calling! {
+    /// Gives RCX bytes at RAX the origins from RDX.
+    helpers::number_frame: "mov rdi, rax", "mov rsi, rcx"
+}
+calling!(helpers::release_stack:);

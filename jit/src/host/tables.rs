@@ -42,6 +42,10 @@ pub const fn cpu_field(offset: usize) -> i32 {
     displacement(CPU + offset as u64)
 }
 
+pub const fn vector_field(slot: Slot) -> i32 {
+    cpu_field(std::mem::offset_of!(Cpu, vectors) + size_of::<cpu::Vector>() * slot.index())
+}
+
 pub const fn scalar_field(slot: Slot) -> i32 {
     cpu_field(std::mem::offset_of!(Cpu, scalars) + 8 * slot.index())
 }

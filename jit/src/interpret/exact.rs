@@ -5,7 +5,7 @@ use crate::Hooks;
 use crate::host::float_mode;
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
-use cpu::ir::{Address, BinaryOp, Op, Operand, VectorOp, Width};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Upper, VectorOp, Width};
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
 use shadow::rules::{self, Integers, Shadowed, scalar};
 use shadow::{Access, Fault, Finding, Guest};
@@ -131,6 +131,7 @@ impl Executor<'_> {
     }
 
     /// Loads up to 64 bytes, checked and reported. The rest of the result is a defined zero.
+    #[inline(always)]
     pub(super) fn load_bytes(&mut self, address: u64, bytes: usize) -> Result<VectorValue, Fault> {
         let (mut value, size) = (VectorValue::default(), bytes as u64);
         self.note_memory(address, size);
@@ -146,6 +147,7 @@ impl Executor<'_> {
     }
 
     /// Stores the low `bytes` of a value, checked and reported.
+    #[inline(always)]
     pub(super) fn store_bytes(
         &mut self,
         address: u64,
@@ -349,12 +351,20 @@ impl Executor<'_> {
             }
             Op::VectorLoad { dst, bytes, upper, aligned, address } => {
                 let address = self.locate_vector(address, bytes, aligned)?;
-                let value = self.load_bytes(address, bytes.into())?;
-                self.guest.cpu.write_vector(dst, &value, bytes.max(16), upper);
+                // Structs are copied so, padding and all, and a known size makes that much faster.
+                if bytes == 16 {
+                    self.load_vector(dst, 16, upper, address)?
+                } else {
+                    self.load_vector(dst, bytes, upper, address)?
+                }
             }
             Op::VectorStore { src, bytes, aligned, address } => {
                 let address = self.locate_vector(address, bytes, aligned)?;
-                self.store_bytes(address, bytes.into(), &self.guest.cpu.read_vector(src, bytes))?;
+                if bytes == 16 {
+                    self.store_vector(src, 16, address)?
+                } else {
+                    self.store_vector(src, bytes, address)?
+                }
             }
             Op::Vector(ref op) => self.compute_vector(op)?,
             Op::Masked(op) => self.run_masked_move(op)?,
@@ -362,6 +372,18 @@ impl Executor<'_> {
             Op::Special(special) => self.run_special(special)?,
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn load_vector(&mut self, dst: Slot, bytes: u8, upper: Upper, address: u64) -> Result<(), Fault> {
+        let value = self.load_bytes(address, bytes.into())?;
+        self.guest.cpu.write_vector(dst, &value, bytes.max(16), upper);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn store_vector(&mut self, src: Slot, bytes: u8, address: u64) -> Result<(), Fault> {
+        self.store_bytes(address, bytes.into(), &self.guest.cpu.read_vector(src, bytes))
     }
 
     fn compute_vector(&mut self, op: &VectorOp) -> Result<(), Fault> {

@@ -133,6 +133,19 @@ impl Assembler {
         self.sized(width, (op as u8) << 3 | 2, register, place);
     }
 
+    pub fn alu_into(&mut self, op: Alu, width: Width, place: Place, register: u8) {
+        self.sized(width, (op as u8) << 3, register, place);
+    }
+
+    /// `movups` to XMM0, and from it.
+    pub fn load_vector(&mut self, place: Place) {
+        self.instruction(Width::W32, 0x110, 0, place);
+    }
+
+    pub fn store_vector(&mut self, place: Place) {
+        self.instruction(Width::W32, 0x111, 0, place);
+    }
+
     pub fn alu_constant(&mut self, op: Alu, width: Width, place: Place, value: i32) {
         let short = width != Width::W8 && i8::try_from(value).is_ok();
         self.sized(width, if short { 0x82 } else { 0x80 }, op as u8, place);

@@ -38,6 +38,9 @@ struct Routines {
     step: u64,
     branch: u64,
     warm: u64,
+    initialise: u64,
+    number_frame: u64,
+    release_stack: u64,
 }
 
 pub struct Templates {
@@ -71,14 +74,17 @@ fn table(address: u64) -> Place {
 impl Templates {
     pub fn new(memory: CodeMemory) -> Templates {
         let mut asm = Assembler { origin: memory.range().start, code: Vec::new() };
-        let [give_up, step, branch, warm] = [stubs::give_up, stubs::step, stubs::branch, stubs::warm]
-            .map(|stub| asm.far_jump(stubs::address(stub)));
-        let mut templates = Templates {
-            editor: memory.editor(),
-            memory,
-            asm,
-            routines: Routines { give_up, step, branch, warm },
+        let mut reach = |stub| asm.far_jump(stubs::address(stub));
+        let routines = Routines {
+            give_up: reach(stubs::give_up),
+            step: reach(stubs::step),
+            branch: reach(stubs::branch),
+            warm: reach(stubs::warm),
+            initialise: reach(stubs::initialise),
+            number_frame: reach(stubs::number_frame),
+            release_stack: reach(stubs::release_stack),
         };
+        let mut templates = Templates { editor: memory.editor(), memory, asm, routines };
         templates.publish();
         templates
     }
@@ -98,9 +104,7 @@ impl Templates {
         };
         writer.begin(id);
         entry.block.ops.iter().enumerate().for_each(|(at, op)| writer.operation(at, op));
-        writer.each_word(entry.block.writes & SlotSet::REGISTERS, |this, place, bits| {
-            this.asm.alu_constant(Alu::And, Width::W32, place, !bits);
-        });
+        writer.mark_defined(entry.block.writes & SlotSet::REGISTERS);
         writer.exit();
         self.publish()
     }
@@ -130,11 +134,8 @@ impl Writer<'_> {
         self.asm.bytes(&id.0.to_le_bytes());
         self.mark(0);
         self.asm.load(Width::W32, RAX, Place::At(BASE, UNDEFINED));
-        self.asm.sized(Width::W32, 0x08, RAX, table(self.cell.field(tables::UNDEFINED_ON_ENTRY)));
-        self.each_word(block.reads, |this, place, bits| {
-            this.asm.test(Width::W32, place, bits);
-            this.give_up_if(NOT_EQUAL);
-        });
+        self.asm.alu_into(Alu::Or, Width::W32, table(self.cell.field(tables::UNDEFINED_ON_ENTRY)), RAX);
+        self.require_defined(block.reads);
         // The interpreter must see it if the frame's size varies, or a region would rely on it.
         if let Some(size) = notes.frame_size.known().filter(|_| block.reads.has_scalar(Slot::RBP)) {
             self.asm.load(Width::W64, RAX, slot(Slot::RBP));
@@ -144,11 +145,25 @@ impl Writer<'_> {
         }
     }
 
-    /// Visits the 32-bit words of `Cpu::undefined` that hold any of the slots.
-    fn each_word(&mut self, slots: SlotSet, visit: impl Fn(&mut Self, Place, i32)) {
+    fn require_defined(&mut self, slots: SlotSet) {
         let words = [slots.scalars, slots.scalars >> 32, slots.vectors, slots.vectors >> 32];
         for (offset, bits) in (UNDEFINED..).step_by(4).zip(words).filter(|&(_, bits)| bits as i32 != 0) {
-            visit(self, Place::At(BASE, offset), bits as i32);
+            self.asm.test(Width::W32, Place::At(BASE, offset), bits as i32);
+            self.give_up_if(NOT_EQUAL);
+        }
+    }
+
+    /// A narrower store would stall the next load of the whole word.
+    fn mark_defined(&mut self, slots: SlotSet) {
+        for (offset, bits) in [(UNDEFINED, slots.scalars), (UNDEFINED + 8, slots.vectors)] {
+            match i32::try_from(!bits as i64) {
+                Ok(-1) => {}
+                Ok(kept) => self.asm.alu_constant(Alu::And, Width::W64, Place::At(BASE, offset), kept),
+                Err(_) => {
+                    self.asm.constant(RDX, !bits);
+                    self.asm.alu_into(Alu::And, Width::W64, Place::At(BASE, offset), RDX);
+                }
+            }
         }
     }
 

@@ -3,10 +3,10 @@
 use super::assembler::*;
 use super::{UNDEFINED, Writer, slot};
 use crate::compile::FRAME_REACH;
-use crate::host::tables::scalar_field;
+use crate::host::tables::{scalar_field, vector_field};
 use cpu::flags::{Condition, FlagKind, FlagPatch, Recipe, Test};
 use cpu::ir::Width::{self, *};
-use cpu::ir::{Address, BinaryOp, Op, Operand, Part};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Part, Upper};
 use cpu::{Origin, Slot, SlotSet};
 
 const ACCUMULATOR: Place = Place::Register(RAX);
@@ -19,6 +19,10 @@ pub enum Flags {
     Unknown,
     Arithmetic(FlagKind, Width),
     Stepped(Width),
+}
+
+fn vector(slot: Slot) -> Place {
+    Place::At(BASE, vector_field(slot))
 }
 
 fn alu_of(op: BinaryOp) -> Option<Alu> {
@@ -96,15 +100,35 @@ impl Writer<'_> {
                 self.asm.store(W64, slot(dst), RCX);
                 self.held.take_if(|held| *held == dst);
             }
-            Op::MoveStack { by, origin } if by > 0 || origin == Origin::UNKNOWN => {
+            Op::MoveStack { by, origin } => {
                 self.fetch(Slot::RSP);
                 self.move_stack(by);
+                if by < 0 && origin != Origin::UNKNOWN {
+                    self.asm.constant(RCX, by.unsigned_abs().into());
+                    self.asm.constant(RDX, origin.0.into());
+                    self.asm.call(self.routines.number_frame);
+                    self.held = None;
+                }
+            }
+            Op::VectorLoad { dst, bytes: 16, upper: Upper::Keep, aligned, address } => {
+                self.vector_address(at, address, aligned);
+                self.give_up_if(NOT_EQUAL);
+                self.asm.load_vector(DATA);
+                self.asm.store_vector(vector(dst));
+            }
+            Op::VectorStore { src, bytes: 16, aligned, address } => {
+                self.vector_address(at, address, aligned);
+                self.store_unless_undefined(self.routines.step, |asm| {
+                    asm.load_vector(vector(src));
+                    asm.store_vector(DATA);
+                });
             }
             Op::ReleaseStack => {
                 self.asm.test(W32, Place::At(BASE, UNDEFINED), Slot::STACK_LOW.bit() as i32);
                 let unused = self.asm.skip_if(EQUAL);
-                self.step(at, op);
+                self.asm.call(self.routines.release_stack);
                 self.asm.land(unused);
+                (self.held, self.stack_noted) = (None, false);
             }
             Op::RequireDefined { .. } => {}
             Op::CheckCode { offset, width, expected } => {
@@ -202,15 +226,38 @@ impl Writer<'_> {
         if base == Slot::RSP && index == Slot::ZERO && offset < FRAME_REACH as u64 {
             return self.store_to_stack(at, width);
         }
+        // The interpreter must note the first store over undefined bytes.
+        let is_noted = self.entry.notes.undefined_memory >> self.entry.block.instruction_of(at) & 1 != 0;
+        if is_noted {
+            self.asm.constant(RDX, width as u64);
+        }
         self.mark(at);
         self.asm.alu_constant(Alu::Compare, width, SHADOW, 0);
+        let routine = if is_noted { self.routines.initialise } else { self.routines.step };
+        self.store_unless_undefined(routine, |asm| asm.store(width, DATA, RCX));
+    }
+
+    /// Uses `store` if ZF is set, and otherwise the routine.
+    fn store_unless_undefined(&mut self, routine: u64, store: impl FnOnce(&mut Assembler)) {
         let defined = self.asm.skip_if(EQUAL);
-        self.asm.call(self.routines.step);
+        self.asm.call(routine);
         let done = self.asm.skip_if(NOT_EQUAL);
         self.asm.jump(self.routines.give_up);
         self.asm.land(defined);
-        self.asm.store(width, DATA, RCX);
+        store(self.asm);
         self.asm.land(done);
+    }
+
+    /// Puts an address in RAX, and sets ZF if sixteen bytes there are defined.
+    fn vector_address(&mut self, at: usize, address: Address, aligned: bool) {
+        self.address(address);
+        self.mark(at);
+        if aligned {
+            self.asm.test(W8, ACCUMULATOR, 15);
+            self.give_up_if(NOT_EQUAL);
+        }
+        self.asm.load(W64, RCX, SHADOW);
+        self.asm.alu(Alu::Or, W64, RCX, Place::Indexed(BASE, RAX, 0, 8));
     }
 
     /// Combines RAX with RCX. The bits above the width are arbitrary.
@@ -289,7 +336,7 @@ impl Writer<'_> {
     fn move_stack(&mut self, by: i32) {
         if by > 0 && !self.stack_noted {
             // bts
-            self.asm.instruction(W32, 0x1ba, 5, Place::At(BASE, UNDEFINED));
+            self.asm.instruction(W64, 0x1ba, 5, Place::At(BASE, UNDEFINED));
             self.asm.bytes(&[Slot::STACK_LOW.index() as u8]);
             let unset = self.asm.skip_if(BELOW | 1);
             self.asm.alu(Alu::Compare, W64, RAX, slot(Slot::STACK_LOW));

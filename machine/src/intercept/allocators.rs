@@ -139,6 +139,7 @@ impl Call<'_> {
     #[inline(always)]
     fn release(&mut self, family: Family, check: impl FnOnce(&mut Self, &Block)) -> Returned {
         let start = self.number(0);
+        self.guest.memory.prepare_to_free(start);
         if start != 0
             && let Some(block) = self.owned_block(start)?
         {

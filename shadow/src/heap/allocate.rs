@@ -65,6 +65,12 @@ impl Memory {
         Some(start)
     }
 
+    /// Starts fetching what `free` will need, so that the cache misses overlap.
+    #[inline(always)]
+    pub fn prepare_to_free(&self, address: u64) {
+        self.planes.prefetch_shadow(address);
+    }
+
     /// Puts the live block that starts at `address` in quarantine, and returns it.
     #[inline(always)]
     pub fn free(&mut self, address: u64, stack: StackId) -> Option<Block> {
@@ -116,6 +122,8 @@ impl Memory {
         }
         if start < SPARSE.start {
             self.allow(start, request.size);
+            // Quarantine has left this memory cold, and the next slots will probably be wanted.
+            self.planes.prefetch_data_and_shadow(start + request.size + 192);
         }
         self.heap.usage.count_allocation(request.size);
         Some(start)

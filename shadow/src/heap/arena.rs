@@ -259,6 +259,11 @@ impl Arena {
         self.occupant(id.span() as u32, id.slot())
     }
 
+    #[inline(always)]
+    pub(super) fn prefetch(&self, id: SlotId) {
+        crate::host::prefetch(&self.spans[id.span()].records[id.slot()]);
+    }
+
     /// The pages set aside for a block's span.
     pub(super) fn run(&self, id: SlotId) -> Range<u64> {
         self.spans[id.span()].run.clone()

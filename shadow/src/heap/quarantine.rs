@@ -10,6 +10,9 @@ const BIG_BLOCK: u64 = 1_000_000;
 /// What a tiny block counts as, which bounds the number of blocks.
 const LEAST_CHARGE: u64 = 16;
 
+/// A block's record has gone cold while it waited, and is fetched this many blocks before it leaves.
+const LOOK_AHEAD: usize = 8;
+
 pub(super) struct Quarantine {
     small: VecDeque<(SlotId, StackId)>,
     big: VecDeque<(SlotId, StackId)>,
@@ -37,6 +40,7 @@ impl Quarantine {
     #[inline(always)]
     pub(super) fn discharge(&mut self, arena: &Arena) -> Option<Occupant> {
         let (id, _) = self.big.pop_front().or_else(|| self.small.pop_front())?;
+        self.small.get(LOOK_AHEAD).inspect(|&&(soon, _)| arena.prefetch(soon));
         let block = arena.get(id)?;
         self.volume -= block.size.max(LEAST_CHARGE);
         Some(block)

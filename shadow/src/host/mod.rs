@@ -8,5 +8,7 @@ pub(crate) mod access;
 pub mod faults;
 mod heap;
 mod planes;
+mod prefetch;
 
 pub(crate) use planes::{Plane, Planes};
+pub(crate) use prefetch::prefetch;
