@@ -43,6 +43,7 @@ impl Notes {
 
 /// Where an indirect jump or call has gone.
 #[derive(Clone, Copy, Default, Hash, Debug)]
+#[repr(C, packed)]
 pub struct Target {
     last: u64,
     changes: u8,
@@ -56,7 +57,7 @@ impl Target {
     #[inline(always)]
     pub fn observe(&mut self, target: u64) {
         if self.changes <= Self::MOST_CHANGES {
-            self.repeated = std::mem::replace(&mut self.last, target) == target;
+            (self.repeated, self.last) = (self.last == target, target);
             self.changes += u8::from(!self.repeated);
         }
     }
@@ -230,7 +231,8 @@ impl Entry {
 
     /// Takes over what the block's template has observed.
     pub fn gather_observations(&mut self) {
-        if let Some(cell) = self.tier.observer {
+        if self.tier.template != 0 {
+            let cell = self.tier.observer;
             let (exits, undefined) = cell.observations();
             cell.forget_observations();
             self.exits = [0, 1].map(|edge| self.exits[edge].saturating_add(exits[edge]));

@@ -45,7 +45,7 @@ impl Default for EngineOptions {
             statistics: false,
             perf_map: false,
             code_cache_bytes: 256 << 20,
-            template_after: 16,
+            template_after: 24,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
         }
     }

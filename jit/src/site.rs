@@ -21,6 +21,7 @@ pub enum Cause {
 
 /// A register that compiled code did not store, because it is another's stored value plus a constant.
 #[derive(Clone, Copy, Debug)]
+#[repr(C, packed)]
 pub struct Fixup {
     pub slot: Slot,
     pub source: Slot,

@@ -16,7 +16,7 @@ use crate::template::{self, Templates};
 use crate::worker::{Finished, Job, Worker};
 use crate::{EngineOptions, Tiers};
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
+use shadow::layout::PAGE;
 
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
 /// compiler shares its core. Compiling an instruction costs as much as interpreting it some
@@ -35,8 +35,8 @@ pub struct Tier {
     pub code: u64,
     /// The block's template, or zero.
     pub template: u64,
-    /// Where its templates have counted.
-    pub observer: Option<Cell>,
+    /// Where the template counts.
+    pub observer: Cell,
     heat: u32,
     region: u32,
     /// How many regions being compiled hold the block.
@@ -61,7 +61,7 @@ impl Tier {
 }
 
 pub struct Installed {
-    pub blocks: Vec<BlockId>,
+    pub blocks: Box<[BlockId]>,
     pub sites: Sites,
     pc: u64,
     instructions: u32,
@@ -87,7 +87,8 @@ pub struct Tiering {
     pub regions: Vec<Installed>,
     /// Region numbers, in the order of their code.
     by_code: Vec<u32>,
-    holding: FxHashMap<BlockId, SmallVec<[u32; 4]>>,
+    /// The regions with a block that starts in each page.
+    by_page: FxHashMap<u64, Vec<u32>>,
     /// Hot blocks, by the logarithm of their heat.
     hot: [Vec<BlockId>; 32],
     in_flight: usize,
@@ -114,7 +115,7 @@ impl Tiering {
             tables: Tables::default(),
             regions: Vec::new(),
             by_code: Vec::new(),
-            holding: FxHashMap::default(),
+            by_page: FxHashMap::default(),
             hot: Default::default(),
             in_flight: 0,
             parked: false,
@@ -237,7 +238,10 @@ impl Tiering {
         for node in &nodes {
             let copies = &mut blocks[node.id].tier.copies;
             *copies = copies.saturating_add(u8::from(node.frames == 0 && tier.region == 0));
-            self.holding.entry(node.id).or_default().push(number);
+            let regions = self.by_page.entry(node.block.start / PAGE).or_default();
+            if regions.last() != Some(&number) {
+                regions.push(number);
+            }
             blocks[node.id].tier.in_flight += u8::from(node.frames == 0);
         }
         let instructions = nodes.iter().map(|node| node.block.instructions.len() as u32).sum();
@@ -341,14 +345,14 @@ impl Tiering {
         };
         (statistics.templates, statistics.template_bytes) =
             (statistics.templates + 1, statistics.template_bytes + code.end - code.start);
-        entry.gather_observations();
         let cell = self.tables.cell(entry.block.start);
         cell.forget_observations();
-        (entry.tier.template, entry.tier.observer) = (code.start, Some(cell));
+        (entry.tier.template, entry.tier.observer) = (code.start, cell);
         self.tables.link(entry.block.start, entry.tier.entries());
     }
 
     pub fn drop_template(&mut self, entry: &mut Entry) {
+        entry.gather_observations();
         if std::mem::take(&mut entry.tier.template) != 0 {
             self.tables.link(entry.block.start, entry.tier.entries());
         }
@@ -357,7 +361,11 @@ impl Tiering {
     /// Drops the template and the regions that hold a block whose code is gone.
     pub fn invalidate(&mut self, blocks: &mut Blocks, id: BlockId) {
         self.drop_template(&mut blocks[id]);
-        for number in self.holding.remove(&id).unwrap_or_default() {
+        let in_page = self.by_page.get_mut(&(blocks[id].block.start / PAGE));
+        let holds = |number: &mut u32| self.regions[*number as usize].blocks.contains(&id);
+        let holding: Vec<u32> =
+            in_page.map(|regions| regions.extract_if(.., holds).collect()).unwrap_or_default();
+        for number in holding {
             self.uninstall(blocks, number);
             self.regions[number as usize].valid = false;
         }

@@ -179,6 +179,8 @@ impl Diagnostics {
 
     fn is_wanted(&self, kind: &ErrorKind) -> bool {
         let is_silenced = self.silenced.get(&self.surroundings.thread).is_some_and(|&depth| depth > 0);
-        !is_silenced && (self.options.undef_value_errors || !kind.is_about_undefined_bits())
+        !is_silenced
+            && !self.reporter.has_given_up()
+            && (self.options.undef_value_errors || !kind.is_about_undefined_bits())
     }
 }

@@ -9,7 +9,7 @@ use kernel_shim::{Kernel, Launch, with_spare_descriptors};
 use report::{ErrorKind, Invocation, Reporter, Verbosity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shadow::heap::{Heap, Settings};
-use shadow::{Fault, Guest};
+use shadow::{Fault, Guest, Shedding};
 
 use crate::checker::{Checker, EngineHooks, KernelObserver};
 use crate::options::{EngineChoice, Options};
@@ -22,6 +22,7 @@ pub struct Machine {
     pub kernel: Kernel,
     pub(crate) checker: Checker,
     requests: Requests,
+    shedding: Shedding,
 }
 
 /// Claims the address space of a guest. This may start the emulator afresh, so call it first.
@@ -57,7 +58,14 @@ impl Machine {
         if diagnostics.options.report.verbosity == Verbosity::Verbose {
             diagnostics.reporter.inform(&in_force);
         }
-        Ok(Self { guest, engine, kernel, checker, requests: Requests::default() })
+        Ok(Self {
+            guest,
+            engine,
+            kernel,
+            checker,
+            requests: Requests::default(),
+            shedding: Shedding::default(),
+        })
     }
 
     /// Runs the guest, and ends this process in the way that the guest ends.
@@ -72,7 +80,8 @@ impl Machine {
                 Stop::Syscall => self.syscall(),
                 Stop::ClientRequest => self.client_request(),
                 Stop::Fault(fault) => self.fault(fault),
-                Stop::OutOfTicks | Stop::Requested => {}
+                Stop::OutOfTicks => self.shedding.poll(&mut self.guest.memory),
+                Stop::Requested => {}
             }
         }
     }

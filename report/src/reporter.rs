@@ -109,6 +109,11 @@ impl Reporter {
         emit(&mut self.formats, &Event::Started(&self.invocation));
     }
 
+    /// Whether errors are no longer counted, because there were too many.
+    pub fn has_given_up(&self) -> bool {
+        self.limit_reached
+    }
+
     /// Counts the error if it repeats an earlier one, which needs no symbols and no memory.
     /// `addresses` is its stack, of which [`CONTEXT_DEPTH`] frames are enough.
     pub fn admit(&mut self, kind: &ErrorKind, addresses: &[u64]) -> Option<NewContext> {

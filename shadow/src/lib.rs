@@ -13,6 +13,7 @@ pub mod mappings;
 mod memory;
 mod origins;
 pub mod rules;
+mod shedding;
 mod stack;
 
 pub use finding::{Fault, Finding, is_canonical};
@@ -20,3 +21,4 @@ pub use guest::{Access, Guest};
 pub use host::faults;
 pub use memory::Memory;
 pub use origins::{Birth, Load, Origins};
+pub use shedding::Shedding;

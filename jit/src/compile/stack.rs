@@ -44,8 +44,8 @@ impl Lowering<'_> {
         }
         let origin = Word::constant(origin.0.into());
         // A repeat would load other origins.
-self.settle_doubt();
-if self.state.read.contains(&None) {
+        self.settle_doubt();
+        if self.state.read.contains(&None) {
             self.commit();
         }
         if size > MAX_INLINE_FILL || size % 4 != 0 {

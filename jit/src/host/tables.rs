@@ -72,7 +72,7 @@ pub fn set_helper_results<const N: usize>(results: [u64; N]) {
 }
 
 /// What generated code knows of one guest address.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Default, Debug)]
 pub struct Cell(u32);
 
 impl Cell {

@@ -10,8 +10,8 @@ use super::cfi::{Base, Offset};
 use super::unwind::{Activation, Registers, StackMemory, place};
 
 const HINTS: usize = 4096;
-/// The memo starts afresh at this size, which is 8 MiB.
-const MAX_CLUES: usize = 1 << 19;
+/// The memo starts afresh at this size, which is 4 MiB.
+const MAX_CLUES: usize = 1 << 18;
 
 /// Where a value that steers the walk comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -22,6 +22,10 @@ use arena::{Arena, Occupant, State};
 use custom::CustomBlocks;
 use quarantine::Quarantine;
 
+pub(crate) fn holds_small_blocks(address: u64) -> bool {
+    arena::DENSE.contains(&address)
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
     /// The least number of unaddressable bytes on each side of a block, up to 4096.

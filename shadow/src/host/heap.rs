@@ -1,12 +1,10 @@
 //! The host's pages behind the replaced heap.
 
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use super::planes::advise;
 use super::{Plane, Planes};
-use crate::layout::{HEAP, PAGE};
+use crate::layout::HEAP;
 
 fn checked_length(pages: &Range<u64>) -> usize {
     assert!(HEAP.start <= pages.start && pages.start <= pages.end && pages.end <= HEAP.end);
@@ -36,36 +34,4 @@ impl Planes {
         advise(plane as u64 + offset..plane as u64 + offset + length, libc::MADV_POPULATE_WRITE);
         self.slice_mut(plane, offset, length).fill(0xff);
     }
-
-    /// The parts of a private mapping that the guest may have written. The rest reads as zeros or
-    /// as its file, and reading gigabytes of that would take long. Without `/proc`, this is all of it.
-    pub fn written_pages(&self, range: Range<u64>) -> Vec<Range<u64>> {
-        const WORTH_ASKING: u64 = 16 * PAGE;
-        let ask = || copied_pages(&File::open("/proc/self/pagemap").ok()?, range.clone());
-        (range.end - range.start > WORTH_ASKING).then(ask).flatten().unwrap_or_else(|| vec![range])
-    }
-}
-
-/// The runs of pages that are in memory or in swap, and are not a file's own pages.
-fn copied_pages(page_map: &File, range: Range<u64>) -> Option<Vec<Range<u64>>> {
-    const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-    const OF_A_FILE: u64 = 1 << 61;
-    const BATCH: u64 = 8192;
-    let mut runs: Vec<Range<u64>> = Vec::new();
-    let pages = range.start / PAGE..range.end.div_ceil(PAGE);
-    for first in pages.clone().step_by(BATCH as usize) {
-        let mut entries = vec![0; 8 * BATCH.min(pages.end - first) as usize];
-        page_map.read_exact_at(&mut entries, 8 * first).ok()?;
-        for (page, &entry) in (first..).zip(entries.as_chunks().0) {
-            let entry = u64::from_le_bytes(entry);
-            if entry & PRESENT_OR_SWAPPED != 0 && entry & OF_A_FILE == 0 {
-                let part = (page * PAGE).max(range.start)..((page + 1) * PAGE).min(range.end);
-                match runs.last_mut() {
-                    Some(last) if last.end == part.start => last.end = part.end,
-                    _ => runs.push(part),
-                }
-            }
-        }
-    }
-    Some(runs)
 }

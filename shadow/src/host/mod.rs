@@ -9,6 +9,8 @@ pub mod faults;
 mod heap;
 mod planes;
 mod prefetch;
+mod residence;
 
 pub(crate) use planes::{Plane, Planes};
 pub(crate) use prefetch::prefetch;
+pub(crate) use residence::peak_residence;
