@@ -14,17 +14,21 @@ const BASE: u64 = 0x1000_0000;
 /// Asks every question about every function, and returns the names in the answers.
 fn interrogate(objects: &mut Objects, path: &std::path::Path, code_offset: u64) -> Vec<String> {
     let Some(object) = objects.map_code(path, path, code_offset, BASE) else { return Vec::new() };
-    let frame = FrameState { address: Some(BASE), registers: [Some(BASE); 16] };
+    let frame = FrameState { address: Some(BASE), registers: [Some(BASE); 16], ..FrameState::default() };
     let mut names = Vec::new();
     for function in object.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
         let address = function.address.wrapping_add(function.size / 2);
         names.extend(object.calls(address).into_iter().filter_map(|call| call.function));
         names.extend(object.symbol_at(address).map(|symbol| String::from_utf8_lossy(symbol.name()).into()));
         names.extend(object.frame_rule(address).map(|rule| format!("{rule:?}")));
-        for variable in
-            object.locals(address, &frame, Scope::Current).into_iter().chain(object.globals(address, None))
+        for variable in object
+            .locals(address, &frame, Scope::Current)
+            .into_iter()
+            .chain(object.globals(address, &frame, None))
         {
-            let part = variable.of_type.part(Probe { offset: 16, bits: 0xff, access: 8, span: 1 });
+            let part = variable
+                .of_type
+                .part(Probe { offset: 16, bits: 0xff, access: 8, span: 1 }, variable.size.unwrap_or(0));
             names.extend(part.map(|part| format!("{}{}", variable.name, part.path)));
             names.extend(variable.of_type.name());
             names.extend(variable.of_type.pointers(4).into_iter().map(|(path, ..)| path));

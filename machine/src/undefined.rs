@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use loader::Probe;
 use report::{Details, Origin, OriginExtent, OriginKind, UndefinedRange, VariableState};
-use shadow::Birth;
 use shadow::heap::StackId;
+use shadow::{Birth, Load};
 
-use crate::naming::{self, Named};
+use crate::naming::{self, LeadUp, Named};
 use crate::scene::Scene;
 
 /// More ranges than this in one buffer would bury the rest of the report.
@@ -24,9 +24,23 @@ impl Scene<'_> {
         self.value_details(undefined, origin, true)
     }
 
-    fn value_details(&mut self, undefined: u64, origin: cpu::Origin, is_address: bool) -> Details {
-        let loaded = self.loaded_from(origin);
-        let named = loaded.and_then(|probe| self.name(probe));
+    fn value_details(&mut self, mut undefined: u64, origin: cpu::Origin, is_address: bool) -> Details {
+        let lead_up = LeadUp::of(self.guest, &self.tracer.objects);
+        let (mut loaded, mut named) = (None, None);
+        for load in self.guest.memory.origins.last_loads(origin) {
+            let tested = lead_up.tested_bits(load.size.into()).filter(|_| !is_address && loaded.is_none());
+            let Some(probe) = self.probe(load, origin, tested.unwrap_or(u64::MAX)) else { continue };
+            named = self.name(probe);
+            if named.is_some() || loaded.is_none() {
+                loaded = Some(probe);
+            }
+            if named.is_some() {
+                break;
+            }
+        }
+        if !is_address && lead_up.compares_floats() {
+            undefined = loaded.map_or(0, |probe| self.shadow_bits(probe.offset, probe.access.min(8)));
+        }
         let length = loaded.map_or(1, |probe| {
             let load_end = probe.offset + probe.access.min(8) - probe.offset % probe.access.clamp(1, 8);
             let end = named
@@ -56,9 +70,8 @@ impl Scene<'_> {
         }
     }
 
-    /// The bits of this origin that were loaded last, if memory still holds them.
-    fn loaded_from(&mut self, origin: cpu::Origin) -> Option<Probe> {
-        let load = self.guest.memory.origins.last_load(origin)?;
+    /// The bits of this origin that `load` gave, if memory still holds them, as far as they were `tested`.
+    fn probe(&mut self, load: Load, origin: cpu::Origin, tested: u64) -> Option<Probe> {
         let (access, end) = (u64::from(load.size), load.address + u64::from(load.size));
         let birth = self.guest.memory.origins.explain(origin)?;
         let offset = (load.address..end).find(|&address| {
@@ -74,13 +87,14 @@ impl Scene<'_> {
         })?;
         // An origin stands for four bytes of a load.
         let lane_end = end.min(offset + 4 - (offset - load.address) % 4);
-        let shadow = self.guest.memory.shadow(offset, lane_end - offset);
-        Some(Probe {
-            offset,
-            bits: shadow.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)),
-            access,
-            span: 1,
-        })
+        let lane = self.shadow_bits(offset, lane_end - offset);
+        let tested = tested.checked_shr(8 * (offset - load.address) as u32).unwrap_or(0) & lane;
+        Some(Probe { offset, bits: if tested == 0 { lane } else { tested }, access, span: 1 })
+    }
+
+    /// The shadow of up to eight bytes.
+    fn shadow_bits(&self, address: u64, length: u64) -> u64 {
+        self.guest.memory.shadow(address, length).iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
     }
 
     fn name(&mut self, probe: Probe) -> Option<Named> {

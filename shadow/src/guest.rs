@@ -160,10 +160,12 @@ impl Guest {
         Ok((Value { bits, undefined, origins }, Access::Valid))
     }
 
+    /// The origin of one byte of a load, which is remembered so that a report can name its place.
     #[inline]
-    fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
+    pub fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
         let origin = self.origin_at(address + byte as u64);
-        self.memory.origins.note_load(origin, address, size);
+        let is_on_stack = self.on_own_stack(address);
+        self.memory.origins.note_load(origin, address, size, is_on_stack);
         origin
     }
 

@@ -65,12 +65,13 @@ pub struct Origins {
     /// The lanes of a vector ask for one run in turn.
     recent_run: Option<((Birth, u64), u32)>,
     next: u32,
-    recent_loads: Box<[Load; RECENT_LOADS]>,
+    /// The latest load from anywhere, and the latest from outside the stack.
+    recent_loads: Box<[[Load; 2]; RECENT_LOADS]>,
 }
 
 impl Default for Origins {
     fn default() -> Self {
-        let recent_loads = Box::new([Load::default(); _]);
+        let recent_loads = Box::new([[Load::default(); 2]; _]);
         Origins {
             enabled: true,
             runs: Vec::new(),
@@ -112,13 +113,19 @@ impl Origins {
     }
 
     #[inline]
-    pub(crate) fn note_load(&mut self, origin: Origin, address: u64, size: u64) {
-        self.recent_loads[origin.0 as usize % RECENT_LOADS] = Load { address, size: size as u32, origin };
+    pub(crate) fn note_load(&mut self, origin: Origin, address: u64, size: u64, is_on_stack: bool) {
+        let (load, kept) = (
+            Load { address, size: size as u32, origin },
+            &mut self.recent_loads[origin.0 as usize % RECENT_LOADS],
+        );
+        kept[0] = load;
+        kept[usize::from(!is_on_stack)] = load;
     }
 
-    /// The latest load that gave a register bits of this origin, if it is still remembered.
-    pub fn last_load(&self, origin: Origin) -> Option<Load> {
-        Some(self.recent_loads[origin.0 as usize % RECENT_LOADS])
-            .filter(|load| load.origin == origin && origin != Origin::UNKNOWN)
+    /// The loads that gave a register bits of this origin and are still remembered, latest first.
+    /// Spills and arguments pass through the stack, so the last load from elsewhere is among them.
+    pub fn last_loads(&self, origin: Origin) -> impl Iterator<Item = Load> + use<> {
+        let kept = self.recent_loads[origin.0 as usize % RECENT_LOADS];
+        kept.into_iter().filter(move |load| load.origin == origin && origin != Origin::UNKNOWN)
     }
 }

@@ -26,7 +26,8 @@ impl Guest {
         self.cpu.get(Slot::RSP).wrapping_sub(address).wrapping_sub(1).saturating_add(1)
     }
 
-    fn on_own_stack(&self, address: u64) -> bool {
+    #[inline]
+    pub(crate) fn on_own_stack(&self, address: u64) -> bool {
         (self.cpu.stack.start..=self.cpu.stack.end).contains(&address)
     }
 

@@ -40,7 +40,7 @@ impl<'a> Entry<'a> {
     }
 
     /// The entry that one of this entry's own attributes refers to.
-    fn target(&self, name: DwAt) -> Option<Self> {
+    pub fn target(&self, name: DwAt) -> Option<Self> {
         let (dwarf, offset) = match self.raw.attr_value(name)? {
             AttributeValue::UnitRef(offset) => return Self::at(self.info, self.unit, offset),
             AttributeValue::DebugInfoRef(offset) => (self.unit.dwarf, offset),

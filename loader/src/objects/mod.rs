@@ -17,7 +17,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use goblin::elf::program_header::PT_LOAD;
+use goblin::elf::program_header::{PT_LOAD, PT_TLS};
 use rustc_hash::FxHashMap;
 
 pub use debug_info::{Call, Line};
@@ -238,6 +238,12 @@ impl Object {
         let address = |name| self.symbols().find(|symbol| symbol.is_named(name)).map(|symbol| symbol.address);
         let bounds = address("runtime.text").zip(address("runtime.etext"));
         Some(bounds.map_or(self.range.clone(), |(start, end)| start..end))
+    }
+
+    /// How far below the thread pointer its thread-local variables start, if it is the main program.
+    pub fn thread_locals_depth(&self) -> Option<u64> {
+        let segment = self.file.elf.segments.iter().find(|segment| segment.p_type == PT_TLS)?;
+        segment.p_memsz.checked_next_multiple_of(segment.p_align.max(1))
     }
 
     /// A symbol's bytes in the file. Empty if it has none there.

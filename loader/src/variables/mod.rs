@@ -5,21 +5,27 @@
 
 mod types;
 
-use gimli::{AttributeValue, Expression, Operation};
+use gimli::{AttributeValue, EvaluationResult, Expression, Location, Piece, Value};
 
 pub use types::{Part, Probe, Type};
 
 use crate::objects::debug_info::Reader;
 use crate::objects::entry::{DEEPEST, Entry};
-use crate::{Line, Object, Symbol};
+use crate::{Line, Object, StackMemory, Symbol};
+
+/// No compiler's location takes more steps, and a corrupt one may loop.
+const LONGEST_EXPRESSION: u32 = 100;
 
 /// What is known of a frame.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct FrameState {
+#[derive(Clone, Copy, Default)]
+pub struct FrameState<'a> {
     /// The canonical frame address.
     pub address: Option<u64>,
     /// By DWARF's numbers: RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, then R8 to R15.
     pub registers: [Option<u64>; 16],
+    /// Where the thread's copy of this object's thread-local variables starts.
+    pub thread_locals: Option<u64>,
+    pub memory: Option<&'a dyn StackMemory>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +39,8 @@ pub struct Variable<'a> {
     pub name: String,
     pub of_type: Type<'a>,
     pub storage: Storage,
+    /// That of its type, or for a variable-length array, what it is now.
+    pub size: Option<u64>,
     entry: Entry<'a>,
 }
 
@@ -41,15 +49,15 @@ pub struct Variable<'a> {
 pub enum Scope {
     /// Those that are in scope at the address, innermost first.
     Current,
-    /// Those of every block that keep one place throughout the function.
+    /// Those of every block, each in the first place in the frame that it ever has.
     WholeFunction,
 }
 
 struct Locator<'a> {
-    frame: &'a FrameState,
+    frame: &'a FrameState<'a>,
     frame_base: Option<u64>,
     bias: u64,
-    /// The link-time address for choosing among location lists, which are skipped without one.
+    /// The link-time address for choosing among location lists.
     address: Option<u64>,
     /// Places a global that is only declared here.
     symbol: Option<Symbol>,
@@ -57,7 +65,7 @@ struct Locator<'a> {
 
 impl Object {
     /// The locals and parameters of the function that holds the code at `address`.
-    pub fn locals(&self, address: u64, frame: &FrameState, scope: Scope) -> Vec<Variable<'_>> {
+    pub fn locals(&self, address: u64, frame: &FrameState<'_>, scope: Scope) -> Vec<Variable<'_>> {
         let linked = address.wrapping_sub(self.bias);
         let Some(function) = self.unit_root(linked).and_then(|root| function_covering(&root, linked, 0))
         else {
@@ -66,7 +74,7 @@ impl Object {
         let mut locator =
             Locator { frame, frame_base: None, bias: self.bias, address: Some(linked), symbol: None };
         let base = locator.locate(&function, gimli::DW_AT_frame_base);
-        locator.frame_base = base.map(|(Storage::Memory(base) | Storage::Value(base))| base);
+        locator.frame_base = base.map(Storage::number);
         locator.address = locator.address.filter(|_| scope == Scope::Current);
         let is_entered = |entry: &Entry<'_>| {
             matches!(entry.tag(), gimli::DW_TAG_lexical_block | gimli::DW_TAG_inlined_subroutine)
@@ -77,14 +85,8 @@ impl Object {
 
     /// The globals defined in the compilation unit that holds the code at `address`, and the one
     /// that is `symbol`, if the unit declares it.
-    pub fn globals(&self, address: u64, symbol: Option<Symbol>) -> Vec<Variable<'_>> {
-        let locator = Locator {
-            frame: &FrameState::default(),
-            frame_base: None,
-            bias: self.bias,
-            address: None,
-            symbol,
-        };
+    pub fn globals(&self, address: u64, frame: &FrameState<'_>, symbol: Option<Symbol>) -> Vec<Variable<'_>> {
+        let locator = Locator { frame, frame_base: None, bias: self.bias, address: None, symbol };
         let root = self.unit_root(address.wrapping_sub(self.bias));
         root.map(|root| locator.collect(&root, &|entry| entry.tag() == gimli::DW_TAG_namespace, 0))
             .unwrap_or_default()
@@ -121,12 +123,9 @@ impl Locator<'_> {
             .filter(|entry| matches!(entry.tag(), gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter));
         let own = own.filter_map(|entry| {
             let storage = self.locate(entry, gimli::DW_AT_location).or_else(|| self.by_symbol(entry))?;
-            Some(Variable {
-                name: entry.name()?,
-                of_type: Type(entry.type_entry()?),
-                storage,
-                entry: entry.clone(),
-            })
+            let of_type = Type(entry.type_entry()?);
+            let size = of_type.size().or_else(|| self.variable_size(&of_type));
+            Some(Variable { name: entry.name()?, of_type, storage, size, entry: entry.clone() })
         });
         inner.chain(own).collect()
     }
@@ -138,39 +137,84 @@ impl Locator<'_> {
         symbol.is_named(&entry.name()?).then_some(Storage::Memory(symbol.address))
     }
 
-    fn locate(&self, entry: &Entry<'_>, attribute: gimli::DwAt) -> Option<Storage> {
-        let expression = match entry.raw.attr_value(attribute)? {
-            AttributeValue::Exprloc(expression) => expression,
-            list => {
-                let (address, mut list) = (self.address?, entry.unit.attr_locations(list).ok()??);
-                let mut places = std::iter::from_fn(|| list.next().ok()?);
-                places.find(|place| (place.range.begin..place.range.end).contains(&address))?.data
-            }
+    /// The size of an array whose one length is worked out at run time.
+    fn variable_size(&self, array: &Type<'_>) -> Option<u64> {
+        let (element, ranges) = array.array()?;
+        let [range] = &ranges[..] else { return None };
+        let bound = |attribute| match range.target(attribute) {
+            Some(variable) => match self.locate(&variable, gimli::DW_AT_location)? {
+                Storage::Memory(address) => self.frame.memory?.word(address),
+                Storage::Value(value) => Some(value),
+            },
+            None => self.locate(range, attribute).map(Storage::number),
         };
-        self.evaluate(entry, expression)
+        let length = bound(gimli::DW_AT_count).or_else(|| bound(gimli::DW_AT_upper_bound)?.checked_add(1))?;
+        length.checked_mul(element.size()?)
+    }
+
+    fn locate(&self, entry: &Entry<'_>, attribute: gimli::DwAt) -> Option<Storage> {
+        let mut list = match entry.raw.attr_value(attribute)? {
+            AttributeValue::Exprloc(expression) => return self.evaluate(entry, expression),
+            list => entry.unit.attr_locations(list).ok()??,
+        };
+        let mut places = std::iter::from_fn(|| list.next().ok()?);
+        match self.address {
+            Some(address) => {
+                let place = places.find(|place| (place.range.begin..place.range.end).contains(&address))?;
+                self.evaluate(entry, place.data)
+            }
+            None => places
+                .filter_map(|place| self.evaluate(entry, place.data))
+                .find(|storage| matches!(storage, Storage::Memory(_))),
+        }
     }
 
     fn evaluate(&self, entry: &Entry<'_>, expression: Expression<Reader>) -> Option<Storage> {
-        let mut operations = expression.operations(entry.unit.encoding());
         let value_of = |register: gimli::Register| *self.frame.registers.get(usize::from(register.0))?;
-        let address = match operations.next().ok()?? {
-            Operation::Register { register } => {
-                return operations.next().ok()?.is_none().then_some(Storage::Value(value_of(register)?));
-            }
-            Operation::Address { address } => address.wrapping_add(self.bias),
-            Operation::AddressIndex { index } => entry.unit.address(index).ok()?.wrapping_add(self.bias),
-            Operation::FrameOffset { offset } => self.frame_base?.wrapping_add_signed(offset),
-            Operation::RegisterOffset { register, offset, .. } => {
-                value_of(register)?.wrapping_add_signed(offset)
-            }
-            Operation::CallFrameCFA => self.frame.address?,
-            _ => return None,
-        };
-        match [operations.next().ok()?, operations.next().ok()?] {
-            [None, _] => Some(Storage::Memory(address)),
-            [Some(Operation::StackValue), None] => Some(Storage::Value(address)),
+        let mut evaluation = expression.evaluation(entry.unit.encoding());
+        evaluation.set_max_iterations(LONGEST_EXPRESSION);
+        let mut step = evaluation.evaluate();
+        loop {
+            step = match step.ok()? {
+                EvaluationResult::Complete => break,
+                EvaluationResult::RequiresMemory { address, size: 8, .. } => {
+                    evaluation.resume_with_memory(Value::Generic(self.frame.memory?.word(address)?))
+                }
+                EvaluationResult::RequiresRegister { register, .. } => {
+                    evaluation.resume_with_register(Value::Generic(value_of(register)?))
+                }
+                EvaluationResult::RequiresFrameBase => evaluation.resume_with_frame_base(self.frame_base?),
+                EvaluationResult::RequiresCallFrameCfa => {
+                    evaluation.resume_with_call_frame_cfa(self.frame.address?)
+                }
+                EvaluationResult::RequiresTls(offset) => {
+                    evaluation.resume_with_tls(self.frame.thread_locals?.wrapping_add(offset))
+                }
+                EvaluationResult::RequiresRelocatedAddress(address) => {
+                    evaluation.resume_with_relocated_address(address.wrapping_add(self.bias))
+                }
+                EvaluationResult::RequiresIndexedAddress { index, relocate } => {
+                    let bias = if relocate { self.bias } else { 0 };
+                    evaluation.resume_with_indexed_address(entry.unit.address(index).ok()?.wrapping_add(bias))
+                }
+                _ => return None,
+            };
+        }
+        let [Piece { size_in_bits: None, location, .. }] = evaluation.as_result() else { return None };
+        match *location {
+            Location::Address { address } => Some(Storage::Memory(address)),
+            Location::Register { register } => value_of(register).map(Storage::Value),
+            Location::Value { value } => value.to_u64(u64::MAX).ok().map(Storage::Value),
             _ => None,
         }
+    }
+}
+
+impl Storage {
+    /// For an expression that computes a number rather than a place.
+    fn number(self) -> u64 {
+        let (Storage::Memory(number) | Storage::Value(number)) = self;
+        number
     }
 }
 

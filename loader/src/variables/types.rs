@@ -21,6 +21,7 @@ pub struct Probe {
 }
 
 /// The smallest part of an object that holds all of a probe's bits.
+#[derive(Clone)]
 pub struct Part<'a> {
     /// What follows the object's name: `.header.flags[2]`.
     pub path: String,
@@ -108,6 +109,25 @@ impl<'a> Type<'a> {
         None
     }
 
+    /// An array's element type, and the entries for its lengths, outermost first.
+    pub(super) fn array(&self) -> Option<(Self, Vec<Entry<'a>>)> {
+        let array = self.bare().filter(|entry| entry.tag() == gimli::DW_TAG_array_type)?;
+        Some((Self(array.type_entry()?), ranges(&array)))
+    }
+
+    /// The element type and length of an array of pointers.
+    pub fn pointer_table(&self) -> Option<(Self, u64)> {
+        let (element, ranges) = self.array().filter(|(element, _)| element.is_pointer())?;
+        let [range] = &ranges[..] else { return None };
+        Some((element, length(range)?))
+    }
+
+    /// Whether a record ends in an array that runs on past it: `data[]`, `data[0]` or `data[1]`.
+    pub fn is_open_ended(&self) -> bool {
+        let last = self.members().pop().and_then(|last| last.of_type.array());
+        last.is_some_and(|(_, ranges)| ranges.first().and_then(length).is_none_or(|length| length <= 1))
+    }
+
     pub fn name(&self) -> Option<String> {
         type_name(&self.0, 0)
     }
@@ -140,12 +160,13 @@ impl<'a> Type<'a> {
         members
     }
 
-    /// The paths, offsets and types of the pointers among a record's members and their members.
+    /// The paths, offsets and types of the pointers, and arrays of them, among a record's members
+    /// and their members.
     pub fn pointers(&self, depth: usize) -> Vec<(String, u64, Self)> {
         let members =
             self.members().into_iter().filter(|_| depth > 0 && !self.has_tag(&[gimli::DW_TAG_union_type]));
         let pointers = members.flat_map(|Member { path, of_type, bits }| {
-            let inner = if of_type.is_pointer() {
+            let inner = if of_type.is_pointer() || of_type.pointer_table().is_some() {
                 vec![(String::new(), 0, of_type)]
             } else {
                 of_type.pointers(depth - 1)
@@ -157,37 +178,52 @@ impl<'a> Type<'a> {
         pointers.collect()
     }
 
-    /// `None` if the probe lies outside the type.
-    pub fn part(&self, mut probe: Probe) -> Option<Part<'a>> {
-        let size = self.size().filter(|&size| probe.offset < size && size < 1 << 56)?;
+    /// `size` is that of the object, which an open-ended type does not tell. `None` if the probe
+    /// lies outside it.
+    pub fn part(&self, mut probe: Probe, size: u64) -> Option<Part<'a>> {
+        if probe.offset >= size || size >= 1 << 56 {
+            return None;
+        }
         let mut part = Part { path: String::new(), of_type: Some(self.clone()), bits: 0..8 * size };
+        // A base class or an anonymous member has no name of its own, so it cannot be the answer.
+        let mut named = part.clone();
         for _ in 0..DEEPEST {
             let Some(outer) = part.of_type.as_ref() else { break };
-            let Some(inner) = outer.element(&probe).or_else(|| outer.member(&probe)) else { break };
+            let room = part.bits.end - part.bits.start;
+            let Some(inner) = outer.element(&probe).or_else(|| outer.member(&probe, room)) else { break };
             probe.offset = probe.offset.saturating_sub(inner.bits.start / 8);
             let start = part.bits.start;
             let bits = start.checked_add(inner.bits.start)?..start.checked_add(inner.bits.end)?;
-            part = Part { path: part.path + &inner.path, bits, ..inner };
+            part = Part { path: part.path + &inner.path, bits, of_type: inner.of_type };
+            if !inner.path.is_empty() {
+                named = part.clone();
+            }
         }
-        Some(part)
+        Some(named)
     }
 
     fn element(&self, probe: &Probe) -> Option<Part<'a>> {
-        let array = self.bare().filter(|entry| entry.tag() == gimli::DW_TAG_array_type)?;
-        let element = Self(array.type_entry()?);
+        let (element, ranges) = self.array()?;
         let size = element.size().filter(|&size| size >= probe.span.max(1))?;
         let (mut index, mut path) = (probe.offset / size, String::new());
         let start = (index * size).checked_mul(8)?;
-        for length in dimensions(&array).into_iter().rev() {
+        for length in ranges.get(1..)?.iter().rev().map(length) {
             path.insert_str(0, &format!("[{}]", index.checked_rem(length?)?));
             index /= length?;
         }
-        Some(Part { path, of_type: Some(element), bits: start..start.checked_add(size.checked_mul(8)?)? })
+        let bits = start..start.checked_add(size.checked_mul(8)?)?;
+        Some(Part { path: format!("[{index}]{path}"), of_type: Some(element), bits })
     }
 
-    /// `None` if the bits belong to several members, or this is no record.
-    fn member(&self, probe: &Probe) -> Option<Part<'a>> {
-        let members = self.members();
+    /// `None` if the bits belong to several members, or this is no record. It has `room` bits.
+    fn member(&self, probe: &Probe, room: u64) -> Option<Part<'a>> {
+        let mut members = self.members();
+        if let Some(last) = members.last_mut()
+            && room / 8 > self.size()?
+            && self.is_open_ended()
+        {
+            last.bits.end = room.max(last.bits.start);
+        }
         let mut touched: Vec<_> = members.iter().filter(|member| probe.touches(&member.bits)).collect();
         if touched.len() > 1 && self.has_tag(&[gimli::DW_TAG_union_type]) {
             touched.retain(|member| member.bits.end == 8 * probe.access);
@@ -241,17 +277,17 @@ fn trim_bases(members: &mut [Member<'_>]) {
     }
 }
 
+fn ranges<'a>(array: &Entry<'a>) -> Vec<Entry<'a>> {
+    array.children().into_iter().filter(|entry| entry.tag() == gimli::DW_TAG_subrange_type).collect()
+}
+
+fn length(range: &Entry<'_>) -> Option<u64> {
+    range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
+}
+
 /// An array's lengths, outermost first.
 fn dimensions(array: &Entry<'_>) -> Vec<Option<u64>> {
-    let length = |range: Entry<'_>| {
-        range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
-    };
-    array
-        .children()
-        .into_iter()
-        .filter(|entry| entry.tag() == gimli::DW_TAG_subrange_type)
-        .map(length)
-        .collect()
+    ranges(array).iter().map(length).collect()
 }
 
 fn type_name(entry: &Entry<'_>, depth: usize) -> Option<String> {

@@ -110,7 +110,7 @@ impl Call<'_> {
             (undefined != 0 && matters(self, offset, bits, undefined)).then_some((start + offset, undefined))
         });
         if let Some((address, undefined)) = undecided {
-            let origin = self.guest.origin_at(address + u64::from(undefined.trailing_zeros() / 8));
+            let origin = self.guest.loaded_origin(address, W as u64, undefined.trailing_zeros() as usize / 8);
             self.report_condition(undefined.into(), origin);
         }
         self.check_addressable::<W>(start, length, false);

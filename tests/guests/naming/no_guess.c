@@ -1,19 +1,23 @@
 // Where the types do not establish a name, there is none: a header is not an array of headers, and
-// two unwritten bit fields in one byte cannot be told apart.
+// the members of a union cannot be told apart.
 //@ not-log: header[
-//@ not-log: flags.first
-//@ not-log: flags.second
+//@ not-log: cell.whole
+//@ not-log: cell.real
+//@ not-log: was never written
 #include "../use.h"
 
 struct header { long length; };
-struct flags { unsigned first : 1, second : 1; };
+struct cell { int kind; union { int whole; float real; }; };
 
 int main(void) {
     struct header *header = fresh(sizeof *header + 13);
     header->length = 13;
     BRANCH(((char *)(header + 1))[2]); //~ UninitCondition
+    header = fresh(sizeof *header + 16);
+    BRANCH(((char *)(header + 1))[2]); //~ UninitCondition
 
-    struct flags flags;
-    ESCAPE(&flags);
-    BRANCH(flags.second); //~ UninitCondition
+    struct cell cell;
+    cell.kind = 1;
+    ESCAPE(&cell);
+    BRANCH(cell.whole); //~ UninitCondition
 }
