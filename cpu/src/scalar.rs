@@ -23,6 +23,7 @@ pub fn binary(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
         BinaryOp::RotateRight => rotate_left(width, a & mask, b.wrapping_neg()),
         BinaryOp::Deposit => deposit(a, b & mask),
         BinaryOp::Extract => extract(a, b & mask),
+        BinaryOp::Vouch => a,
         BinaryOp::Crc32 => return crc32c(width, a as u32, b).into(),
     }
 }

@@ -139,6 +139,8 @@ pub enum BinaryOp {
     Extract,
     /// One CRC-32C step: `a` is the 32-bit sum so far, and the width is that of the data in `b`.
     Crc32,
+    /// `a` itself, with the bits that are set in `b` counted as defined, since they will cancel out.
+    Vouch,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -5,6 +5,7 @@ mod control;
 mod float_state;
 mod idioms;
 mod integer;
+mod merge;
 mod operand;
 mod segment;
 mod system;
@@ -82,6 +83,7 @@ impl Lifter {
                 break Exit::Jump(self.instruction.next_ip());
             }
         };
+        self.mark_merges();
         if options.volatile {
             self.insert_code_checks(&code[..length]);
         }

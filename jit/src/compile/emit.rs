@@ -240,6 +240,7 @@ impl Bits for Emitter<'_> {
         let commutes = matches!(op, Add | And | Or | Xor | Multiply);
         let (a, b) = match (a.as_constant(), b.as_constant()) {
             (Some(a), Some(b)) => return Word::constant(cpu::scalar::binary(op, width, a, b)),
+            _ if op == Vouch => return self.truncate(a, width),
             (Some(_), None) if commutes => (b, a),
             _ => (a, b),
         };
@@ -262,7 +263,7 @@ impl Bits for Emitter<'_> {
             MultiplyHighSigned => ins.smulhi(a, b),
             RotateLeft => ins.rotl(a, b),
             RotateRight => ins.rotr(a, b),
-            ShiftLeft | ShiftRight | ShiftRightSigned | Deposit | Extract | Crc32 => {
+            ShiftLeft | ShiftRight | ShiftRightSigned | Deposit | Extract | Crc32 | Vouch => {
                 unreachable!("{op:?} is not emitted here")
             }
         })

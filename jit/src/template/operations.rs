@@ -31,7 +31,7 @@ fn alu_of(op: BinaryOp) -> Option<Alu> {
 
 fn has_template(op: BinaryOp) -> bool {
     use BinaryOp::*;
-    matches!(op, Add | Sub | And | Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned | Multiply)
+    matches!(op, Add | Sub | And | Or | Xor | ShiftLeft | ShiftRight | ShiftRightSigned | Multiply | Vouch)
 }
 
 impl Writer<'_> {
@@ -266,6 +266,7 @@ impl Writer<'_> {
             return self.asm.alu(op, W64, RAX, Place::Register(RCX));
         }
         let shift = match op {
+            BinaryOp::Vouch => return,
             BinaryOp::ShiftLeft => 4,
             BinaryOp::ShiftRight => {
                 self.asm.load(width, RAX, ACCUMULATOR);

@@ -101,11 +101,15 @@ pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Va
         }
         // Over-approximate: all or nothing.
         MultiplyHigh | MultiplyHighSigned => all_if(x, either, width.mask()),
+        Vouch => {
+            let vouched = x.and(a.undefined, b_least);
+            x.xor(a.undefined, vouched)
+        }
         Crc32 => all_if(x, either, W32.mask()),
     };
     let origins = match op {
         // Masking a structure that was passed in a register keeps each member's origin.
-        And | Or | Xor => x.select(a.undefined, a.origins, b.origins),
+        And | Or | Xor | Vouch => x.select(a.undefined, a.origins, b.origins),
         // And shifting drops the origins of the members shifted out.
         ShiftRight | ShiftRightSigned | RotateRight => {
             let ones = x.constant(u64::MAX);
