@@ -1,6 +1,6 @@
 //! Counts errors, applies suppressions and limits, and hands what remains to the formats.
 
-use std::cell::OnceCell;
+use std::cell::{LazyCell, OnceCell};
 use std::hash::BuildHasher;
 use std::mem::{Discriminant, discriminant};
 use std::os::fd::RawFd;
@@ -153,7 +153,7 @@ impl Reporter {
     }
 
     /// Shows the first error of a context unless it is suppressed, and says whether it did.
-    /// `details` is called only for an error that is shown.
+    /// `details` is called only for an error that is shown, or whose origin a suppression asks for.
     pub fn report(
         &mut self,
         NewContext(key): NewContext,
@@ -162,12 +162,14 @@ impl Reporter {
         stack: Stack,
         details: impl FnOnce() -> Details,
     ) -> bool {
-        if let Some(index) = self.suppressions.find(&kind, |_| &stack) {
+        let details = LazyCell::new(details);
+        let origin = || details.origin.as_ref().map(|origin| origin.stack.as_slice());
+        if let Some(index) = self.suppressions.find(&kind, |_| &stack, origin) {
             self.count_suppressed(index, true);
             self.contexts.insert(key, Verdict::Suppressed(index));
             return false;
         }
-        let error = Error { kind, thread, stack, details: details() };
+        let error = Error { kind, thread, stack, details: details.clone() };
         let id = self.show(&error);
         self.contexts.insert(key, Verdict::Shown(self.shown.len()));
         self.shown.push(Shown { id, count: 1, error: self.options.show_error_list.then_some(error) });
@@ -198,7 +200,7 @@ impl Reporter {
             let stacks = [OnceCell::new(), OnceCell::new()];
             let frames =
                 |detail| stacks[detail as usize].get_or_init(|| symbolise(record.stack, detail)).as_slice();
-            if let Some(index) = self.suppressions.find(&kind, frames) {
+            if let Some(index) = self.suppressions.find(&kind, frames, || None) {
                 self.count_suppressed(index, is_error);
                 totals.suppressed += record.direct;
                 continue;

@@ -6,6 +6,7 @@ crate::trials! {
     generated_suppressions_feed_back_in,
     valgrinds_suppressions_silence_us needs ["valgrind"],
     used_suppressions_are_counted,
+    an_entry_can_name_the_origin,
     a_malformed_file_stops_the_run_before_it_starts,
 }
 
@@ -42,6 +43,15 @@ fn used_suppressions_are_counted() {
         .assert_says("used_suppression:      3 known overrun known:2")
         .assert_says("suppressed: 40 bytes in 1 blocks")
         .assert_says("ERROR SUMMARY: 1 errors from 1 contexts (suppressed: 4 from 2)");
+}
+
+fn an_entry_can_name_the_origin() {
+    let workspace = Workspace::with_program("buggy");
+    for (function, is_suppressed) in [("malloc", true), ("realloc", false)] {
+        workspace.write("known", format!("{{\nborn\nMemcheck:Cond\nobj:*\norigin:\nfun:{function}\n}}\n"));
+        let log = workspace.check("--suppressions=known ./buggy").stderr;
+        assert_eq!(!log.contains("Conditional jump"), is_suppressed, "{log}");
+    }
 }
 
 fn a_malformed_file_stops_the_run_before_it_starts() {

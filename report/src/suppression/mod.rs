@@ -26,6 +26,8 @@ pub(crate) struct Suppression {
     argument: Option<String>,
     leak_kinds: LeakKinds,
     frames: Vec<FramePattern>,
+    /// What the stack of the value's origin must match, if anything.
+    origin: Vec<FramePattern>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -58,9 +60,14 @@ impl Suppressions {
         Ok(Self(entries))
     }
 
-    /// The index of the first entry that covers the error. `stack` is called only if one may. The
+    /// The index of the first entry that covers the error. `stack` and `origin` are called only if one may. The
     /// built-in entries need only symbols, so a clean run reads no DWARF for them.
-    pub fn find<'a>(&self, kind: &ErrorKind, stack: impl Fn(FrameDetail) -> &'a [Frame]) -> Option<usize> {
+    pub fn find<'a>(
+        &self,
+        kind: &ErrorKind,
+        stack: impl Fn(FrameDetail) -> &'a [Frame],
+        origin: impl Fn() -> Option<&'a [Frame]>,
+    ) -> Option<usize> {
         let (name, argument) = suppression_kind(kind);
         self.0.iter().position(|entry| {
             let detail = if entry.file == BUILT_IN { FrameDetail::Symbols } else { FrameDetail::Lines };
@@ -70,6 +77,8 @@ impl Suppressions {
                     _ => entry.argument == argument,
                 }
                 && matching::stack_matches(&entry.frames, stack(detail))
+                && (entry.origin.is_empty()
+                    || origin().is_some_and(|born| matching::stack_matches(&entry.origin, born)))
         })
     }
 

@@ -75,11 +75,18 @@ fn entry(file: &str, block: &[Line<'_>], depth: usize) -> Result<Option<Suppress
         _ => return Err((kind_line, format!("unknown suppression type `{kind}`"))),
     }
 
-    let mut frames = body.iter().map(frame_pattern).collect::<Result<Vec<_>, _>>()?;
-    if frames.iter().all(|frame| *frame == FramePattern::AnyFrames) {
-        return Err((kind_line, "expected at least one `fun:`, `obj:` or `src:` line".into()));
-    }
-    frames.truncate(depth);
+    let patterns = |after: usize, lines: &[Line<'_>]| {
+        let mut frames = lines.iter().map(frame_pattern).collect::<Result<Vec<_>, _>>()?;
+        if frames.iter().all(|frame| *frame == FramePattern::AnyFrames) {
+            return Err((after, "expected at least one `fun:`, `obj:` or `src:` line".into()));
+        }
+        frames.truncate(depth);
+        Ok(frames)
+    };
+    let (frames, origin) = match body.iter().position(|&(_, line)| line == "origin:") {
+        Some(at) => (patterns(kind_line, &body[..at])?, patterns(body[at].0, &body[at + 1..])?),
+        None => (patterns(kind_line, body)?, Vec::new()),
+    };
     Ok(Some(Suppression {
         name: name.to_string(),
         file: file.into(),
@@ -89,6 +96,7 @@ fn entry(file: &str, block: &[Line<'_>], depth: usize) -> Result<Option<Suppress
         argument,
         leak_kinds,
         frames,
+        origin,
     }))
 }
 
