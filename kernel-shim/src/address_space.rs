@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use shadow::Guest;
 use shadow::layout::{GUEST_END, GUEST_START, HEAP, PAGE, in_window};
 use shadow::mappings::{Mapping, MappingKind};
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -28,6 +29,8 @@ const LARGEST_STACK: u64 = 4 * GIB;
 /// Everything else goes here, from the top down.
 const GENERAL: Range<u64> = HEAP.end..STACK_TOP - LARGEST_STACK - GIB;
 const HUGE_PAGE: u64 = 2 << 20;
+/// How far a `MAP_GROWSDOWN` mapping reaches in one step: the usual stack limit.
+const LARGEST_GROWTH: u64 = 8 << 20;
 
 pub(crate) fn page_down(address: u64) -> u64 {
     address & !(PAGE - 1)
@@ -42,17 +45,36 @@ pub(crate) fn host_protection(protection: i32) -> i32 {
     if protection & PROT_EXEC != 0 { protection & !PROT_EXEC | PROT_READ } else { protection }
 }
 
+#[derive(Default)]
 pub(crate) struct AddressSpace {
     program_break: u64,
     /// The main stack's size, if the user chose one.
     stack_size: Option<u64>,
     /// The length of each attached System V segment, by address.
     pub segments: FxHashMap<u64, u64>,
+    /// Where the `MAP_GROWSDOWN` mappings start now.
+    growing: BTreeSet<u64>,
+    /// The pages that a forked child does not get, and those that it gets zeroed.
+    pub withheld: Pages,
+    pub wiped: Pages,
 }
 
 impl AddressSpace {
     pub fn new(stack_size: Option<u64>) -> AddressSpace {
-        AddressSpace { program_break: BRK_START, stack_size, segments: FxHashMap::default() }
+        AddressSpace { program_break: BRK_START, stack_size, ..Default::default() }
+    }
+}
+
+/// A set of ranges.
+#[derive(Default)]
+pub(crate) struct Pages(Vec<Range<u64>>);
+
+impl Pages {
+    pub fn set(&mut self, range: &Range<u64>, is_member: bool) {
+        let outside =
+            |old: &Range<u64>| [old.start..old.end.min(range.start), old.start.max(range.end)..old.end];
+        let kept = self.0.iter().flat_map(outside).chain(is_member.then(|| range.clone()));
+        self.0 = kept.filter(|part| !part.is_empty()).collect();
     }
 }
 
@@ -94,6 +116,23 @@ impl Kernel {
         observer: &'a mut dyn Observer,
     ) -> Mapper<'a> {
         Mapper { host: &mut *self.host, space: &mut self.space, guest, observer }
+    }
+
+    /// The pages that an access to `address` adds to a `MAP_GROWSDOWN` mapping, if it does.
+    pub fn growth(&self, guest: &Guest, address: u64) -> Option<Range<u64>> {
+        let pages = page_down(address)..*self.space.growing.range(address..).next()?;
+        let is_free = guest.memory.mappings.overlapping(pages.clone()).next().is_none();
+        (is_free && (PAGE..=LARGEST_GROWTH).contains(&(pages.end - pages.start))).then_some(pages)
+    }
+
+    /// Says whether a mapping has grown to take in `address`.
+    pub fn grow(&mut self, guest: &mut Guest, observer: &mut dyn Observer, address: u64) -> bool {
+        let Some(pages) = self.growth(guest, address) else { return false };
+        let protection = guest.memory.mappings.at(pages.end).map_or(0, |above| above.protection);
+        let flags = MAP_FIXED_NOREPLACE | libc::MAP_GROWSDOWN;
+        self.mapper(guest, observer)
+            .map(MapRequest::anonymous(pages.start, pages.end - pages.start, protection, flags))
+            .is_ok()
     }
 }
 
@@ -208,6 +247,9 @@ impl Mapper<'_> {
         let (shared, protection) =
             (flags & libc::MAP_SHARED != 0, protection & (PROT_READ | PROT_WRITE | PROT_EXEC));
         self.record(Mapping { start, end: start + length, protection, shared, kind });
+        if flags & libc::MAP_GROWSDOWN != 0 {
+            self.space.growing.insert(start);
+        }
         Ok(start)
     }
 
@@ -228,6 +270,9 @@ impl Mapper<'_> {
 
     /// Notes that the host no longer has what was in `range`.
     pub fn forget(&mut self, range: Range<u64>) {
+        self.space.growing.retain(|start| !range.contains(start));
+        self.space.withheld.set(&range, false);
+        self.space.wiped.set(&range, false);
         for part in self.guest.memory.mappings.remove(range) {
             self.clear_shadow(part.range());
             if matches!(part.kind, MappingKind::File { .. }) {
@@ -242,6 +287,25 @@ impl Mapper<'_> {
             true => self.guest.memory.define(range.start, range.end - range.start),
             false => self.guest.memory.reset(range.start, range.end - range.start),
         }
+    }
+
+    /// Does in a forked child what `madvise` asked for. The host is never told, since a debugger's
+    /// checkpoints are forks too.
+    pub fn follow_fork_advice(&mut self) {
+        for range in std::mem::take(&mut self.space.withheld).0 {
+            let _ = self.unmap(range);
+        }
+        for range in self.space.wiped.0.clone() {
+            let _ = self.discard(range, libc::MADV_DONTNEED);
+        }
+    }
+
+    /// Passes on `advice` that drops the contents of mapped pages.
+    pub fn discard(&mut self, range: Range<u64>, advice: i32) -> Result<(), Detour> {
+        self.host.call(call!(SYS_madvise, range.start, range.end - range.start, advice))?;
+        self.guest.memory.mappings.discard_contents(range.clone());
+        self.clear_shadow(range);
+        Ok(())
     }
 
     /// Leaves alone whatever part of `range` is the emulator's or its allocator's.

@@ -220,6 +220,7 @@ fn fork(call: &mut Syscall, request: &Request) -> Answer {
     if forked == Ok(0) {
         call.kernel.vfork_parents.clear();
         call.kernel.become_child(call.guest, request);
+        call.kernel.mapper(call.guest, call.observer).follow_fork_advice();
         call.observer.after_fork(Side::Child);
         return Err(Detour::Jumped);
     }

@@ -227,12 +227,15 @@ fn replace_contents(call: &mut Syscall, fd: i32, name: &str, flags: i32) -> Answ
     Ok(fd)
 }
 
-/// Puts the guest's number of threads, and its stack, into the host's `stat` or `status`.
+/// Puts the guest's signals, its number of threads and its stack into the host's `stat` or `status`.
 fn correct_status(call: &Syscall, name: &str, text: &str) -> String {
     let threads = call.kernel.threads.all().count();
     if name == "status" {
+        let signals = call.kernel.signal_status().map(|(label, set)| (label, format!("{set:016x}")));
+        let own: Vec<_> = signals.into_iter().chain([("Threads", threads.to_string())]).collect();
         let correct = |line: &str| {
-            if line.starts_with("Threads:") { format!("Threads:\t{threads}\n") } else { line.into() }
+            let own = own.iter().find(|(label, _)| line.split(':').next() == Some(label));
+            own.map_or(line.into(), |(label, value)| format!("{label}:\t{value}\n"))
         };
         return text.split_inclusive('\n').map(correct).collect();
     }

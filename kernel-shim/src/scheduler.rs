@@ -69,7 +69,9 @@ impl Kernel {
 
     /// False if no thread can run.
     fn start_next_turn(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
-        self.host.turn_ended(std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left));
+        let ticks = std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left);
+        self.host.turn_ended(ticks);
+        self.threads.charge(ticks);
         self.expire_deadlines();
         if matches!(self.threads.current.state, State::Runnable) {
             self.threads.ready.push_back(self.threads.current.tid);

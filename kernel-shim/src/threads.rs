@@ -38,6 +38,14 @@ pub(crate) enum State {
     Exited,
 }
 
+/// CPU time. Reading the host's clock at every switch would be slow, so it is shared out by ticks
+/// when somebody asks.
+#[derive(Default)]
+struct Account {
+    nanoseconds: u64,
+    unsettled_ticks: u64,
+}
+
 pub(crate) struct Thread {
     pub tid: Tid,
     /// What reports call it.
@@ -51,12 +59,24 @@ pub(crate) struct Thread {
     /// The word to clear and wake when the thread exits.
     pub clear_tid: u64,
     pub robust_list: u64,
+    cpu_time: Account,
 }
 
 impl Thread {
     pub fn new(tid: Tid, number: u32, cpu: &Cpu, signals: ThreadSignals) -> Thread {
         let (cpu, state) = (Box::new(cpu.clone()), State::Runnable);
-        Thread { tid, number, name: None, cpu, state, suspended: None, signals, clear_tid: 0, robust_list: 0 }
+        Thread {
+            tid,
+            number,
+            name: None,
+            cpu,
+            state,
+            suspended: None,
+            signals,
+            clear_tid: 0,
+            robust_list: 0,
+            cpu_time: Account::default(),
+        }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -75,6 +95,7 @@ pub struct Threads {
     deadlines: BTreeSet<(u64, Tid)>,
     free_numbers: BTreeSet<u32>,
     highest_number: u32,
+    cpu_time: Account,
 }
 
 impl Threads {
@@ -87,6 +108,7 @@ impl Threads {
             ready: VecDeque::new(),
             deadlines: BTreeSet::new(),
             free_numbers: BTreeSet::new(),
+            cpu_time: Account::default(),
         }
     }
 
@@ -127,6 +149,25 @@ impl Threads {
     pub(crate) fn get_mut(&mut self, tid: Tid) -> Option<&mut Thread> {
         if tid == self.current.tid { Some(&mut self.current) } else { self.others.get_mut(&tid) }
             .filter(|thread| thread.is_alive())
+    }
+
+    /// Notes that the current thread has run for `ticks`.
+    pub(crate) fn charge(&mut self, ticks: u64) {
+        self.current.cpu_time.unsettled_ticks += ticks;
+        self.cpu_time.unsettled_ticks += ticks;
+    }
+
+    /// A thread's part of the `total` CPU time that all have used.
+    pub(crate) fn cpu_time(&mut self, tid: Tid, total: u64) -> u64 {
+        self.charge(1);
+        let settled =
+            std::mem::replace(&mut self.cpu_time, Account { nanoseconds: total, unsettled_ticks: 0 });
+        let elapsed = u128::from(total.saturating_sub(settled.nanoseconds));
+        for account in self.all_mut().map(|thread| &mut thread.cpu_time) {
+            let ticks = u128::from(std::mem::take(&mut account.unsettled_ticks));
+            account.nanoseconds += (elapsed * ticks / u128::from(settled.unsettled_ticks)) as u64;
+        }
+        self.get(tid).map_or(0, |thread| thread.cpu_time.nanoseconds)
     }
 
     pub(crate) fn unused_number(&mut self) -> u32 {

@@ -40,7 +40,8 @@ pub struct EngineHooks<'a> {
 
 impl Hooks for EngineHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
-        if !self.checker.interceptor.excuses(guest, finding) {
+        let grows = matches!(finding, Finding::InvalidAccess { address, .. } if self.kernel.growth(guest, address).is_some());
+        if !grows && !self.checker.interceptor.excuses(guest, finding) {
             self.checker.diagnostics.finding(guest, finding);
         }
     }

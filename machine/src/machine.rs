@@ -106,6 +106,11 @@ impl Machine {
     }
 
     fn fault(&mut self, fault: Fault) {
+        let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };
+        if matches!(fault, Fault::Page { address, .. } if self.kernel.grow(&mut self.guest, &mut observer, address))
+        {
+            return;
+        }
         let (guest, diagnostics) = (&mut self.guest, &mut self.checker.diagnostics);
         match fault {
             Fault::Fetch { address } if guest.memory.mappings.at(address).is_none() => {

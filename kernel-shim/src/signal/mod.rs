@@ -135,6 +135,8 @@ pub(crate) struct ProcessSignals {
     pending: Pending,
     /// The signals that any `signalfd` was made for.
     read_from_descriptors: SignalSet,
+    /// By signal, the thread whose own signal was last left with the host for a `signalfd` to read.
+    lenders: FxHashMap<i32, Tid>,
     /// The threads that timers are aimed at, by timer id.
     pub timer_threads: FxHashMap<i32, Tid>,
     pub host_mask_is_stale: bool,
@@ -142,8 +144,15 @@ pub(crate) struct ProcessSignals {
 
 impl ProcessSignals {
     fn with(actions: [Action; 64], read_from_descriptors: SignalSet) -> ProcessSignals {
-        let (pending, timer_threads) = Default::default();
-        ProcessSignals { actions, pending, read_from_descriptors, timer_threads, host_mask_is_stale: true }
+        let (pending, lenders, timer_threads) = Default::default();
+        ProcessSignals {
+            actions,
+            pending,
+            read_from_descriptors,
+            lenders,
+            timer_threads,
+            host_mask_is_stale: true,
+        }
     }
 
     /// The state of a new program and of its first thread.
@@ -179,6 +188,20 @@ impl Kernel {
             let flags = action.flags & (libc::SA_NOCLDSTOP | libc::SA_NOCLDWAIT) as u64;
             self.host.set_disposition(signal, disposition, flags);
         }
+    }
+
+    /// The signals that are blocked, ignored and caught, by their labels in `/proc/self/status`.
+    pub(crate) fn signal_status(&self) -> [(&'static str, u64); 3] {
+        let those = |is_wanted: fn(u64) -> bool| {
+            let signals =
+                SignalSet::ALL.iter().filter(|&signal| is_wanted(self.signals.action(signal).handler));
+            signals.fold(0, |set, signal| set | SignalSet::of(signal).0)
+        };
+        [
+            ("SigBlk", self.threads.current.signals.mask.0),
+            ("SigIgn", those(|handler| handler == Action::IGNORE.handler)),
+            ("SigCgt", those(|handler| handler > Action::IGNORE.handler)),
+        ]
     }
 
     /// For `CLONE_CLEAR_SIGHAND`.
@@ -221,6 +244,7 @@ impl Kernel {
             let readable = blocked & self.signals.read_from_descriptors;
             for thread in self.threads.all_mut().take_while(|_| readable != SignalSet::EMPTY) {
                 while let Some(info) = thread.signals.pending.take(readable) {
+                    self.signals.lenders.insert(info.number(), thread.tid);
                     self.signals.pending.push(info);
                 }
             }
@@ -253,11 +277,13 @@ impl Kernel {
     pub(crate) fn post_from_host(&mut self, info: SignalInfo, thread: Option<Tid>) {
         self.signals.host_mask_is_stale = true;
         let timer_thread = info.timer().and_then(|timer| self.signals.timer_threads.get(&timer).copied());
+        let is_lent = info.code() == libc::SI_TKILL && info.sender() as Tid == self.threads.process;
+        let lender = self.signals.lenders.get(&info.number()).copied().filter(|_| is_lent);
         let wants = |thread: &&Thread| thread.signals.wants(info.number());
         // Linux offers a signal to the main thread first.
         let willing =
             || self.threads.get(self.threads.process).filter(wants).or(self.threads.all().find(wants));
-        match thread.or(timer_thread).or_else(|| willing().map(|thread| thread.tid)) {
+        match thread.or(timer_thread).or(lender).or_else(|| willing().map(|thread| thread.tid)) {
             Some(tid) => self.post(tid, info),
             None => self.signals.pending.push(info),
         }

@@ -143,14 +143,22 @@ fn advise(call: &mut Syscall) -> Answer {
     if advice == MADV_GUARD_INSTALL {
         return fail(EINVAL);
     }
-    let discards = [libc::MADV_DONTNEED, libc::MADV_DONTNEED_LOCKED, libc::MADV_REMOVE].contains(&advice);
     let mut mapper = mapper(call);
     let mappings = mapper.guest.memory.mappings.overlapping(range.clone());
-    for part in mappings.map(|mapping| mapping.clipped(&range).range()).collect::<Vec<_>>() {
-        mapper.host.call(call!(SYS_madvise, part.start, part.end - part.start, advice))?;
-        if discards {
-            mapper.guest.memory.mappings.discard_contents(part.clone());
-            mapper.clear_shadow(part);
+    for mapping in mappings.map(|mapping| mapping.clipped(&range)).collect::<Vec<_>>() {
+        let (part, is_file) = (mapping.range(), matches!(mapping.kind, MappingKind::File { .. }));
+        match advice {
+            libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED | libc::MADV_REMOVE => {
+                mapper.discard(part, advice)?
+            }
+            libc::MADV_DONTFORK | libc::MADV_DOFORK => {
+                mapper.space.withheld.set(&part, advice == libc::MADV_DONTFORK)
+            }
+            libc::MADV_WIPEONFORK if is_file || mapping.shared => return fail(EINVAL),
+            libc::MADV_WIPEONFORK | libc::MADV_KEEPONFORK => {
+                mapper.space.wiped.set(&part, advice == libc::MADV_WIPEONFORK)
+            }
+            _ => drop(mapper.host.call(call!(SYS_madvise, part.start, part.end - part.start, advice))?),
         }
     }
     if mapper.is_mapped(range) { Ok(0) } else { fail(ENOMEM) }

@@ -15,7 +15,7 @@ rows! {
     42 connect(sockfd: Fd, serv_addr: Custom(address), addrlen: Int).waits(OnDescriptor);
     43 accept(s: Fd, addr: PEER, addrlen: Ignored).waits(OnDescriptor).opens();
     44 sendto(s: Fd, msg: In(Count("len", 1)), len: Long, flags: Int, to: Maybe(&Custom(address)), addrlen: Ignored).waits(When(may_block));
-    45 recvfrom(s: Fd, buf: Filled(Count("len", 1)), len: Long, flags: Int, from: PEER, addrlen: Ignored).waits(When(may_block));
+    45 recvfrom(s: Fd, buf: Custom(received_bytes), len: Long, flags: Int, from: PEER, addrlen: Ignored).waits(When(may_block));
     46 sendmsg(s: Fd, msg: Custom(sent_message), flags: Int).waits(When(may_block));
     47 recvmsg(s: Fd, msg: Custom(received_message), flags: Int).waits(When(may_block));
     48 shutdown(s: Fd, how: Int);
@@ -197,5 +197,12 @@ pub(crate) fn note_received_descriptors(call: &mut Syscall, control: u64, length
         if kind == [libc::SOL_SOCKET, libc::SCM_RIGHTS] {
             call.note_descriptors(address + CONTROL_HEADER_SIZE, length - CONTROL_HEADER_SIZE);
         }
+    }
+}
+
+/// With `MSG_TRUNC` a stream discards its bytes, and needs no buffer.
+fn received_bytes(call: &mut Syscall, name: &'static str, buffer: u64) {
+    if buffer != 0 || !call.has(3, libc::MSG_TRUNC) {
+        call.points_to(name, buffer, Filled(Count("len", 1)));
     }
 }

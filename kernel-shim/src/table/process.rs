@@ -20,7 +20,6 @@ fn both_threads(call: &mut Syscall) -> Answer {
 rows! {
     24 sched_yield().by(yield_turn);
     39 getpid();
-    98 getrusage(who: Int, usage: Out(Bytes(144)));
     101 ptrace().refused(libc::EPERM, "a tracer would see the emulator's registers, not its guest's");
     102 getuid();
     104 getgid();

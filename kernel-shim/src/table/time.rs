@@ -2,9 +2,9 @@
 
 use super::prelude::*;
 use crate::syscall::wait;
-use crate::threads::Awaited;
+use crate::threads::{Awaited, Tid};
 use crate::user_memory::NANOSECONDS;
-use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME};
+use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_THREAD_CPUTIME_ID};
 
 const INTERVAL: Size = Bytes(32);
 const TIME_LEFT: Kind = Maybe(&Custom(time_left));
@@ -18,6 +18,7 @@ rows! {
     37 alarm(seconds: Int);
     38 setitimer(which: Int, value: Maybe(&In(INTERVAL)), ovalue: Maybe(&Out(INTERVAL)));
     96 gettimeofday(tv: Maybe(&Out(TIMESPEC)), tz: Maybe(&Out(LONG))).by(time_of_day);
+    98 getrusage(who: Int, usage: Out(Bytes(144))).by(resource_usage);
     100 times(buf: Maybe(&Out(Bytes(32))));
     159 adjtimex(buf: Custom(adjustment));
     164 settimeofday(tv: Maybe(&In(TIMESPEC)), tz: Maybe(&In(LONG)));
@@ -106,20 +107,40 @@ pub(crate) fn store_time_left(call: &mut Syscall, deadline: u64) {
     }
 }
 
-/// All guest threads run on one host thread, so each of their CPU clocks is that thread's.
-fn host_clock(call: &Syscall, clock: i32) -> i32 {
-    let is_guest_thread =
-        clock < 0 && clock & 7 == THREAD_CLOCK_BITS && call.kernel.threads.get(!(clock >> 3)).is_some();
-    if is_guest_thread { libc::CLOCK_THREAD_CPUTIME_ID } else { clock }
+/// The guest thread whose CPU time `clock` measures, if there is one.
+fn clock_owner(call: &Syscall, clock: i32) -> Option<Tid> {
+    let threads = &call.kernel.threads;
+    match (clock, !(clock >> 3)) {
+        (CLOCK_THREAD_CPUTIME_ID, _) => Some(threads.current.tid),
+        _ if clock >= 0 || clock & 7 != THREAD_CLOCK_BITS => None,
+        (_, 0) => Some(threads.current.tid),
+        (_, tid) => threads.get(tid).map(|_| tid),
+    }
+}
+
+fn cpu_time(call: &mut Syscall, tid: Tid) -> u64 {
+    let total = call.kernel.host.now(CLOCK_THREAD_CPUTIME_ID);
+    call.kernel.threads.cpu_time(tid, total)
 }
 
 fn read_clock(call: &mut Syscall) -> Answer {
-    let clock = host_clock(call, call.int(0));
-    if !(CLOCK_REALTIME..=CLOCK_BOOTTIME).contains(&clock) {
-        return call.forward();
-    }
-    let now = call.kernel.host.now(clock);
+    let now = match (call.int(0), clock_owner(call, call.int(0))) {
+        (_, Some(tid)) => cpu_time(call, tid),
+        (clock @ CLOCK_REALTIME..=CLOCK_BOOTTIME, _) => call.kernel.host.now(clock),
+        _ => return call.forward(),
+    };
     call.guest.memory.write_duration(call.args[1], now)?;
+    Ok(0)
+}
+
+fn resource_usage(call: &mut Syscall) -> Answer {
+    call.forward()?;
+    if call.int(0) == libc::RUSAGE_THREAD {
+        let used = cpu_time(call, call.kernel.threads.current.tid);
+        call.guest
+            .memory
+            .write_words(call.args[1], &[used / NANOSECONDS, used % NANOSECONDS / 1000, 0, 0])?;
+    }
     Ok(0)
 }
 
@@ -132,7 +153,9 @@ fn time_of_day(call: &mut Syscall) -> Answer {
 
 /// A timer for one thread signals the whole process on the host, and is routed by its id.
 fn create_timer(call: &mut Syscall) -> Answer {
-    call.args[0] = host_clock(call, call.int(0)) as u64;
+    if clock_owner(call, call.int(0)).is_some() {
+        call.args[0] = CLOCK_THREAD_CPUTIME_ID as u64;
+    }
     let [_, event, id, ..] = call.args;
     if event == 0 || call.guest.memory.u32_at(event + 12)? as i32 != libc::SIGEV_THREAD_ID {
         return call.forward();

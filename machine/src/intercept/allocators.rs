@@ -23,6 +23,8 @@ pub(super) const C_FUNCTIONS: &[(&str, Replacement)] = &[
     ("valloc", |call| paged(call, 1)),
     ("pvalloc", |call| paged(call, PAGE)),
     ("malloc_usable_size", usable_size),
+    ("mallinfo", statistics::<4>),
+    ("mallinfo2", statistics::<8>),
 ];
 
 /// What jemalloc, tcmalloc and mimalloc add, without their prefixes.
@@ -265,6 +267,15 @@ fn usable_size(call: &mut Call) -> Returned {
         Some(block) => Ok(block.size),
         None => call.decline_foreign(start).map(|()| 0),
     }
+}
+
+/// Ten counters of `W` bytes, of which `arena` and `uordblks` are the bytes in use.
+fn statistics<const W: usize>(call: &mut Call) -> Returned {
+    let (result, in_use) = (call.pointer(0), call.guest.memory.heap.usage().live_bytes());
+    for (field, count) in (0..).zip([in_use, 0, 0, 0, 0, 0, 0, in_use, 0, 0]) {
+        call.fill::<W>(result.wrapping_add(field * W as u64), 1, cpu::Value::defined(count))?;
+    }
+    Ok(result)
 }
 
 /// jemalloc's `mallocx` and `rallocx`, whose flags follow the size.

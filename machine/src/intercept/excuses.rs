@@ -1,9 +1,9 @@
-//! Findings in library code that cannot be replaced, because it has no symbols, and that is correct.
+//! Findings in correct code: idioms of compilers, and library code that has no symbols to replace it by.
 
 use std::ops::Range;
 
 use cpu::{Slot, Value};
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic};
+use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, Register};
 use shadow::layout::PAGE;
 use shadow::{Finding, Guest};
 
@@ -27,7 +27,9 @@ impl Excuses {
             }
             Finding::InvalidAccess { address, size: size @ 8.., write: false } => {
                 self.dynamic_loader.contains(&rip) && reads_around_string(guest, address, size)
+                    || probes_stack(guest, address)
             }
+            Finding::InvalidAccess { address, .. } => probes_stack(guest, address),
             Finding::UndefinedCondition { .. } => {
                 is_carry_of_zero_byte_test(guest) || is_shortcut_after_terminator(guest)
             }
@@ -39,6 +41,15 @@ impl Excuses {
 fn decode(guest: &Guest, address: u64, length: u64) -> impl Iterator<Item = Instruction> {
     let code = guest.memory.bytes(address, length).unwrap_or_default();
     Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter()
+}
+
+/// The JVM and `-fstack-check` touch whole pages below the stack pointer, to overflow early if at all.
+fn probes_stack(guest: &Guest, address: u64) -> bool {
+    guest.depth_below_stack_pointer(address) >= PAGE
+        && decode(guest, guest.cpu.rip, 15).next().is_some_and(|probe| {
+            (probe.memory_base(), probe.memory_index()) == (Register::RSP, Register::None)
+                && (probe.memory_displacement64() as i64) < 0
+        })
 }
 
 /// Whether the instruction loads a vector from beside a live block.
