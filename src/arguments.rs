@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use machine::options::{EngineChoice, Heuristics, LeakCheck, Model, TrackFds};
+use replay::Endpoint;
 use report::{Colour, LeakKinds};
 
 use crate::compatibility;
@@ -15,7 +16,9 @@ use crate::values::{self, keyword, number, yes_no};
 const USAGE: &str = "\
 shadowemu [OPTIONS] PROGRAM [ARGS...]                   run and check
        shadowemu record [-o FILE] [OPTIONS] PROGRAM [ARGS...]  the same, and save the run
-       shadowemu replay [OPTIONS] FILE                         the same run again";
+       shadowemu replay [OPTIONS] FILE                         the same run again
+       shadowemu debug [OPTIONS] FILE [MOMENT] [-- GDB_ARGS]   open gdb on the recording
+       shadowemu why [OPTIONS] FILE [N]                        the history of the value behind error N";
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,6 +37,7 @@ const HEAP: &str = "Heap";
 const REPORTS: &str = "Reports";
 const OUTPUT: &str = "Output (file names expand %p, %n and %q{VAR})";
 const PROCESS: &str = "Process";
+const DEBUGGING: &str = "Debugging";
 const GENERAL: &str = "General";
 /// The groups that a replay takes over from its recording.
 pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
@@ -228,6 +232,19 @@ pub struct Arguments {
     /// Choose the schedule of threads, and that entropy
     #[arg(long, value_name = "N", value_parser = number(0..=u64::MAX), help_heading = PROCESS)]
     pub seed: Option<u64>,
+
+    /// Serve gdb a live run or a replay; port 0 picks a free one
+    #[arg(long, value_name = "stdio|PORT", value_parser = values::endpoint, help_heading = DEBUGGING)]
+    pub gdb: Option<Endpoint>,
+    /// Wait for gdb after N errors, and stop at each later one
+    #[arg(long, value_name = "N", value_parser = number(0..=u64::MAX), help_heading = DEBUGGING)]
+    pub vgdb_error: Option<u64>,
+    /// The recorded process to debug [default: the first]
+    #[arg(long, value_name = "PID", value_parser = number(1..=u32::MAX), help_heading = DEBUGGING)]
+    pub process: Option<u32>,
+    /// Memory for going backwards
+    #[arg(long, value_name = "MIB", value_parser = number(0..=1u64 << 30), default_value = "1024", help_heading = DEBUGGING)]
+    pub checkpoint_memory: u64,
 
     /// The only tool; for Valgrind's sake
     #[arg(long, value_name = "memcheck", value_parser = compatibility::tool, help_heading = GENERAL)]

@@ -14,6 +14,8 @@ pub enum Command {
     /// With the file that `-o` names.
     Record(Option<PathBuf>),
     Replay,
+    Debug,
+    Why,
 }
 
 /// The options that the guest can observe, so that a replay cannot change them.
@@ -43,6 +45,8 @@ pub fn split(words: &mut Vec<OsString>) -> Result<Command, String> {
     let command = match first.and_then(|first| words[first].to_str()) {
         Some("record") => Command::Record(None),
         Some("replay") => Command::Replay,
+        Some("debug") => Command::Debug,
+        Some("why") => Command::Why,
         _ => return Ok(Command::Run),
     };
     first.map(|first| words.remove(first));

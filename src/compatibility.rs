@@ -44,7 +44,7 @@ const IGNORED: &[&str] = &[
 
 /// Ignoring these would leave the user waiting for something that never comes.
 const REFUSED: &[(&[&str], &str)] = &[
-    (&["vgdb-error", "vgdb-stop-at", "db-attach", "db-command"], "shadowemu has no gdb server"),
+    (&["vgdb-stop-at", "db-attach", "db-command"], "use --vgdb-error or --gdb, and set breakpoints in gdb"),
     (&["xtree-*"], "shadowemu writes no execution trees; --json-file has every allocation stack of a leak"),
     (&["logfile", "logfile-fd", "logsocket", "log-file-exactly"], "use --log-file, --log-fd or --log-socket"),
     (&["extra-debuginfo-path", "debuginfo-server"], "use --debug-dir"),

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod compatibility;
+mod recordings;
 mod settings;
 mod sources;
 mod values;
@@ -16,7 +17,6 @@ use clap::CommandFactory;
 
 use crate::arguments::Arguments;
 use crate::commands::Command;
-use crate::sources::CommandLine;
 
 /// The Valgrind release whose options and reports we follow. Scripts compare this number.
 const VALGRIND_VERSION: &str = "valgrind-3.27.1";
@@ -25,7 +25,7 @@ fn main() -> ExitCode {
     let mut words = std::env::args_os();
     let own_name = words.next().unwrap_or_else(|| "shadowemu".into());
     let (message, status) = match start(&own_name, words.collect()) {
-        Ok(()) => return ExitCode::SUCCESS,
+        Ok(status) => return ExitCode::from(status),
         Err(Failure::Usage(message)) => (message, 1),
         Err(Failure::Run(error)) => (error.to_string(), error.exit_status()),
     };
@@ -50,43 +50,38 @@ impl From<replay::Error> for Failure {
     }
 }
 
-/// Returns only if there is no guest to run, or it cannot start.
-fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<(), Failure> {
+/// Returns an exit status, unless a guest runs and ends this process.
+fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
     let command = commands::split(&mut words)?;
     let line = sources::gather(words)?;
     let (arguments, matches) = arguments::parse(&line.options)?;
     if let Some(text) = information(&arguments, own_name) {
         // `shadowemu --help | head` is no failure.
         let _ = std::io::stdout().write_all(&text);
-        return Ok(());
+        return Ok(0);
     }
     let record_to = match command {
         Command::Run => None,
         Command::Record(file) => file.or_else(|| line.command.first().map(commands::default_recording)),
-        Command::Replay => return use_recording(own_name, line),
+        Command::Replay | Command::Debug | Command::Why => {
+            return recordings::carry_out(command, own_name, line);
+        }
     };
+    if arguments.process.is_some() {
+        return Err(
+            String::from("Bad option: --process\nit chooses among the processes of a recording").into()
+        );
+    }
+    let endpoint = arguments.gdb.or(arguments.vgdb_error.map(|_| replay::Endpoint::Port(0)));
+    let (after_errors, reconfigure) = (arguments.vgdb_error, settings::reconfigure);
     let how = replay::LiveRun {
+        debugging: endpoint.map(|endpoint| replay::LiveDebugging { endpoint, after_errors, reconfigure }),
         deterministic: arguments.deterministic,
         record_to,
         world: arguments.traced_world.clone(),
         recording: arguments.traced_recording.clone(),
     };
     match replay::run(settings::options(arguments, &matches, own_name, line)?, how)? {}
-}
-
-fn use_recording(own_name: &OsString, given: CommandLine) -> Result<(), Failure> {
-    let [file] = &given.command[..] else {
-        return Err(String::from("expected one recording\nusage: shadowemu replay [OPTIONS] FILE").into());
-    };
-    let recording = replay::Replay::open(file.as_ref())?;
-    let inherited = commands::inherited(recording.options());
-    let line =
-        CommandLine { options: [&inherited[..], &given.options].concat(), command: recording.command() };
-    let (arguments, matches) = arguments::parse(&line.options)?;
-    commands::require_same_guest(&arguments::parse(&inherited)?.1, &matches)?;
-    let mut options = settings::options(arguments, &matches, own_name, line)?;
-    options.report.suppression_files.extend(recording.suppression_files());
-    match recording.play(options)? {}
 }
 
 /// The text for an option that prints something in place of running a program.

@@ -38,7 +38,10 @@ pub fn options(
         tool_arguments: line
             .options
             .into_iter()
-            .filter(|word| !word.as_encoded_bytes().starts_with(b"--traced-"))
+            // The connection to gdb is this program's alone.
+            .filter(|word| {
+                ![&b"--traced-"[..], b"--gdb="].iter().any(|name| word.as_encoded_bytes().starts_with(name))
+            })
             .collect(),
         heap: HeapOptions {
             redzone_size: given.redzone_size,
@@ -84,6 +87,34 @@ pub fn options(
         perf_map: given.perf_map == Some(true),
         report,
     })
+}
+
+/// For gdb's `monitor v.clo`.
+pub fn reconfigure(old: &Options, word: &str) -> Result<Options, String> {
+    const CHANGEABLE: [&str; 13] = [
+        "--undef-value-errors",
+        "--leak-check",
+        "--show-leak-kinds",
+        "--errors-for-leak-kinds",
+        "--show-reachable",
+        "--show-possibly-lost",
+        "--leak-resolution",
+        "--leak-check-heuristics",
+        "--show-mismatched-frees",
+        "--show-realloc-size-zero",
+        "--error-exitcode",
+        "--exit-on-first-error",
+        "--gen-suppressions",
+    ];
+    if !CHANGEABLE.contains(&word.split('=').next().unwrap_or(word)) {
+        return Err(format!("Only these can change during a run: --vgdb-error {}", CHANGEABLE.join(" ")));
+    }
+    let line = CommandLine {
+        options: [&old.tool_arguments[..], &[word.into()]].concat(),
+        command: old.command.clone(),
+    };
+    let (arguments, matches) = crate::arguments::parse(&line.options)?;
+    options(arguments, &matches, &old.tool_name, line)
 }
 
 fn report_options(given: &Arguments, matches: &ArgMatches) -> Result<report::Options, String> {

@@ -6,6 +6,7 @@ use std::ops::{Range, RangeInclusive};
 use clap::Arg;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use machine::options::{EngineChoice, Heuristics, LeakCheck, TrackFds};
+use replay::Endpoint;
 use report::Colour;
 
 type Keywords<T> = &'static [(&'static str, T)];
@@ -48,6 +49,14 @@ pub fn keyword<T: Copy + Send + Sync>(keywords: Keywords<T>) -> impl TypedValueP
 
 pub fn yes_no() -> impl TypedValueParser<Value = bool> {
     keyword(&[("yes", true), ("no", false)])
+}
+
+pub fn endpoint(text: &str) -> Result<Endpoint, &'static str> {
+    if text == "stdio" {
+        return Ok(Endpoint::Stdio);
+    }
+    let port = text.strip_prefix(':').unwrap_or(text).parse();
+    port.map(Endpoint::Port).map_err(|_| "expected stdio, or a port from 0 to 65535")
 }
 
 /// A decimal or `0x` number within `bounds`.

@@ -1,5 +1,6 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
+use crate::debugging::Traps;
 use crate::lane_numbers::LaneNumbers;
 use crate::tiering::Tier;
 use cpu::ir::{Block, Exit, Op};
@@ -118,6 +119,7 @@ pub struct Blocks {
     pub hooks: FxHashMap<u64, u32>,
     /// Code whose calls and returns leave the stack's shadow as it is.
     pub keeping_frames: Vec<Range<u64>>,
+    pub traps: Traps,
     pub lifted: u64,
     /// Whether any block has written a vector register above bit 255.
     pub wide_vectors: bool,
@@ -139,6 +141,7 @@ impl Blocks {
             max_instructions,
             hooks: FxHashMap::default(),
             keeping_frames: Vec::new(),
+            traps: Traps::default(),
             lifted: 0,
             wide_vectors: false,
         }
@@ -172,6 +175,7 @@ impl Blocks {
             let releases = block.ops.iter_mut().filter(|op| matches!(op, Op::ReleaseStack));
             releases.for_each(|op| *op = Op::MoveStack { by: 0, origin: cpu::Origin::UNKNOWN });
         }
+        self.traps.insert_into(&mut block);
         self.wide_vectors |= block.ops.iter().any(is_wide);
         let entry = Entry::new(block, self.hooks.get(&address).copied());
         let id = if let Some(id) = self.free.pop() {

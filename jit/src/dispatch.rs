@@ -17,7 +17,7 @@ pub struct Run<'a> {
     pub executor: Executor<'a>,
     /// The host's stack is being emptied, to stop or else to go on at `Cpu::rip`.
     unwinding: bool,
-    stop: Option<Stop>,
+    pub stop: Option<Stop>,
 }
 
 /// Where control goes after a block.
@@ -51,8 +51,9 @@ const UNWIND: Continuation = Continuation { pc: 0, code: 0 };
 
 impl<'a> Run<'a> {
     pub fn new(engine: &'a mut Engine, guest: &'a mut Guest, hooks: &'a mut dyn Hooks) -> Run<'a> {
+        let (model, is_watching) = (engine.options.model, engine.blocks.traps.is_watching());
         let executor =
-            Executor { guest, hooks, model: engine.options.model, met_undefined_memory: false, found: false };
+            Executor { guest, hooks, model, is_watching, met_undefined_memory: false, found: false };
         Run { engine, executor, unwinding: false, stop: None }
     }
 
@@ -228,15 +229,12 @@ impl<'a> Run<'a> {
             Outcome::Fault(fault) => return self.stop(pc, Stop::Fault(fault)),
             Outcome::Stop => return self.stop(self.executor.guest.cpu.rip, Stop::Requested),
             Outcome::Jump(target) => target,
-            Outcome::Return | Outcome::ReturnAndStop => match guest.pop_return_address() {
+            Outcome::Return => match guest.pop_return_address() {
                 Ok(target) => target,
                 Err(fault) => return self.stop(pc, Stop::Fault(fault)),
             },
         };
-        let ticks_left = self.tick(target);
-        if outcome == Outcome::ReturnAndStop {
-            self.stop(target, Stop::Requested)
-        } else if !ticks_left {
+        if !self.tick(target) {
             Next::Stopped
         } else if outcome == Outcome::Return {
             Next::Return(target)
@@ -279,6 +277,10 @@ impl<'a> Run<'a> {
             match result {
                 Ok(()) => {}
                 Err(Interruption::Fault(fault)) => return self.stop(pc, Stop::Fault(fault)),
+                Err(Interruption::Paused { has_run }) => {
+                    let start = block.start;
+                    return self.pause(start, pc, has_run);
+                }
                 Err(Interruption::StaleCode | Interruption::Contended) => {
                     let stale = block.start..block.start + 1;
                     self.engine.discard_code(stale);

@@ -1,6 +1,7 @@
 //! The engine's public face.
 
 use crate::blocks::Blocks;
+use crate::debugging::Pause;
 use crate::dispatch::Run;
 use crate::host::{self, memory::Stack};
 use crate::statistics::{Activity, Statistics};
@@ -61,8 +62,16 @@ pub trait Hooks {
     fn timestamp(&mut self) -> u64;
     /// The value of `rdrand`.
     fn random(&mut self) -> u64;
-    /// Asked after each finding. If so, the engine stops before the next block.
+    /// Asked after an instruction with a finding or a watched access. If so, the engine stops there.
     fn stop_requested(&self) -> bool {
+        false
+    }
+    /// Whether to stop before an instruction given to [`Engine::set_breakpoints`].
+    fn breakpoint(&mut self, _guest: &Guest) -> bool {
+        false
+    }
+    /// Whether an access that is about to be made is watched; see [`Engine::watch`].
+    fn access(&mut self, _guest: &Guest, _bytes: std::ops::Range<u64>, _write: bool) -> bool {
         false
     }
 }
@@ -77,8 +86,6 @@ pub enum Outcome {
     /// Go on elsewhere, as a tail call does.
     Jump(u64),
     Fault(Fault),
-    /// Return to the caller, then stop with [`Stop::Requested`].
-    ReturnAndStop,
     /// Stop with [`Stop::Requested`], to go on at `Cpu::rip`.
     Stop,
 }
@@ -101,6 +108,8 @@ pub struct Engine {
     pub(crate) blocks: Blocks,
     pub(crate) tiering: Tiering,
     pub(crate) statistics: Statistics,
+    /// While this is set, only [`Engine::step`] may go on.
+    pub pause: Option<Pause>,
     stack: Option<Stack>,
     number: u64,
 }
@@ -120,6 +129,7 @@ impl Engine {
             blocks: Blocks::new(options.max_block_instructions),
             tiering: Tiering::new(&options),
             statistics: Statistics::new(&options),
+            pause: None,
             stack,
             number: MADE.fetch_add(1, Relaxed),
         }
@@ -127,17 +137,10 @@ impl Engine {
 
     /// Runs from `Cpu::rip` until something needs attention, or `Cpu::ticks_left` reaches zero.
     pub fn run(&mut self, guest: &mut Guest, hooks: &mut dyn Hooks) -> Stop {
-        for range in guest.memory.mappings.take_stale_code() {
-            self.discard_code(range);
-        }
         if guest.cpu.ticks_left == 0 {
             return Stop::OutOfTicks;
         }
-        if guest.cpu.get(Slot::RSP) != guest.cpu.stack.stopped_at {
-            guest.forget_stack_use();
-        }
-        host::float_mode::adopt(guest.cpu.mxcsr());
-        self.statistics.switch_to(Activity::Interpreting);
+        self.begin_run(guest);
         let stop = match self.stack.take() {
             None => Run::new(self, guest, hooks).until_stop(),
             Some(mut stack) => {
@@ -148,11 +151,26 @@ impl Engine {
                 stop
             }
         };
+        self.end_run(guest);
+        stop
+    }
+
+    pub(crate) fn begin_run(&mut self, guest: &mut Guest) {
+        for range in guest.memory.mappings.take_stale_code() {
+            self.discard_code(range);
+        }
+        if guest.cpu.get(Slot::RSP) != guest.cpu.stack.stopped_at {
+            guest.forget_stack_use();
+        }
+        host::float_mode::adopt(guest.cpu.mxcsr());
+        self.statistics.switch_to(Activity::Interpreting);
+    }
+
+    pub(crate) fn end_run(&mut self, guest: &mut Guest) {
         host::float_mode::fold_flags(guest.cpu);
         host::float_mode::adopt(cpu::Cpu::DEFAULT_MXCSR);
         self.statistics.switch_to(Activity::Outside);
         guest.cpu.stack.stopped_at = guest.cpu.get(Slot::RSP);
-        stop
     }
 
     fn prepare_compiler(&mut self, guest: &Guest) {

@@ -6,6 +6,7 @@
 
 mod blocks;
 mod compile;
+mod debugging;
 mod dispatch;
 mod engine;
 mod host;
@@ -19,4 +20,5 @@ mod template;
 mod tiering;
 mod worker;
 
+pub use debugging::Pause;
 pub use engine::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};

@@ -119,10 +119,8 @@ impl Run<'_> {
         self.engine.statistics.interpreted_for_compiled += 1;
         self.executor.guest.cpu.rip = instruction.pc;
         match self.executor.run_instruction(&instruction.ops, instruction.block) {
-            Ok(()) => match instruction.next {
-                Some(next) if self.executor.take_stop_request() => self.stop(next, Stop::Requested),
-                _ => return false,
-            },
+            Ok(()) => return false,
+            Err(Interruption::Paused { has_run }) => self.pause(instruction.block, instruction.pc, has_run),
             Err(Interruption::Fault(fault)) => self.stop(instruction.pc, Stop::Fault(fault)),
             Err(Interruption::StaleCode | Interruption::Contended) => {
                 self.engine.discard_code(instruction.block..instruction.block + 1);

@@ -50,8 +50,6 @@ pub struct Site {
 pub struct Interpreted {
     pub pc: u64,
     pub block: u64,
-    /// The following instruction, if it is in the same block.
-    pub next: Option<u64>,
     pub ops: Box<[Op]>,
 }
 

@@ -58,6 +58,30 @@ impl Kernel {
         &self.identity.executable
     }
 
+    /// How the process has ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        self.ending
+    }
+
+    /// Whether a vfork child is running, in the memory of its parent and of the emulator.
+    pub fn is_in_vfork_child(&self) -> bool {
+        !self.vfork_parents.is_empty()
+    }
+
+    pub fn auxiliary_vector_words(&self) -> &[u64] {
+        &self.identity.auxiliary_vector
+    }
+
+    /// Where the file that was last mapped from `path` can be read.
+    pub fn contents_of(&self, path: &std::path::Path) -> Option<std::path::PathBuf> {
+        self.host.contents_of(path)
+    }
+
+    /// The registers of a thread that is not the running one.
+    pub fn saved_registers(&mut self, number: u32) -> Option<&mut cpu::Cpu> {
+        self.threads.all_mut().skip(1).find(|thread| thread.number == number).map(|thread| &mut *thread.cpu)
+    }
+
     /// Call once the guest has ended. Returns its open descriptors, if they are `wanted`.
     pub fn finish(&mut self, wanted: bool) -> Vec<(i32, String)> {
         self.host.finish(wanted)

@@ -53,18 +53,25 @@ impl Kernel {
     /// Readies a thread to run in `guest.cpu`, with its signals delivered and ticks to spend. Sleeps
     /// while none can run. Once the process has ended, says how.
     pub fn schedule(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> Option<Ending> {
+        while !self.try_schedule(guest, observer) {}
+        self.ending
+    }
+
+    /// The same, but it sleeps at most once. False if it did, and must be called again.
+    pub fn try_schedule(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
         while self.ending.is_none() {
             self.take_events();
             let is_runnable = matches!(self.threads.current.state, State::Runnable);
             if (!is_runnable || guest.cpu.ticks_left == 0) && !self.start_next_turn(guest, observer) {
                 self.update_host_mask();
                 self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
+                return false;
             } else if self.deliver_signals(guest, observer) {
                 self.exchange_rings(guest, observer);
                 break;
             }
         }
-        self.ending
+        true
     }
 
     /// False if no thread can run.

@@ -18,12 +18,26 @@ pub struct Diagnostics {
     pub reporter: Reporter,
     pub tracer: Tracer,
     pub surroundings: Surroundings,
+    /// Is told the number of each error that is shown.
+    pub listener: Option<Box<dyn Fn(u64)>>,
+    /// Under a debugger, the errors that the latest instruction has shown.
+    pub sightings: Option<Vec<Sighting>>,
     /// For each thread that has switched its reports off, how many times it did.
     silenced: FxHashMap<u32, u32>,
     /// Ranges in which invalid accesses are ignored (true) or reported again (false). The last one wins.
     ignored: Vec<(Range<u64>, bool)>,
     /// The addresses of the unsupported instructions that have been named.
     unsupported: FxHashSet<u64>,
+}
+
+#[derive(Clone)]
+pub struct Sighting {
+    pub number: u64,
+    pub thread: u32,
+    /// That of the undefined bits that it is about.
+    pub origin: Option<cpu::Origin>,
+    /// The registers as they were when it was found.
+    pub cpu: Box<cpu::Cpu>,
 }
 
 /// What describes an address, beyond the guest's memory itself.
@@ -42,6 +56,8 @@ impl Diagnostics {
         Self {
             tracer: Tracer::new(&options),
             surroundings: Surroundings::default(),
+            listener: None,
+            sightings: None,
             silenced: FxHashMap::default(),
             ignored: options.ignore_ranges.iter().map(|range| (range.clone(), true)).collect(),
             unsupported: FxHashSet::default(),
@@ -85,9 +101,15 @@ impl Diagnostics {
             return;
         };
         let stack = self.stack(guest);
-        let mut scene = Scene { guest, tracer: &mut self.tracer, surroundings: &self.surroundings };
+        let mut scene = Scene::new(guest, &mut self.tracer, &self.surroundings);
         let is_shown =
             self.reporter.report(context, kind, self.surroundings.thread, stack, || describe(&mut scene));
+        if let Some(sightings) = self.sightings.as_mut().filter(|_| is_shown) {
+            let (number, thread, origin) =
+                (self.reporter.shown_count(), self.surroundings.thread, scene.culprit);
+            sightings.push(Sighting { number, thread, origin, cpu: Box::new(guest.cpu.clone()) });
+        }
+        self.listener.iter().filter(|_| is_shown).for_each(|listener| listener(self.reporter.shown_count()));
         if is_shown && self.options.exit_on_first_error {
             self.reporter.inform("Stopping at the first error, as --exit-on-first-error=yes asks");
             self.reporter.guest_ended();
@@ -152,8 +174,7 @@ impl Diagnostics {
     }
 
     pub fn check_leaks(&mut self, guest: &Guest, threads: &Threads, listing: LeakListing) {
-        let registers: Vec<_> = threads.iter(guest.cpu).map(|(_, cpu)| cpu).collect();
-        let search = leaks::search(guest, &registers, &self.options.leaks);
+        let search = leaks::search(guest, threads, &self.options.leaks, |_, _, _| {});
         let symbolise =
             |stack, detail| self.tracer.frames_with(guest.memory.heap.stacks.frames(StackId(stack)), detail);
         self.reporter.report_leaks(search, listing, self.surroundings.thread, symbolise);

@@ -23,6 +23,11 @@ const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
 
 impl Machine {
     pub fn end(&mut self, ending: Ending) -> ! {
+        self.conclude(ending).carry_out()
+    }
+
+    /// Writes the last reports, and says how the emulator should end.
+    pub fn conclude(&mut self, ending: Ending) -> Ending {
         let diagnostics = &mut self.checker.diagnostics;
         diagnostics.enter_thread(self.kernel.threads().current_number(), &self.guest);
         let open = self.kernel.finish(matches!(diagnostics.options.track_fds, TrackFds::Yes | TrackFds::All));
@@ -31,8 +36,8 @@ impl Machine {
         let diagnostics = &self.checker.diagnostics;
         let failure = diagnostics.options.error_exitcode.filter(|_| diagnostics.reporter.error_count() > 0);
         match (ending, failure) {
-            (Ending::Exited(_), Some(status)) => Ending::Exited(status.into()).carry_out(),
-            _ => ending.carry_out(),
+            (Ending::Exited(_), Some(status)) => Ending::Exited(status.into()),
+            _ => ending,
         }
     }
 

@@ -1,10 +1,12 @@
 //! The heap's totals and the leak search, in the terms of reports.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use cpu::Cpu;
+use kernel_shim::Threads;
 use report::{Amount, HeapSummary, LeakKind, LeakSearch, LossRecord};
 use shadow::Guest;
+use shadow::heap::StackId;
 use shadow::leaks::{Heuristic, Reach, Tally};
 
 use crate::options::LeakOptions;
@@ -19,8 +21,23 @@ pub fn heap_summary(guest: &Guest) -> HeapSummary {
     }
 }
 
-/// `threads` are the registers of every thread that still exists.
-pub fn search(guest: &Guest, threads: &[&Cpu], options: &LeakOptions) -> LeakSearch {
+fn kind_of(reach: Reach) -> LeakKind {
+    match reach {
+        Reach::Reachable => LeakKind::Reachable,
+        Reach::Possible => LeakKind::Possible,
+        Reach::Indirect => LeakKind::Indirect,
+        Reach::Definite => LeakKind::Definite,
+    }
+}
+
+/// `visit` is shown each block, with its allocation stack.
+pub fn search(
+    guest: &Guest,
+    threads: &Threads,
+    options: &LeakOptions,
+    mut visit: impl FnMut(Range<u64>, StackId, LeakKind),
+) -> LeakSearch {
+    let threads: Vec<_> = threads.iter(guest.cpu).map(|(_, cpu)| cpu).collect();
     let choice = |heuristic| match heuristic {
         Heuristic::StdString => ("stdstring", options.heuristics.std_string),
         Heuristic::Length64 => ("length64", options.heuristics.length64),
@@ -28,17 +45,14 @@ pub fn search(guest: &Guest, threads: &[&Cpu], options: &LeakOptions) -> LeakSea
         Heuristic::MultipleInheritance => ("multipleinheritance", options.heuristics.multiple_inheritance),
     };
     let enabled: Vec<_> = Heuristic::ALL.into_iter().filter(|&heuristic| choice(heuristic).1).collect();
-    let leaks = shadow::leaks::search(&guest.memory, threads, &enabled);
+    let leaks = shadow::leaks::search(&guest.memory, &threads, &enabled, |block, stack, reach| {
+        visit(block, stack, kind_of(reach))
+    });
 
     let amount = |tally: Tally| Amount { bytes: tally.bytes, blocks: tally.blocks };
     let mut records = BTreeMap::new();
     for (stack, reach, tally) in leaks.groups {
-        let kind = match reach {
-            Reach::Reachable => LeakKind::Reachable,
-            Reach::Possible => LeakKind::Possible,
-            Reach::Indirect => LeakKind::Indirect,
-            Reach::Definite => LeakKind::Definite,
-        };
+        let kind = kind_of(reach);
         let frames = guest.memory.heap.stacks.frames(stack);
         let empty = LossRecord { kind, direct: Amount::default(), indirect_bytes: 0, stack: stack.0 };
         let record = records.entry((&frames[..frames.len().min(options.resolution)], kind)).or_insert(empty);

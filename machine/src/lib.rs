@@ -5,6 +5,7 @@
 
 mod checker;
 mod children;
+pub mod debugging;
 mod descriptors;
 mod diagnostics;
 mod ending;

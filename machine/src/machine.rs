@@ -68,6 +68,11 @@ impl Machine {
         })
     }
 
+    /// Has `listener` told the number of each error that is shown, leaks aside.
+    pub fn on_error(&mut self, listener: impl Fn(u64) + 'static) {
+        self.checker.diagnostics.listener = Some(Box::new(listener));
+    }
+
     /// Runs the guest, and ends this process in the way that the guest ends.
     pub fn run(mut self) -> ! {
         loop {
@@ -76,13 +81,18 @@ impl Machine {
                 self.end(ending);
             }
             self.checker.diagnostics.enter_thread(self.kernel.threads().current_number(), &self.guest);
-            match self.run_engine() {
-                Stop::Syscall => self.syscall(),
-                Stop::ClientRequest => self.client_request(),
-                Stop::Fault(fault) => self.fault(fault),
-                Stop::OutOfTicks => self.shedding.poll(&mut self.guest.memory),
-                Stop::Requested => {}
-            }
+            let stop = self.run_engine();
+            self.attend_to(stop);
+        }
+    }
+
+    pub(crate) fn attend_to(&mut self, stop: Stop) {
+        match stop {
+            Stop::Syscall => self.syscall(),
+            Stop::ClientRequest => self.client_request(),
+            Stop::Fault(fault) => self.fault(fault),
+            Stop::OutOfTicks => self.shedding.poll(&mut self.guest.memory),
+            Stop::Requested => {}
         }
     }
 

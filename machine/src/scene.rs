@@ -24,9 +24,15 @@ pub struct Scene<'a> {
     pub guest: &'a mut Guest,
     pub tracer: &'a mut Tracer,
     pub surroundings: &'a Surroundings,
+    /// The origin that has been described.
+    pub culprit: Option<cpu::Origin>,
 }
 
-impl Scene<'_> {
+impl<'a> Scene<'a> {
+    pub fn new(guest: &'a mut Guest, tracer: &'a mut Tracer, surroundings: &'a Surroundings) -> Self {
+        Scene { guest, tracer, surroundings, culprit: None }
+    }
+
     pub fn frames(&mut self, stack: StackId) -> Stack {
         self.tracer.frames(self.guest.memory.heap.stacks.frames(stack))
     }

@@ -99,7 +99,7 @@ impl Scene<'_> {
 
     fn name(&mut self, probe: Probe) -> Option<Named> {
         let frames = self.tracer.activations(self.guest);
-        naming::in_memory(self.guest, &self.tracer.objects, &frames, probe)
+        naming::in_memory(self.guest, &self.tracer.objects, &frames, probe, |_| true)
     }
 
     fn is_wholly_undefined(&self, bits: &Range<u64>) -> bool {
@@ -136,6 +136,7 @@ impl Scene<'_> {
         probe: Probe,
         holder: Option<&Named>,
     ) -> Option<Origin> {
+        self.culprit = Some(origin);
         let (birth, offset) = self.guest.memory.origins.explain(origin)?;
         let (kind, stack, extent) = match birth {
             Birth::Heap { stack, size } => {

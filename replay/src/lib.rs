@@ -4,17 +4,26 @@
 //! no error report, and leaves the guest's every instruction and system call to `machine`.
 
 mod deterministic;
+mod gdb;
 mod link;
 mod play;
+mod position;
+mod progress;
 mod raw;
 mod record;
 mod recording;
+mod timeline;
+mod why;
+
+pub use gdb::{Endpoint, LiveDebugging, Reconfigure, Visit};
+pub use position::Position;
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Write};
+use std::num::NonZeroU64;
 use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -24,6 +33,8 @@ use machine::options::ChildOptions;
 use machine::{Machine, Options};
 
 use deterministic::Deterministic;
+use gdb::Doorway;
+use play::Stage;
 use record::Recorder;
 use recording::{ReadError, Recording};
 
@@ -41,6 +52,11 @@ pub enum Error {
     /// A replay has begun, and cannot go on.
     #[error("{0}")]
     Replay(String),
+    /// The recording does not hold what was asked for.
+    #[error("{0}")]
+    Request(String),
+    #[error("interrupted")]
+    Interrupted,
     #[error(transparent)]
     Host(#[from] io::Error),
 }
@@ -49,8 +65,8 @@ impl Error {
     pub fn exit_status(&self) -> u8 {
         match self {
             Error::Start(error) => error.exit_status(),
-            Error::Unwritable { .. } | Error::Unreadable { .. } => 1,
-            Error::Replay(_) | Error::Host(_) => OWN_FAILURE as u8,
+            Error::Unwritable { .. } | Error::Unreadable { .. } | Error::Request(_) => 1,
+            Error::Replay(_) | Error::Interrupted | Error::Host(_) => OWN_FAILURE as u8,
         }
     }
 }
@@ -60,6 +76,7 @@ impl Error {
 pub struct LiveRun {
     pub deterministic: bool,
     pub record_to: Option<PathBuf>,
+    pub debugging: Option<LiveDebugging>,
     /// What the emulator before an exec has passed in `--traced-world` and `--traced-recording`.
     pub world: Vec<i64>,
     pub recording: Vec<i64>,
@@ -68,6 +85,7 @@ pub struct LiveRun {
 /// Runs a program, and ends this process in the way that it ends.
 pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     let guest = machine::reserve_guest()?;
+    let doorway = how.debugging.map(|debugging| Doorway::open(debugging.endpoint)).transpose()?;
     let mut host: Box<dyn Host> = match (how.deterministic, &how.world[..]) {
         (false, _) => Box::new(Live::default()),
         (true, []) => Box::new(Deterministic::create(options.seed.unwrap_or_default())?),
@@ -86,7 +104,12 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     }
     let machine = Machine::start(options, guest, host)?;
     draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
-    machine.run()
+    match how.debugging.zip(doorway) {
+        Some((debugging, doorway)) => {
+            debugging.run(machine, doorway, how.record_to.is_some() || !how.recording.is_empty())
+        }
+        None => machine.run(),
+    }
 }
 
 /// A recording that has been checked.
@@ -122,8 +145,32 @@ impl Replay {
 
     /// Replays the run, and ends this process in the way that the first recorded one ended.
     pub fn play(self, options: Options) -> Result<Infallible, Error> {
-        let guest = machine::reserve_guest()?;
-        play::replay_tree(self.recording, options, guest, |_| {})?.carry_out()
+        play::replay_tree(&mut Stage::new(self.recording.clone(), options)?)?.carry_out()
+    }
+
+    /// Serves one session of gdb.
+    pub fn serve(self, options: Options, visit: &Visit, endpoint: Endpoint) -> Result<(), Error> {
+        let mut stage = self.silent_stage(options)?;
+        gdb::serve_replay(&mut stage, visit, Doorway::open(endpoint)?)
+    }
+
+    /// Runs gdb on the recording, and returns its exit status.
+    pub fn debug(self, options: Options, visit: &Visit, gdb_arguments: &[OsString]) -> Result<u8, Error> {
+        gdb::launch_gdb(&mut self.silent_stage(options)?, visit, gdb_arguments)
+    }
+
+    /// The history behind an error. They are numbered from 1.
+    pub fn why(self, options: Options, error: NonZeroU64, checkpoint_memory: u64) -> Result<String, Error> {
+        why::why(&mut self.silent_stage(options)?, error.get(), checkpoint_memory)
+    }
+
+    /// For a replay that goes over the same ground many times, and so must write no log.
+    fn silent_stage(&self, mut options: Options) -> Result<Stage, Error> {
+        let report = &mut options.report;
+        (report.xml, report.json_file, report.sarif_file) = (None, None, None);
+        report.log = report::Destination::File("/dev/null".into());
+        options.exit_on_first_error = false;
+        Ok(Stage::new(self.recording.clone(), options)?)
     }
 }
 

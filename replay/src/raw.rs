@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
-use kernel_shim::host::{Call, Host, Live, Reply, call};
+use kernel_shim::host::{Call, Disposition, Host, Live, Reply, call};
 use kernel_shim::with_spare_descriptors;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -36,9 +36,13 @@ pub fn share<T: Shareable>(file: &File) -> io::Result<&'static T> {
 
 /// A copy of `fd` that the guest cannot see and that outlives an exec.
 pub fn hide(fd: impl AsFd) -> io::Result<File> {
-    let copy = with_spare_descriptors(|floor| rustix::io::fcntl_dupfd_cloexec(fd, floor))?;
+    let copy = hide_until_exec(fd)?;
     rustix::io::fcntl_setfd(&copy, rustix::io::FdFlags::empty())?;
     Ok(copy.into())
+}
+
+pub fn hide_until_exec(fd: impl AsFd) -> io::Result<OwnedFd> {
+    Ok(with_spare_descriptors(|floor| rustix::io::fcntl_dupfd_cloexec(fd, floor))?)
 }
 
 /// Takes over a descriptor that the emulator before an exec left open, and hides it again.
@@ -115,4 +119,19 @@ pub fn offered_bytes(call: Call, length: u64) -> Vec<u8> {
 pub fn is_readable(fd: impl AsFd, milliseconds: i32) -> bool {
     let mut entry = libc::pollfd { fd: fd.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
     system(call!(SYS_poll, &raw mut entry, 1, milliseconds)) == Ok(1)
+}
+
+/// A file's bytes. Unlike an open file, they take no descriptor that a live guest could meet.
+pub fn map_file(path: &std::path::Path) -> io::Result<memmap2::Mmap> {
+    // SAFETY: the bytes are only copied out. Rewriting a library that is in use would break the guest too.
+    with_spare_descriptors(|_| unsafe { memmap2::Mmap::map(&File::open(path)?) })
+}
+
+/// Has this process's children vanish when they end, with nobody to wait for them.
+pub fn forget_children() {
+    ignore_signal(libc::SIGCHLD);
+}
+
+pub fn ignore_signal(signal: i32) {
+    Live::default().set_disposition(signal, Disposition::Ignore, 0);
 }

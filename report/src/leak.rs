@@ -142,7 +142,14 @@ pub struct HeapSummary {
     pub bytes_allocated: u64,
 }
 
+/// Records are numbered in this order, smallest first.
+pub(crate) type LossRank = Option<(u64, LeakKind, u64, u32)>;
+
 impl LossRecord {
+    pub(crate) fn rank(&self) -> LossRank {
+        Some((self.total_bytes(), self.kind, self.direct.blocks, self.stack))
+    }
+
     pub(crate) fn total_bytes(&self) -> u64 {
         self.direct.bytes.saturating_add(self.indirect_bytes)
     }

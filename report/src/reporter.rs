@@ -1,5 +1,7 @@
 //! Counts errors, applies suppressions and limits, and hands what remains to the formats.
 
+mod on_demand;
+
 use std::cell::{LazyCell, OnceCell};
 use std::hash::BuildHasher;
 use std::mem::{Discriminant, discriminant};
@@ -15,7 +17,9 @@ use crate::format::text::Text;
 use crate::format::xml::Xml;
 use crate::format::{Closing, Event, Format, Invocation, LeakSummary, Tally};
 use crate::frame::{Frame, FrameDetail, Stack};
-use crate::leak::{Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord};
+use crate::leak::{
+    Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRank, LossRecord,
+};
 use crate::options::{Destination, Options, Verbosity};
 use crate::sink::{Sink, Site};
 use crate::suppression::{Generated, Suppressions};
@@ -48,8 +52,7 @@ enum Verdict {
 struct Shown {
     id: usize,
     count: u64,
-    /// Kept only for `--show-error-list`.
-    error: Option<Error>,
+    error: Error,
 }
 
 pub struct Reporter {
@@ -63,6 +66,8 @@ pub struct Reporter {
     tally: Tally,
     next_id: usize,
     limit_reached: bool,
+    /// Loss records that rank below this are not shown.
+    least_shown_loss: LossRank,
     last_leak_totals: LeakTotals,
     last_loss_records: FxHashMap<(LeakKind, u32), LossRecord>,
 }
@@ -78,7 +83,7 @@ impl Reporter {
         let site = Site { directory: options.directory.clone(), first_private_fd, sequence: 1 };
         let keep = options.continues_log;
         let mut formats: Vec<Box<dyn Format>> =
-            vec![Box::new(Text::new(Sink::open(&options.log, &site, keep)?, &options))];
+            vec![Box::new(Text::new(Some(Sink::open(&options.log, &site, keep)?), &options))];
         if let Some(destination) = &options.xml {
             formats.push(Box::new(Xml::open(destination, &site, &options)?));
         }
@@ -99,6 +104,7 @@ impl Reporter {
             tally: Tally::default(),
             next_id: 0,
             limit_reached: false,
+            least_shown_loss: LossRank::default(),
             last_leak_totals: LeakTotals::default(),
             last_loss_records: FxHashMap::default(),
         })
@@ -172,7 +178,7 @@ impl Reporter {
         let error = Error { kind, thread, stack, details: details.clone() };
         let id = self.show(&error);
         self.contexts.insert(key, Verdict::Shown(self.shown.len()));
-        self.shown.push(Shown { id, count: 1, error: self.options.show_error_list.then_some(error) });
+        self.shown.push(Shown { id, count: 1, error });
         self.count_context();
         true
     }
@@ -186,9 +192,7 @@ impl Reporter {
         thread: u32,
         symbolise: impl Fn(u32, FrameDetail) -> Stack,
     ) -> LeakTotals {
-        records.sort_unstable_by_key(|record| {
-            (record.total_bytes(), record.kind, record.direct.blocks, record.stack)
-        });
+        records.sort_unstable_by_key(LossRecord::rank);
         let mut totals = LeakTotals::default();
         for (index, &record) in records.iter().enumerate() {
             let before = self.last_loss_records.get(&(record.kind, record.stack)).copied();
@@ -206,7 +210,10 @@ impl Reporter {
                 continue;
             }
             *totals.of(record.kind) += record.direct;
-            if is_listed && self.options.show_leak_kinds.contains(record.kind) {
+            if is_listed
+                && self.options.show_leak_kinds.contains(record.kind)
+                && record.rank() >= self.least_shown_loss
+            {
                 self.show(&Error {
                     kind,
                     thread,
@@ -298,7 +305,11 @@ impl Reporter {
 
     /// Writes the error summary and closes the documents.
     pub fn finish(&mut self) {
-        let listed = self.shown.iter().filter_map(|shown| Some((shown.count, shown.error.as_ref()?)));
+        let listed = self
+            .shown
+            .iter()
+            .filter(|_| self.options.show_error_list)
+            .map(|shown| (shown.count, &shown.error));
         let mut error_list: Vec<_> = listed.collect();
         error_list.sort_by_key(|&(count, _)| count);
         let closing = Closing {

@@ -231,12 +231,7 @@ impl<'a> Remarks<'a> {
     }
 
     fn origin(&mut self, origin: &'a Origin) {
-        let cause = match origin.kind {
-            OriginKind::Heap => "a heap allocation",
-            OriginKind::Stack => "a stack allocation",
-            OriginKind::ClientRequest => "a client request",
-        };
-        self.add(format!("Uninitialised value was created by {cause}"), &origin.stack);
+        self.add(format!("Uninitialised value was created by {}", origin.kind.phrase()), &origin.stack);
         let variable = origin.variable.as_ref().map(|variable| {
             let declared =
                 variable.declared.as_ref().map(|at| format!(", declared at {}:{}", at.file(), at.line));
@@ -249,6 +244,16 @@ impl<'a> Remarks<'a> {
             (Some(extent), Some(variable)) => self.cause(format!("It is {extent}: {variable}")),
             (Some(what), None) | (None, Some(what)) => self.cause(format!("It is {what}")),
             (None, None) => {}
+        }
+    }
+}
+
+impl OriginKind {
+    pub fn phrase(self) -> &'static str {
+        match self {
+            OriginKind::Heap => "a heap allocation",
+            OriginKind::Stack => "a stack allocation",
+            OriginKind::ClientRequest => "a client request",
         }
     }
 }

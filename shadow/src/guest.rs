@@ -256,7 +256,8 @@ impl Guest {
         self.memory.planes.slice_mut(Plane::V, address, undefined.len() as u64).copy_from_slice(undefined);
         for (lane, shadow) in undefined.chunks(4).enumerate() {
             let Some(first) = shadow.iter().position(|&byte| byte != 0) else { continue };
-            let (start, origin) = (address + (4 * lane + first) as u64, origins[lane]);
+            let start = address + (4 * lane + first) as u64;
+            let origin = self.memory.journal_write(start, &shadow[first..], origins[lane]);
             self.memory.store_origin(start, origin);
             // A lane that is not aligned spills into the next word of the plane.
             let spill = 4 - start as usize % 4;

@@ -7,6 +7,7 @@ mod finding;
 mod guest;
 pub mod heap;
 mod host;
+pub mod journal;
 pub mod layout;
 pub mod leaks;
 pub mod mappings;

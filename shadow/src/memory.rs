@@ -4,6 +4,7 @@
 
 use crate::heap::Heap;
 use crate::host::{Plane, Planes};
+use crate::journal::Journal;
 use crate::layout::{GUEST_END, GUEST_START};
 use crate::mappings::Mappings;
 use crate::{Fault, Origins};
@@ -15,6 +16,8 @@ pub struct Memory {
     pub mappings: Mappings,
     pub heap: Heap,
     pub origins: Origins,
+    /// Present only under a debugger.
+    pub journal: Option<Box<Journal>>,
     /// Whether an aligned load may lie partly outside its block.
     pub partial_loads_ok: bool,
     pub(crate) planes: Planes,
@@ -41,6 +44,7 @@ impl Memory {
             mappings: Mappings::default(),
             heap: Heap::default(),
             origins: Origins::default(),
+            journal: None,
             partial_loads_ok: true,
             planes,
         }
@@ -169,10 +173,11 @@ impl Memory {
         if !self.origins.enabled || !(GUEST_START..GUEST_END).contains(&address) {
             return Origin::UNKNOWN;
         }
-        match u32::from_le_bytes(self.planes.read(Plane::Origin, address & !3)) {
+        let origin = match u32::from_le_bytes(self.planes.read(Plane::Origin, address & !3)) {
             0 => self.birth_origin(address),
             stored => Origin(stored.wrapping_add(address as u32)),
-        }
+        };
+        self.journal_read(address, origin)
     }
 
     /// Makes bytes unaddressable.
@@ -307,7 +312,11 @@ impl Memory {
             let (start, end) = (word.max(to) - to, (word + 4).min(to + length) - to);
             let shadow = self.planes.slice(Plane::V, from + start, end - start);
             if let Some(at) = shadow.iter().position(|&byte| byte != 0) {
-                let origin = self.origin_at(from + start + at as u64);
+                let mut origin = self.origin_at(from + start + at as u64);
+                if self.journal.is_some() {
+                    let undefined = self.shadow(from + start, end - start)[at..].to_vec();
+                    origin = self.journal_write(to + start + at as u64, &undefined, origin);
+                }
                 self.store_origin(to + start + at as u64, origin);
             }
         }

@@ -67,7 +67,8 @@ impl Guest {
         let above_frame_pointer = self.cpu.get(Slot::RSP).wrapping_sub(self.cpu.get(Slot::RBP)) as i64;
         let birth =
             Birth::RedZone { pc: self.cpu.rip, above_frame_pointer: above_frame_pointer.try_into().ok() };
-        self.memory.origins.number(birth, RED_ZONE - depth)
+        let origin = self.memory.origins.number(birth, RED_ZONE - depth);
+        self.memory.journal_read(address, origin)
     }
 
     pub(crate) fn note_red_zone_store(&mut self, address: u64, undefined: bool) {

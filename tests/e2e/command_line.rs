@@ -50,7 +50,7 @@ fn help_completions_and_man_page_list_the_options() {
         assert_holds(&workspace.check(line).assert_status("0").stdout, "leak*check");
     }
     let help = workspace.check("--help").stdout;
-    assert!(help.contains("--tool") && help.lines().count() <= 115, "{help}");
+    assert!(help.contains("--tool") && help.lines().count() <= 120, "{help}");
 }
 
 fn bad_options_are_refused_with_a_reason() {

@@ -7,9 +7,12 @@ mod case;
 mod clients;
 mod command_line;
 mod debug_files;
+mod debugger;
 mod guests;
+mod histories;
 mod models;
 mod outputs;
+mod recordings;
 mod suppressions;
 mod workspace;
 
@@ -54,6 +57,9 @@ fn main() -> std::process::ExitCode {
         suppressions::trials(),
         debug_files::trials(),
         clients::trials(),
+        recordings::trials(),
+        debugger::trials(),
+        histories::trials(),
         guests::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()

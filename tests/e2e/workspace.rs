@@ -34,11 +34,30 @@ impl Workspace {
 
     /// A workspace that holds `tests/programs/NAME.c`, and its build as `./NAME`.
     pub fn with_program(name: &str) -> Self {
+        Self::with_build(name, &[])
+    }
+
+    /// The same for a program with no C library.
+    pub fn with_freestanding(name: &str) -> Self {
+        Self::with_build(name, &["-static", "-nostdlib", "-fno-builtin", "-fno-stack-protector"])
+    }
+
+    fn with_build(name: &str, flags: &[&str]) -> Self {
         let workspace = Self::new();
         let source = format!("{name}.c");
+        let headers =
+            ["programs", "guests"].map(|folder| format!("-I{}", tests_directory().join(folder).display()));
         workspace.write(&source, fs::read(tests_directory().join("programs").join(&source)).unwrap());
-        workspace.run("gcc", ["-g", "-w", &source, "-o", name]).assert_status("0");
         workspace
+            .run("gcc", [&["-g", "-w", &source, "-o", name, &headers[0], &headers[1]], flags].concat())
+            .assert_status("0");
+        workspace
+    }
+
+    /// `FILE:LINE` of the line of a source file here that ends with the comment `// MARK`.
+    pub fn marked(&self, source: &str, mark: &str) -> String {
+        let index = self.read(source).lines().position(|line| line.ends_with(&format!("// {mark}")));
+        format!("{source}:{}", index.unwrap_or_else(|| panic!("no mark `{mark}`")) + 1)
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -127,6 +146,15 @@ pub fn holds(text: &str, pattern: &str) -> bool {
 #[track_caller]
 pub fn assert_holds(text: &str, pattern: &str) {
     assert!(holds(text, pattern), "no line holds `{pattern}` in:\n{text}");
+}
+
+/// Asserts that some lines of `text` hold the patterns, in this order.
+#[track_caller]
+pub fn assert_in_order(text: &str, patterns: &[&str]) {
+    let mut lines = text.lines();
+    for pattern in patterns {
+        assert!(lines.any(|line| holds(line, pattern)), "no further line holds `{pattern}` in:\n{text}");
+    }
 }
 
 impl Outcome {

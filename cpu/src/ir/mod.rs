@@ -318,6 +318,13 @@ pub enum Op {
         width: Width,
         expected: u64,
     },
+    /// Precedes an access under a debugger. If the bytes may be watched, the exact interpreter must
+    /// run the instruction.
+    Watch {
+        bytes: u8,
+        write: bool,
+        address: Address,
+    },
     /// Loads 1 to 64 bytes, a power of two, with zeros up to 16. `aligned` demands alignment.
     VectorLoad {
         dst: Slot,
@@ -381,6 +388,7 @@ impl Op {
             Op::ReleaseStack => (stack, none),
             Op::RequireDefined { src } => (set(&[src]), none),
             Op::CheckCode { .. } | Op::Special(_) => (none, none),
+            Op::Watch { address, .. } => (address.slots(), none),
             Op::VectorLoad { dst, bytes, upper, address, .. } => {
                 (address.slots(), SlotSet::of(dst, upper.extent(bytes)))
             }

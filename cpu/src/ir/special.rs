@@ -17,6 +17,8 @@ pub enum Special {
     RefuseSingleSteps {
         flags: Slot,
     },
+    /// Starts an instruction at which a debugger may want to stop.
+    Breakpoint,
     Cpuid,
     Xgetbv,
     FloatState {

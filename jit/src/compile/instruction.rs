@@ -112,9 +112,8 @@ impl<'a> Lowering<'a> {
 
     /// Calls the interpreter for one instruction.
     fn interpret(&mut self, ops: &[Op]) {
-        let (block, following) = (&self.node.block, self.instruction + 1);
-        let next = (following < block.instructions.len()).then(|| block.address_of(following));
-        let interpreted = Arc::new(Interpreted { pc: self.pc(), block: block.start, next, ops: ops.into() });
+        let interpreted =
+            Arc::new(Interpreted { pc: self.pc(), block: self.node.block.start, ops: ops.into() });
         self.flush_registers();
         self.call_helper(Helper::Interpret, &[Word::constant(Arc::as_ptr(&interpreted) as u64)]);
         self.sites.interpreted.push(interpreted);
@@ -230,6 +229,7 @@ impl<'a> Lowering<'a> {
                 let undefined = self.read(src).undefined;
                 return self.doubt(undefined);
             }
+            Op::Watch { bytes, write, address } => return self.test_watch(address, bytes, write),
             Op::CheckCode { offset, width, expected } => return self.check_code(offset, width, expected),
             Op::VectorLoad { dst, bytes, upper, aligned, address } => {
                 let address = self.locate(address);

@@ -8,6 +8,7 @@ use super::emit::{Word, type_of};
 use super::guard::covers;
 use super::instruction::defined;
 use crate::host::helpers::Helper;
+use crate::host::tables;
 use crate::site::Cause;
 use cpu::Slot;
 use cpu::ir::BinaryOp::{self, *};
@@ -324,6 +325,19 @@ impl Lowering<'_> {
         let found = self.load_at(type_of(width), place, 0).into();
         let changed = self.x.compare(IntCC::NotEqual, width, found, Word::constant(expected));
         self.fail_if(changed, Cause::Unexpected);
+    }
+
+    pub fn test_watch(&mut self, address: Address, bytes: u8, write: bool) {
+        self.site();
+        let address = self.sum(address).bits;
+        let index = self.x.binary(And, Width::W32, address, Word::constant(tables::WATCHED_SPAN - 1));
+        let table =
+            Word::from(self.state.base).plus(tables::displacement(tables::watched_sizes(write)) as u64);
+        let entry = self.x.binary(Add, Width::W64, table, index);
+        let place = self.place(entry);
+        let sizes = self.load_at(type_of(Width::W8), place, 0).into();
+        let is_watched = self.x.binary(And, Width::W32, sizes, Word::constant(bytes.into()));
+        self.fail_if(is_watched, Cause::Planned);
     }
 
     pub fn require_aligned(&mut self, address: Word, bytes: u8, aligned: bool) {

@@ -20,6 +20,10 @@ pub const INTERPRET: u64 = ENGINE_TABLES.end - 8;
 pub const TARGETS: u64 = ENGINE_TABLES.end - (2 << 20);
 pub const TARGET_SHIFT: u64 = 2;
 pub const TARGET_MASK: u64 = (1 << 20) - 16;
+/// Two tables, for reads and for writes. The byte for an address, modulo the span, has the bit of
+/// each size of access that reaches a watched byte from there.
+const WATCHED: u64 = ENGINE_TABLES.end - (16 << 20);
+pub const WATCHED_SPAN: u64 = 1 << 16;
 const CELLS: u64 = ENGINE_TABLES.start;
 /// The code is dropped well before the cells could reach the other tables.
 const MAX_CELLS: usize = 4 << 20;
@@ -69,6 +73,28 @@ fn write(address: u64, value: u64) {
 #[inline(always)]
 pub fn set_helper_results<const N: usize>(results: [u64; N]) {
     (HELPER_RESULTS..).step_by(8).zip(results).for_each(|(address, result)| write(address, result));
+}
+
+pub fn watched_sizes(write: bool) -> u64 {
+    WATCHED + WATCHED_SPAN * u64::from(write)
+}
+
+pub fn may_be_watched(address: u64, bytes: u8, write: bool) -> bool {
+    let at = watched_sizes(write) + address % WATCHED_SPAN;
+    read(at & !7).to_le_bytes()[at as usize % 8] & bytes != 0
+}
+
+pub fn set_watched(is_write: bool, ranges: &[std::ops::Range<u64>]) {
+    let mut sizes = vec![0u8; WATCHED_SPAN as usize];
+    for (range, size) in ranges.iter().flat_map(|range| (0..7).map(move |power| (range, 1u8 << power))) {
+        let reaching = range.start.saturating_sub(u64::from(size) - 1)..range.end;
+        reaching
+            .take(WATCHED_SPAN as usize)
+            .for_each(|address| sizes[(address % WATCHED_SPAN) as usize] |= size);
+    }
+    for (address, bytes) in (watched_sizes(is_write)..).step_by(8).zip(sizes.as_chunks().0) {
+        write(address, u64::from_le_bytes(*bytes));
+    }
 }
 
 /// What generated code knows of one guest address.

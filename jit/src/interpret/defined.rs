@@ -143,6 +143,9 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut No
             return true;
         }
         Op::RequireDefined { .. } => return true,
+        Op::Watch { bytes, write, address } => {
+            return !crate::host::tables::may_be_watched(address_bits(cpu, address), bytes, write);
+        }
         Op::CheckCode { offset, width, expected } => {
             return guest.memory.read(block.start + u64::from(offset), width) == Ok(expected);
         }

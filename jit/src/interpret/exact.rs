@@ -5,7 +5,7 @@ use crate::Hooks;
 use crate::host::float_mode;
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
-use cpu::ir::{Address, BinaryOp, Op, Operand, Upper, VectorOp, Width};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Special, Upper, VectorOp, Width};
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
 use shadow::rules::{self, Integers, Shadowed, scalar};
 use shadow::{Access, Fault, Finding, Guest};
@@ -18,6 +18,10 @@ pub enum Interruption {
     StaleCode,
     /// Another process got between the load and the store of a locked instruction.
     Contended,
+    /// A debugger has stopped the engine, before the instruction's operations or after them.
+    Paused {
+        has_run: bool,
+    },
 }
 
 impl From<Fault> for Interruption {
@@ -31,9 +35,11 @@ pub struct Executor<'a> {
     pub guest: &'a mut Guest,
     pub hooks: &'a mut dyn Hooks,
     pub model: Model,
+    /// Whether the hooks are told of accesses.
+    pub is_watching: bool,
     /// Whether the last instruction accessed memory with undefined bits.
     pub met_undefined_memory: bool,
-    /// Whether anything has been reported.
+    /// Whether anything has been reported, or anything watched has been accessed.
     pub found: bool,
 }
 
@@ -44,6 +50,7 @@ impl Executor<'_> {
         loop {
             match ops.iter().try_for_each(|op| self.step(op, block)) {
                 Err(Interruption::Contended) => {}
+                Ok(()) if self.take_stop_request() => return Err(Interruption::Paused { has_run: true }),
                 done => return done,
             }
         }
@@ -107,9 +114,17 @@ impl Executor<'_> {
         self.met_undefined_memory |= self.guest.memory.first_undefined(address, size).is_some();
     }
 
+    #[inline(always)]
+    pub(super) fn announce(&mut self, address: u64, size: u64, write: bool) {
+        if self.is_watching {
+            self.found |= self.hooks.access(self.guest, address..address.saturating_add(size), write);
+        }
+    }
+
     /// A load by the instruction, checked and reported.
     #[inline]
     pub(super) fn load(&mut self, address: u64, width: Width) -> Result<Value, Fault> {
+        self.announce(address, width.bytes(), false);
         let (value, access) = self
             .guest
             .load(address, width)
@@ -121,6 +136,7 @@ impl Executor<'_> {
 
     #[inline]
     pub(super) fn store(&mut self, address: u64, width: Width, value: Value) -> Result<(), Fault> {
+        self.announce(address, width.bytes(), true);
         self.note_memory(address, width.bytes());
         let access = self
             .guest
@@ -134,6 +150,7 @@ impl Executor<'_> {
     #[inline(always)]
     pub(super) fn load_bytes(&mut self, address: u64, bytes: usize) -> Result<VectorValue, Fault> {
         let (mut value, size) = (VectorValue::default(), bytes as u64);
+        self.announce(address, size, false);
         self.note_memory(address, size);
         let loaded = self.guest.load_bytes(
             address,
@@ -155,6 +172,7 @@ impl Executor<'_> {
         value: &VectorValue,
     ) -> Result<(), Fault> {
         let size = bytes as u64;
+        self.announce(address, size, true);
         self.note_memory(address, size);
         let stored = self.guest.store_bytes(
             address,
@@ -277,6 +295,7 @@ impl Executor<'_> {
             Op::StoreIfUnchanged { src, loaded, width, address } => {
                 let (address, value, loaded) =
                     (self.locate(address), self.guest.cpu.read(src), self.guest.cpu.get(loaded));
+                self.announce(address, width.bytes(), true);
                 if self.guest.memory.compare_exchange(address, width, loaded, value.bits)? != loaded {
                     return Err(Interruption::Contended);
                 }
@@ -323,6 +342,7 @@ impl Executor<'_> {
             Op::Condition { dst, condition } => self.write(dst, self.condition(condition)),
             Op::Push { src } => {
                 let (top, value) = (self.guest.cpu.get(Slot::RSP).wrapping_sub(8), self.guest.cpu.read(src));
+                self.announce(top, 8, true);
                 self.guest.push(top, value).map_err(|fault| self.faulted(fault, top, 8, true))?;
                 self.set_stack_pointer(top);
             }
@@ -369,6 +389,10 @@ impl Executor<'_> {
             Op::Vector(ref op) => self.compute_vector(op)?,
             Op::Masked(op) => self.run_masked_move(op)?,
             Op::Gather(op) => self.run_gather(op)?,
+            Op::Watch { .. } => {}
+            Op::Special(Special::Breakpoint) if self.hooks.breakpoint(self.guest) => {
+                return Err(Interruption::Paused { has_run: false });
+            }
             Op::Special(special) => self.run_special(special)?,
         }
         Ok(())

@@ -54,8 +54,10 @@ impl Executor<'_> {
             Special::RefuseSingleSteps { flags } if cpu.get(flags) & flags::TRAP != 0 => {
                 return Err(Fault::Unsupported);
             }
-            Special::RequireCanonical { .. } | Special::RefuseSingleSteps { .. } | Special::Unrestartable => {
-            }
+            Special::RequireCanonical { .. }
+            | Special::RefuseSingleSteps { .. }
+            | Special::Unrestartable
+            | Special::Breakpoint => {}
             Special::RequireWritable { address } => drop(self.guest.memory.bytes_mut(cpu.get(address), 1)?),
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }

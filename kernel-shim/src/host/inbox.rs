@@ -50,6 +50,8 @@ fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
     let is_own_wake = info.number() == WAKE
         && match info.code() {
             libc::SI_TKILL => raw::call(call!(SYS_getpid)) == Ok(info.sender() as u64),
+            // Only `wake_on_input` gives the codes of `poll`.
+            1..=6 => true,
             code => code == libc::SI_TIMER && info.0[3] == OWN_TIMER,
         };
     if !is_own_wake && ARRIVED.load(Acquire) & signal.0 == 0 {

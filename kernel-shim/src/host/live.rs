@@ -53,6 +53,23 @@ impl Live {
         Some(timer)
     }
 
+    /// Has input on `fd` cut short whatever call this thread waits in. The guest sees no signal.
+    pub fn wake_on_input(fd: i32) -> Reply {
+        const F_SETSIG: i32 = 10;
+        const F_SETOWN_EX: i32 = 15;
+        const F_OWNER_TID: i32 = 0;
+        let owner = [F_OWNER_TID, raw::call(call!(SYS_gettid))? as i32];
+        raw::call(call!(SYS_fcntl, fd, F_SETSIG, inbox::WAKE))?;
+        raw::call(call!(SYS_fcntl, fd, F_SETOWN_EX, owner.as_ptr()))?;
+        let flags = raw::call(call!(SYS_fcntl, fd, libc::F_GETFL))?;
+        raw::call(call!(SYS_fcntl, fd, libc::F_SETFL, flags | libc::O_ASYNC as u64))
+    }
+
+    /// Whether `next_event` has this signal to give.
+    pub fn has_caught(signal: i32) -> bool {
+        SignalSet(inbox::ARRIVED.load(Acquire)).contains(signal)
+    }
+
     /// Whether `next_event` has something to give.
     pub fn has_event(&self) -> bool {
         inbox::ARRIVED.load(Acquire) != 0 || self.helpers.has_events()

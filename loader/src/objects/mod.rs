@@ -17,7 +17,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use goblin::elf::program_header::{PT_LOAD, PT_TLS};
+use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD, PT_TLS};
 use rustc_hash::FxHashMap;
 
 pub use debug_info::{Call, Line};
@@ -207,6 +207,18 @@ impl ObjectFile {
 impl Object {
     pub fn path(&self) -> &Path {
         &self.file.path
+    }
+
+    /// The address of the dynamic section.
+    pub fn dynamic(&self) -> Option<u64> {
+        let segment = self.file.elf.segments.iter().find(|segment| segment.p_type == PT_DYNAMIC)?;
+        Some(segment.p_vaddr.wrapping_add(self.bias))
+    }
+
+    /// The path by which a program names its dynamic loader.
+    pub fn interpreter(&self) -> Option<&[u8]> {
+        let segment = self.file.elf.segments.iter().find(|segment| segment.p_type == PT_INTERP)?;
+        Some(elf::c_string(self.file.elf.slice(segment.p_offset, segment.p_filesz)?, 0))
     }
 
     fn code(&self) -> impl Iterator<Item = Range<u64>> {

@@ -184,7 +184,7 @@ impl Call<'_> {
             self.define_written::<W>(start, length);
         } else if self.check_addressable::<W>(start, length, true) {
             self.guest.memory.shadow_mut(start, length).as_chunks_mut().0.fill(pattern(value.undefined));
-            self.guest.memory.set_origin(start, length, value.origin());
+            self.guest.memory.spread_origin(start, length, value.origin());
         }
         Ok(())
     }

@@ -98,6 +98,7 @@ pub fn in_memory(
     objects: &Objects,
     activations: &[Activation],
     probe: Probe,
+    may_name: fn(&Object) -> bool,
 ) -> Option<Named> {
     let memory = GuestStack(&guest.memory);
     let frames = frames(guest, &memory, objects, activations);
@@ -115,7 +116,9 @@ pub fn in_memory(
         direct.or_else(|| pointers::search(&guest.memory, &variables, probe))
     };
     (holders.flat_map(Frame::locals).find_map(|variable| within(&variable, probe)))
-        .or_else(|| frames.iter().take(SEARCHED_FRAMES).find_map(in_scope))
+        .or_else(|| {
+            frames.iter().filter(|frame| may_name(frame.object)).take(SEARCHED_FRAMES).find_map(in_scope)
+        })
         .or_else(|| symbol.map(by_symbol))
 }
 

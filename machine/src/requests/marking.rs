@@ -9,16 +9,16 @@ use shadow::mappings::Mapping;
 use super::{LONGEST_TEXT, MEMCHECK, Request, text_at};
 use crate::scene::NamedBlock;
 
-const MAKE_MEM_NOACCESS: u64 = MEMCHECK;
-const MAKE_MEM_UNDEFINED: u64 = MEMCHECK + 1;
-const MAKE_MEM_DEFINED: u64 = MEMCHECK + 2;
+pub(super) const MAKE_MEM_NOACCESS: u64 = MEMCHECK;
+pub(super) const MAKE_MEM_UNDEFINED: u64 = MEMCHECK + 1;
+pub(super) const MAKE_MEM_DEFINED: u64 = MEMCHECK + 2;
 const DISCARD: u64 = MEMCHECK + 3;
 const CHECK_MEM_IS_ADDRESSABLE: u64 = MEMCHECK + 4;
 const CHECK_MEM_IS_DEFINED: u64 = MEMCHECK + 5;
 const GET_VBITS: u64 = MEMCHECK + 8;
 const SET_VBITS: u64 = MEMCHECK + 9;
 const CREATE_BLOCK: u64 = MEMCHECK + 10;
-const MAKE_MEM_DEFINED_IF_ADDRESSABLE: u64 = MEMCHECK + 11;
+pub(super) const MAKE_MEM_DEFINED_IF_ADDRESSABLE: u64 = MEMCHECK + 11;
 const ENABLE_ADDR_ERROR_REPORTING_IN_RANGE: u64 = MEMCHECK + 13;
 const DISABLE_ADDR_ERROR_REPORTING_IN_RANGE: u64 = MEMCHECK + 14;
 
@@ -57,7 +57,7 @@ impl Request<'_> {
     }
 
     /// Marks the parts of `range` that are mapped, so that a wild length costs nothing.
-    fn mark(&mut self, range: Range<u64>) {
+    pub(super) fn mark(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;
         }
@@ -95,7 +95,7 @@ impl Request<'_> {
         }
     }
 
-    fn first_unaddressable(&self, range: &Range<u64>) -> Option<u64> {
+    pub(super) fn first_unaddressable(&self, range: &Range<u64>) -> Option<u64> {
         let memory = &self.guest.memory;
         let mapped_end = memory.mappings.extent(range.clone(), Mapping::is_readable);
         let dead_stack =

@@ -5,7 +5,10 @@
 
 mod allocators;
 mod marking;
+mod monitor;
 mod printf;
+
+pub use monitor::{keyword, monitor};
 
 use cpu::Slot;
 use cpu::ir::Width;
@@ -133,16 +136,7 @@ impl Request<'_> {
     /// Answers 1 to a command that is not known.
     fn monitor(&mut self, command: u64, threads: &Threads) -> u64 {
         let command = text_at(&self.guest.memory, command, LONGEST_TEXT);
-        let words: Vec<_> = command.split_whitespace().collect();
-        let ["leak_check", choices @ ..] = &words[..] else { return 1 };
-        let listings = [
-            ("summary", LeakListing::SummaryOnly),
-            ("any", LeakListing::All),
-            ("changed", LeakListing::Changed),
-            ("new", LeakListing::New),
-        ];
-        let chosen = listings.into_iter().find(|(word, _)| choices.contains(word));
-        self.check_leaks(chosen.map_or(LeakListing::Increased, |(_, listing)| listing), threads)
+        monitor(&command, self.guest, self.diagnostics, threads).is_none().into()
     }
 
     /// A request has no way to fail, so a store through a wild pointer is dropped.

@@ -41,6 +41,10 @@ fn print(stream: u8, mut bytes: &[u8]) {
 
 impl Replayer {
     fn repeat(&mut self, call: Call) -> Outcome {
+        if !self.is_cut && self.upcoming().is_none() && self.director.tolerate_cut() {
+            self.is_cut = true;
+            return Outcome::NotStarted;
+        }
         let note = CallNote::of(call);
         let (backing, record) = match self.answer(&note) {
             Record::Backing(backing) => (Some(backing), self.answer(&note)),
@@ -56,12 +60,12 @@ impl Replayer {
                 let start = bytes[..bytes.len().min(60)].escape_ascii();
                 self.diverge(format!("{note} of other bytes"), format!("{note} of \"{start}\""));
             }
-            if !self.controls.is_muted.get() {
+            if self.director.wants_output() {
                 print(stream, &bytes);
             }
         }
         if let Outcome::Result(_) = outcome {
-            let repeated = self.controls.backings.borrow_mut().repeat(call, backing, &self.recording);
+            let repeated = self.backings.borrow_mut().repeat(call, backing, &self.recording);
             self.or_halt(repeated);
         }
         outcome
@@ -113,7 +117,7 @@ impl Host for Replayer {
     }
 
     fn contents_of(&self, path: &Path) -> Option<PathBuf> {
-        self.controls.backings.borrow().contents_of(path)
+        self.backings.borrow().contents_of(path)
     }
 
     fn turn_ended(&mut self, _ticks: u64) {
@@ -211,7 +215,7 @@ impl Host for Replayer {
         if self.recording.streams.contains_key(&child) && self.director.fork(child) {
             (self.stream, self.chunks_read) = (child, 0);
             self.entries.clear();
-            let mut backings = self.controls.backings.borrow_mut();
+            let mut backings = self.backings.borrow_mut();
             let separated = backings.separate().and_then(|()| backings.wipe_for_child());
             drop(backings);
             self.or_halt(separated);

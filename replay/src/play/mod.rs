@@ -7,9 +7,9 @@ mod door;
 mod tree;
 
 pub use backings::Backings;
-pub use tree::replay_tree;
+pub use tree::{find_error, replay_tree};
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
@@ -33,6 +33,8 @@ pub enum Halt {
     Unreadable(#[from] ReadError),
     #[error("the recorded memory cannot be rebuilt: {0}")]
     Host(#[from] io::Error),
+    #[error(transparent)]
+    Start(#[from] machine::StartError),
 }
 
 /// What a replaying process answers to.
@@ -43,20 +45,22 @@ pub trait Director {
     /// The recorded process forks. Returns whether the caller goes on as the child.
     fn fork(&self, child: StreamId) -> bool;
 
-    fn halt(&self, halt: Halt) -> !;
-}
+    /// Whether what the program writes now should be printed.
+    fn wants_output(&self) -> bool;
 
-/// The part of a replayer that its director can reach.
-#[derive(Default)]
-pub struct Controls {
-    pub backings: RefCell<Backings>,
-    pub is_muted: Cell<bool>,
+    /// The recording ends before the call that is being made. Returns whether to let the call be
+    /// interrupted, so that errors in its arguments can be looked at. The next call halts.
+    fn tolerate_cut(&self) -> bool {
+        false
+    }
+
+    fn halt(&self, halt: Halt) -> !;
 }
 
 struct Replayer {
     recording: Rc<Recording>,
     director: Rc<dyn Director>,
-    controls: Rc<Controls>,
+    backings: Rc<RefCell<Backings>>,
     stream: StreamId,
     /// How many of the stream's chunks have been read.
     chunks_read: usize,
@@ -65,17 +69,33 @@ struct Replayer {
     hidden: Hidden,
     /// The guest has ended, and only the libraries' clean-up is left, which is not recorded.
     has_ended: bool,
+    /// See [`Director::tolerate_cut`].
+    is_cut: bool,
 }
 
-/// Starts the replay of a stream that begins with a program, not with a fork.
+/// What each replaying process starts from. The directing process runs no guest, and forks them.
+pub struct Stage {
+    pub recording: Rc<Recording>,
+    pub options: Options,
+    /// Empty in the directing process, and taken by each of the others.
+    guest: Option<Guest>,
+}
+
+impl Stage {
+    pub fn new(recording: Rc<Recording>, options: Options) -> Result<Stage, machine::StartError> {
+        Ok(Stage { recording, options, guest: Some(machine::reserve_guest()?) })
+    }
+}
+
+/// Starts the replay of a stream that begins with a program, not with a fork. Call it once in a process.
 pub fn start(
-    recording: Rc<Recording>,
+    stage: &mut Stage,
     stream: StreamId,
-    mut options: Options,
-    guest: Guest,
     director: Rc<dyn Director>,
-    controls: Rc<Controls>,
-) -> Result<Machine, machine::StartError> {
+    backings: Rc<RefCell<Backings>>,
+) -> Machine {
+    let (recording, mut options) = (stage.recording.clone(), stage.options.clone());
+    let guest = stage.guest.take().expect("a process replays one program");
     let process = &recording.streams[&stream].process;
     report::assume_process_id(process.id);
     options.command = process.command.iter().cloned().map(to_text).collect();
@@ -87,16 +107,17 @@ pub fn start(
     let (entries, clocks, hidden) = Default::default();
     let replayer = Replayer {
         recording,
-        director,
-        controls,
+        director: director.clone(),
+        backings,
         stream,
         chunks_read: 0,
         entries,
         clocks,
         hidden,
         has_ended: false,
+        is_cut: false,
     };
-    Machine::start(options, guest, Box::new(replayer))
+    Machine::start(options, guest, Box::new(replayer)).unwrap_or_else(|error| director.halt(error.into()))
 }
 
 impl Replayer {
@@ -123,7 +144,7 @@ impl Replayer {
                     self.hidden = Hidden { floor: *floor, owned: *owned };
                 }
                 Some(Entry { quiet: 0, record: Record::Effect(effect) }) => {
-                    let changed = self.controls.backings.borrow_mut().change(effect);
+                    let changed = self.backings.borrow_mut().change(effect);
                     self.or_halt(changed);
                 }
                 Some(Entry { quiet: 0, record: Record::Process(process) }) => {
@@ -138,7 +159,9 @@ impl Replayer {
 
     /// The answer to a question that may have none.
     fn poll(&mut self) -> Option<Record> {
+        let is_cut = self.is_cut;
         match self.upcoming() {
+            None if is_cut => None,
             None => self.director.halt(Halt::Cut),
             Some(Entry { quiet: quiet @ 1.., .. }) => {
                 *quiet -= 1;
@@ -157,6 +180,9 @@ impl Replayer {
 
     /// The answer to a question that must have one. `actual` words the question.
     fn answer(&mut self, actual: &dyn std::fmt::Display) -> Record {
+        if self.is_cut {
+            self.director.halt(Halt::Cut);
+        }
         self.poll().unwrap_or_else(|| self.diverge("the program runs on", actual))
     }
 }

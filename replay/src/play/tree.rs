@@ -6,15 +6,13 @@ use std::io;
 use std::rc::Rc;
 
 use kernel_shim::{Ending, FatalSignal};
-use machine::{Machine, Options};
 use rustc_hash::FxHashMap;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
-use shadow::Guest;
 
-use super::{Director, Halt};
+use super::{Director, Halt, Stage};
 use crate::link::Link;
-use crate::recording::{Recording, Source, StreamId};
+use crate::recording::{Source, Stream, StreamId};
 use crate::{Error, OWN_FAILURE, raw};
 
 /// What a replaying process says. It is told only how far it may go.
@@ -24,6 +22,7 @@ enum News {
     Waiting,
     /// It has forked, and passes the link to its child.
     Forked(StreamId),
+    Error(u64),
     Cut,
     Failed(String),
 }
@@ -33,6 +32,16 @@ struct Player {
     /// The position of the first chunk that is not yet due.
     allowed: Cell<usize>,
     has_turn: Cell<bool>,
+    is_silent: bool,
+}
+
+impl Player {
+    /// Ends this process if nobody is listening.
+    fn tell(&self, news: &News) {
+        if self.link.borrow().send(news).is_err() {
+            Ending::Exited(OWN_FAILURE).carry_out();
+        }
+    }
 }
 
 impl Director for Player {
@@ -40,7 +49,7 @@ impl Director for Player {
         let link = self.link.borrow();
         while position >= self.allowed.get() {
             if self.has_turn.replace(true) {
-                let _ = link.send(&News::Waiting);
+                self.tell(&News::Waiting);
             }
             self.allowed.set(link.receive().unwrap_or_else(|| Ending::Exited(OWN_FAILURE).carry_out()));
         }
@@ -63,6 +72,10 @@ impl Director for Player {
         process.is_none()
     }
 
+    fn wants_output(&self) -> bool {
+        !self.is_silent
+    }
+
     fn halt(&self, halt: Halt) -> ! {
         let _ = match halt {
             Halt::Replaced => Ok(()),
@@ -80,14 +93,24 @@ struct Cast {
     /// The process that replays the latest program of the first recorded process.
     main: Option<(StreamId, i32)>,
     is_main_cut: bool,
+    /// How many errors to look for, in silence.
+    sought: Option<u64>,
+    /// Those so far, each with its number in its own process.
+    errors: Vec<(StreamId, u64)>,
 }
 
 impl Cast {
+    fn has_found_error(&self) -> bool {
+        self.sought.is_some_and(|sought| self.errors.len() as u64 >= sought)
+    }
+
     /// Lets a stream run until it needs the chunk at `allowed` or a later one, or ends.
     fn play(&mut self, stream: StreamId, allowed: usize) -> Result<(), Error> {
         let Some(link) = self.links.remove(&stream) else { return Ok(()) };
         let _ = link.send(&allowed);
-        while let Some((news, passed)) = link.receive_with() {
+        while !self.has_found_error()
+            && let Some((news, passed)) = link.receive_with()
+        {
             match (news, passed) {
                 (News::Waiting, _) => {
                     self.links.insert(stream, link);
@@ -98,6 +121,7 @@ impl Cast {
                     self.links.insert(child, passed);
                     let _ = link.send(&());
                 }
+                (News::Error(number), _) => self.errors.push((stream, number)),
                 (News::Failed(text), _) => return Err(Error::Replay(text)),
                 // Other processes may well have been killed by their parents.
                 _ => self.is_main_cut |= self.main.is_some_and(|(main, _)| main == stream),
@@ -105,63 +129,74 @@ impl Cast {
         }
         Ok(())
     }
+
+    /// `on_turn` is told the share of the recording that has been replayed.
+    fn play_all(&mut self, stage: &mut Stage, mut on_turn: impl FnMut(f64)) -> Result<(), Error> {
+        let recording = stage.recording.clone();
+        let order: Vec<StreamId> = recording.order().collect();
+        let mut position = 0;
+        for turn in order.chunk_by(|a, b| a == b) {
+            let (stream, first) = (turn[0], position);
+            let Stream { process, chunks } = &recording.streams[&stream];
+            on_turn(position as f64 / order.len() as f64);
+            position += turn.len();
+            let starts_program = chunks[0] == first && !matches!(process.source, Source::Fork(_));
+            let child = starts_program.then(|| self.launch(stage, stream)).transpose()?;
+            if process.id == recording.streams[&0].process.id
+                && let Some(child) = child
+            {
+                (self.main, self.is_main_cut) = (Some((stream, child)), false);
+            }
+            self.play(stream, position)?;
+            if self.has_found_error() {
+                break;
+            }
+            let is_gone =
+                |&child: &i32| !self.links.contains_key(&stream) && self.main != Some((stream, child));
+            child.filter(is_gone).map(wait_for).transpose()?;
+        }
+        Ok(())
+    }
+
+    fn launch(&mut self, stage: &mut Stage, stream: StreamId) -> io::Result<i32> {
+        let (near, far) = Link::pair()?;
+        if let Some(child) = raw::fork()? {
+            self.links.insert(stream, near);
+            return Ok(child);
+        }
+        drop((std::mem::take(&mut self.links), near));
+        raw::forget_children();
+        let is_silent = self.sought.is_some();
+        let player =
+            Rc::new(Player { link: far.into(), allowed: 0.into(), has_turn: false.into(), is_silent });
+        let mut machine = super::start(stage, stream, player.clone(), Rc::default());
+        if is_silent {
+            machine.on_error(move |number| player.tell(&News::Error(number)));
+        }
+        machine.run()
+    }
 }
 
-/// Returns how the first process ended. `prepare` is called in each process that starts a program.
-pub fn replay_tree(
-    recording: Rc<Recording>,
-    options: Options,
-    guest: Guest,
-    prepare: impl FnOnce(&mut Machine),
-) -> Result<Ending, Error> {
+/// Returns how the first process ended.
+pub fn replay_tree(stage: &mut Stage) -> Result<Ending, Error> {
     let mut cast = Cast::default();
-    let order: Vec<StreamId> = recording.order().collect();
-    let mut position = 0;
-    for turn in order.chunk_by(|a, b| a == b) {
-        let (stream, first) = (turn[0], position);
-        let crate::recording::Stream { process, chunks } = &recording.streams[&stream];
-        position += turn.len();
-        if chunks[0] == first && !matches!(process.source, Source::Fork(_)) {
-            let (near, far) = Link::pair()?;
-            let Some(child) = raw::fork()? else {
-                drop((cast, near));
-                let player = Rc::new(Player { link: far.into(), allowed: 0.into(), has_turn: false.into() });
-                // A child that is not waited for would stay as a zombie.
-                let _ = raw::system(kernel_shim::host::call!(
-                    SYS_rt_sigaction,
-                    libc::SIGCHLD,
-                    [libc::SIG_IGN, 0, 0, 0].as_ptr(),
-                    0,
-                    8
-                ));
-                match super::start(recording.clone(), stream, options, guest, player.clone(), Rc::default()) {
-                    Ok(mut machine) => {
-                        prepare(&mut machine);
-                        machine.run()
-                    }
-                    Err(error) => {
-                        let _ = player.link.borrow().send(&News::Failed(error.to_string()));
-                        Ending::Exited(OWN_FAILURE).carry_out()
-                    }
-                }
-            };
-            drop(far);
-            cast.links.insert(stream, near);
-            if process.id == recording.streams[&0].process.id {
-                (cast.main, cast.is_main_cut) = (Some((stream, child)), false);
-            }
-            cast.play(stream, position)?;
-            if !cast.links.contains_key(&stream) && cast.main != Some((stream, child)) {
-                wait_for(child)?;
-            }
-        } else {
-            cast.play(stream, position)?;
-        }
-    }
+    cast.play_all(stage, |_| {})?;
     if cast.is_main_cut {
         return Err(Error::Replay(Halt::Cut.to_string()));
     }
     Ok(wait_for(cast.main.map_or(0, |(_, process)| process))?)
+}
+
+/// The stream of the error that a replay shows in the given place, and its number there. If there
+/// are too few, how many there are.
+pub fn find_error(
+    stage: &mut Stage,
+    number: u64,
+    on_turn: impl FnMut(f64),
+) -> Result<Result<(StreamId, u64), u64>, Error> {
+    let mut cast = Cast { sought: Some(number), ..Cast::default() };
+    cast.play_all(stage, on_turn)?;
+    Ok(cast.errors.get(number as usize - 1).copied().ok_or(cast.errors.len() as u64))
 }
 
 fn wait_for(child: i32) -> io::Result<Ending> {

@@ -183,4 +183,24 @@ impl Recording {
         }
         Ok(end == size)
     }
+
+    /// The last program that a process ran.
+    pub fn last_stream_of(&self, process: u32) -> Option<StreamId> {
+        self.streams.iter().rfind(|(_, stream)| stream.process.id == process).map(|(&id, _)| id)
+    }
+
+    pub fn main_stream(&self) -> StreamId {
+        self.last_stream_of(self.streams[&0].process.id).unwrap_or(0)
+    }
+
+    /// The streams whose forks lead to `stream`, from the one that started its program.
+    pub fn lineage(&self, stream: StreamId) -> Vec<StreamId> {
+        let parent = |child: &StreamId| match self.streams[child].process.source {
+            Source::Fork(parent) => Some(parent),
+            Source::First | Source::Exec(_) => None,
+        };
+        let mut lineage: Vec<_> = std::iter::successors(Some(stream), parent).collect();
+        lineage.reverse();
+        lineage
+    }
 }

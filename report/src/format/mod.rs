@@ -24,6 +24,11 @@ pub(crate) trait Format {
     /// In a forked child: follows `%p` to a new file, and says whether that file needs starting.
     fn forked(&mut self, site: &Site) -> Result<bool, OpenError>;
 
+    /// What a transcript has gathered.
+    fn take_text(&mut self) -> String {
+        String::new()
+    }
+
     /// Whether this process has an XML document to close.
     fn closes_xml(&self) -> bool {
         false

@@ -22,7 +22,8 @@ const CAUSE: Style = AnsiColor::Yellow.on_default().bold();
 const LOCATION: Style = AnsiColor::Cyan.on_default();
 
 pub(crate) struct Text {
-    sink: Sink,
+    /// `None` for a transcript, which stays in `pending` and has no prefixes.
+    sink: Option<Sink>,
     options: Options,
     started: Instant,
     coloured: bool,
@@ -61,17 +62,23 @@ impl Format for Text {
             Event::Finished(closing) if chatty || self.options.show_error_list => self.closing(closing),
             _ => {}
         }
-        self.sink.write(&std::mem::take(&mut self.pending));
+        if let Some(sink) = &mut self.sink {
+            sink.write(&std::mem::take(&mut self.pending));
+        }
+    }
+
+    fn take_text(&mut self) -> String {
+        std::mem::take(&mut self.pending)
     }
 
     fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        self.sink.reopen(site)
+        self.sink.as_mut().map_or(Ok(false), |sink| sink.reopen(site))
     }
 }
 
 impl Text {
-    pub fn new(sink: Sink, options: &Options) -> Self {
-        let is_terminal = sink.is_terminal();
+    pub fn new(sink: Option<Sink>, options: &Options) -> Self {
+        let is_terminal = sink.as_ref().is_some_and(Sink::is_terminal);
         let wants_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
         let coloured = match options.colour {
@@ -98,6 +105,9 @@ impl Text {
     fn prefix(&mut self, fence: &str) {
         if std::mem::take(&mut self.mid_line) {
             self.pending.push('\n');
+        }
+        if self.sink.is_none() {
+            return;
         }
         let time = if self.options.time_stamp { clock(self.started.elapsed()) + " " } else { String::new() };
         self.span(FAINT, &format!("{fence}{time}{}{fence} ", crate::process_id()));

@@ -8,6 +8,8 @@ mod scan;
 
 pub use heuristics::Heuristic;
 
+use std::ops::Range;
+
 use cpu::{Cpu, Slot};
 use rustc_hash::FxHashMap;
 
@@ -63,7 +65,13 @@ struct Search<'a> {
 }
 
 /// Searches from the threads' registers and stacks, and from all other memory outside the heap.
-pub fn search(memory: &Memory, threads: &[&Cpu], heuristics: &[Heuristic]) -> Leaks {
+/// `visit` is shown each block, with its allocation stack.
+pub fn search(
+    memory: &Memory,
+    threads: &[&Cpu],
+    heuristics: &[Heuristic],
+    visit: impl FnMut(Range<u64>, StackId, Reach),
+) -> Leaks {
     let census = &Census::new(&memory.heap);
     if census.members().next().is_none() {
         return Leaks::default();
@@ -82,7 +90,20 @@ pub fn search(memory: &Memory, threads: &[&Cpu], heuristics: &[Heuristic]) -> Le
     }
     search.spread();
     let lost_through = search.gather_lost();
-    search.tally(&lost_through)
+    search.tally(&lost_through, visit)
+}
+
+/// Visits the address and the value of each word that points into `target`, wherever a search looks.
+pub fn pointers_into(memory: &Memory, threads: &[&Cpu], target: Range<u64>, mut visit: impl FnMut(u64, u64)) {
+    let census = Census::new(&memory.heap);
+    let blocks = census.members().map(|block| block.start..block.start + block.size);
+    for range in scan::roots(memory, &census, threads).into_iter().chain(blocks) {
+        scan::placed_words(memory, range, |address, word| {
+            if target.contains(&word) {
+                visit(address, word);
+            }
+        });
+    }
 }
 
 impl Search<'_> {
@@ -151,7 +172,11 @@ impl Search<'_> {
         lost_through
     }
 
-    fn tally(&self, lost_through: &FxHashMap<usize, u64>) -> Leaks {
+    fn tally(
+        &self,
+        lost_through: &FxHashMap<usize, u64>,
+        mut visit: impl FnMut(Range<u64>, StackId, Reach),
+    ) -> Leaks {
         let mut leaks = Leaks::default();
         let mut groups = FxHashMap::<_, Tally>::default();
         for block in self.census.members() {
@@ -168,6 +193,7 @@ impl Search<'_> {
                     Reach::Reachable
                 }
             };
+            visit(block.start..block.start + block.size, block.allocated, reach);
             let group = groups.entry((block.allocated, reach)).or_default();
             count(group);
             if reach == Reach::Definite {

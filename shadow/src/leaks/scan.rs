@@ -53,15 +53,23 @@ fn may_hold_pointers(mapping: &Mapping) -> bool {
 /// Visits the aligned words of `range` that are readable, defined and not zero.
 #[inline(always)]
 pub(super) fn words(memory: &Memory, range: Range<u64>, mut visit: impl FnMut(u64)) {
+    placed_words(memory, range, |_, word| visit(word));
+}
+
+/// The same, with the address of each before it.
+#[inline(always)]
+pub(super) fn placed_words(memory: &Memory, range: Range<u64>, mut visit: impl FnMut(u64, u64)) {
     let start = range.start.next_multiple_of(8);
     for (part, untouched) in memory.parts(start, range.end.saturating_sub(start)) {
         let mut at = if untouched { part.end } else { part.start };
         while at < part.end {
             let length = (PAGE - at % PAGE).min(part.end - at);
             let (words, _) = memory.bytes(at, length).unwrap_or_default().as_chunks::<8>();
-            for (word, shadow) in words.iter().zip(memory.shadow(at, length).as_chunks::<8>().0) {
+            for (index, (word, shadow)) in
+                words.iter().zip(memory.shadow(at, length).as_chunks::<8>().0).enumerate()
+            {
                 if *word != [0; 8] && *shadow == [0; 8] {
-                    visit(u64::from_le_bytes(*word));
+                    visit(at + 8 * index as u64, u64::from_le_bytes(*word));
                 }
             }
             at += length;

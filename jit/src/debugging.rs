@@ -1,0 +1,169 @@
+//! What a debugger needs: single steps, breakpoints and watched memory.
+//!
+//! Both kinds of trap are operations added to blocks as they are lifted, so a run without a debugger
+//! pays nothing for them. Steps keep to the blocks that a free run would take, since an
+//! instruction's meaning can depend on those before it in its block.
+
+use crate::dispatch::{Next, Run};
+use crate::host::tables;
+use crate::interpret::Interruption;
+use crate::{Engine, Hooks, Stop};
+use cpu::Slot;
+use cpu::ir::{Address, Block, Op, Special};
+use shadow::Guest;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+/// The engine has stopped at `Cpu::rip`, inside the block that starts at `block`.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub struct Pause {
+    block: u64,
+    /// The instruction's operations have run, and only moving on from it is left.
+    pub has_run: bool,
+}
+
+#[derive(Default)]
+pub struct Traps {
+    breakpoints: BTreeSet<u64>,
+    /// Whether loads, and whether stores, are preceded by [`Op::Watch`].
+    instrumented: [bool; 2],
+    watched: [Vec<Range<u64>>; 2],
+}
+
+impl Traps {
+    pub fn is_watching(&self) -> bool {
+        self.instrumented != [false; 2]
+    }
+
+    #[inline]
+    pub fn insert_into(&self, block: &mut Block) {
+        if self.is_watching() || !self.breakpoints.is_empty() {
+            self.instrument(block);
+        }
+    }
+
+    fn instrument(&self, block: &mut Block) {
+        let mut ops = Vec::new();
+        for instruction in 0..block.instructions.len() {
+            let own = block.ops_of(instruction);
+            block.instructions[instruction].first_op = ops.len() as u16;
+            if self.breakpoints.contains(&block.address_of(instruction)) {
+                ops.push(Op::Special(Special::Breakpoint));
+            }
+            // Lanes are tested one by one, in the exact interpreter.
+            let moves_lanes = |op: &Op| matches!(op, Op::Masked(_) | Op::Gather(_));
+            if self.is_watching() && block.ops[own.clone()].iter().any(moves_lanes) {
+                ops.push(Op::Special(Special::Unrestartable));
+            }
+            for &op in &block.ops[own] {
+                let wanted = access_of(op).filter(|&(.., write)| self.instrumented[usize::from(write)]);
+                ops.extend(wanted.map(|(address, bytes, write)| Op::Watch { bytes, write, address }));
+                ops.push(op);
+            }
+        }
+        block.ops = ops.into();
+    }
+}
+
+/// The place and size of an operation's access, and whether it writes. Special operations always
+/// run in the exact interpreter.
+fn access_of(op: Op) -> Option<(Address, u8, bool)> {
+    Some(match op {
+        Op::Load { width, address, .. } => (address, width.bytes() as u8, false),
+        Op::Store { width, address, .. } | Op::StoreIfUnchanged { width, address, .. } => {
+            (address, width.bytes() as u8, true)
+        }
+        Op::VectorLoad { bytes, address, .. } => (address, bytes, false),
+        Op::VectorStore { bytes, address, .. } => (address, bytes, true),
+        Op::Pop { .. } => (Address::at(Slot::RSP, 0), 8, false),
+        Op::Push { .. } => (Address::at(Slot::RSP, 8u64.wrapping_neg()), 8, true),
+        _ => return None,
+    })
+}
+
+impl Engine {
+    /// Has [`Hooks::breakpoint`] asked before the instructions at these addresses, and no others.
+    pub fn set_breakpoints(&mut self, addresses: BTreeSet<u64>) {
+        let old = std::mem::replace(&mut self.blocks.traps.breakpoints, addresses);
+        let changed: Vec<u64> = old.symmetric_difference(&self.blocks.traps.breakpoints).copied().collect();
+        for address in changed {
+            self.discard_code(address..address.saturating_add(1));
+        }
+    }
+
+    /// Has [`Hooks::access`] told of every instruction that reads these ranges, or that writes them.
+    /// The first call of each kind drops all code; later ones are cheap.
+    pub fn watch(&mut self, write: bool, ranges: Vec<Range<u64>>) {
+        let traps = &mut self.blocks.traps;
+        let watched = &mut traps.watched[usize::from(write)];
+        if *watched != ranges {
+            tables::set_watched(write, &ranges);
+            *watched = ranges;
+        }
+        if !std::mem::replace(&mut traps.instrumented[usize::from(write)], true) {
+            self.discard_code(0..u64::MAX);
+        }
+    }
+
+    /// Runs one instruction, or one intercepted call.
+    pub fn step(&mut self, guest: &mut Guest, hooks: &mut dyn Hooks) -> Option<Stop> {
+        self.begin_run(guest);
+        self.blocks.recycle();
+        let mut run = Run::new(self, guest, hooks);
+        run.step();
+        let stop = run.stop;
+        self.end_run(guest);
+        stop.filter(|&stop| stop != Stop::Requested)
+    }
+}
+
+impl Run<'_> {
+    #[cold]
+    pub fn pause(&mut self, block: u64, pc: u64, has_run: bool) -> Next {
+        self.engine.pause = Some(Pause { block, has_run });
+        self.stop(pc, Stop::Requested)
+    }
+
+    fn step(&mut self) {
+        let pc = self.executor.guest.cpu.rip;
+        let pause = self.engine.pause.take();
+        let Next::Block(id) = self.find(pause.map_or(pc, |pause| pause.block)) else { return };
+        let entry = &self.engine.blocks[id];
+        let (block, count) = (&entry.block, entry.block.instructions.len());
+        let start = block.start;
+        // The code may have been rewritten around the pause.
+        let Some(instruction) = (0..count).find(|&at| block.address_of(at) == pc) else { return self.step() };
+        if let (Some(hook), None) = (entry.hook, pause) {
+            let next = self.run_hook(id, hook);
+            return self.settle_at(next);
+        }
+        let ops = if pause.is_some_and(|pause| pause.has_run) {
+            &[]
+        } else {
+            &block.ops[block.ops_of(instruction)]
+        };
+        match self.executor.run_instruction(ops, start) {
+            Err(Interruption::Fault(fault)) => drop(self.stop(pc, Stop::Fault(fault))),
+            Err(Interruption::StaleCode | Interruption::Contended) => {
+                self.engine.discard_code(start..start + 1);
+                self.step();
+            }
+            Ok(()) | Err(Interruption::Paused { .. }) if instruction + 1 < count => {
+                let following = block.address_of(instruction + 1);
+                self.pause(start, following, false);
+            }
+            Ok(()) | Err(Interruption::Paused { .. }) => {
+                let next = self.finish_exactly(id, count);
+                self.settle_at(next);
+            }
+        }
+    }
+
+    fn settle_at(&mut self, next: Next) {
+        self.executor.guest.cpu.rip = match next {
+            Next::Block(id) | Next::Arrival(id) | Next::Call(id) => self.engine.blocks[id].block.start,
+            Next::Return(pc) => pc,
+            Next::Stopped => return,
+        };
+    }
+}

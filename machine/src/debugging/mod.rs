@@ -1,0 +1,267 @@
+//! Runs a machine for a debugger: up to a trap, or to a given moment.
+//!
+//! Time is counted in *beats*. Each tick is one, and so is each system call, client request and
+//! fault. Compiled code counts only those, so a [`Moment`] between two beats is reached by stepping.
+
+mod inspect;
+mod provenance;
+mod traps;
+
+pub use inspect::{Library, Program};
+pub use provenance::{Conception, Description, Hop, Means, Spot, Subject, Trail};
+pub use traps::{FrameTrap, Hit, Touch, Traps, Watch};
+
+pub use crate::requests::keyword;
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use jit::Stop;
+use kernel_shim::Ending;
+use serde::{Deserialize, Serialize};
+
+use crate::Machine;
+use crate::checker::{EngineHooks, KernelObserver};
+use crate::diagnostics::Sighting;
+use traps::Lookout;
+
+/// While stepping, the caller is asked only this often whether it wants control back.
+const STEPS_BETWEEN_QUESTIONS: u32 = 1024;
+
+/// The time just before an instruction.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug, Serialize, Deserialize)]
+pub struct Moment {
+    pub beat: u64,
+    /// Instructions since the beat.
+    pub steps: u64,
+}
+
+impl Moment {
+    pub fn at_beat(beat: u64) -> Moment {
+        Moment { beat, steps: 0 }
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Order {
+    /// `None` passes by those that are set. Unlike removing them, that recompiles nothing.
+    pub traps: Option<Traps>,
+    /// Only this thread sets traps off.
+    pub only_thread: Option<u32>,
+    pub until: Option<Moment>,
+    /// Stops once this thread has run an instruction, and is about to run one outside the range.
+    pub stepping: Option<(u32, Range<u64>)>,
+    /// How many instructions to step through first, so that hits among them have exact moments.
+    pub careful_steps: u64,
+    /// Runs on to `until` whatever happens, and gives the last hit.
+    pub wants_last: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Outcome {
+    /// The caller wanted control back. The order stands.
+    Unfinished,
+    Arrived,
+    Hit(Hit),
+    Exited(i32),
+    Killed(i32),
+}
+
+pub struct Debuggee {
+    pub machine: Machine,
+    order: Order,
+    lookout: Lookout,
+    beat: u64,
+    /// `None` after compiled code has stopped between beats.
+    steps: Option<u64>,
+    /// The beat in which the latest call to the host was made.
+    host_beat: Rc<Cell<u64>>,
+    /// Whether the kernel has readied a thread.
+    is_ready: bool,
+    has_moved: bool,
+    last_hit: Option<Hit>,
+    /// After an error, its thread is shown as it was then, although the instruction has finished.
+    shown: Option<Sighting>,
+    unedited: Vec<inspect::Unedited>,
+}
+
+impl Debuggee {
+    /// `host_beat` is kept up to date, for the machine's host to read.
+    pub fn new(mut machine: Machine, host_beat: Rc<Cell<u64>>) -> Debuggee {
+        machine.checker.diagnostics.sightings = Some(Vec::new());
+        machine.guest.memory.journal = Some(Box::default());
+        let (order, lookout, unedited) = Default::default();
+        let mut debuggee = Debuggee {
+            machine,
+            order,
+            lookout,
+            beat: 0,
+            steps: Some(0),
+            host_beat,
+            is_ready: false,
+            has_moved: false,
+            last_hit: None,
+            shown: None,
+            unedited,
+        };
+        while !debuggee.is_ready {
+            debuggee.schedule();
+        }
+        debuggee
+    }
+
+    /// Runs the rest of the program with no debugger.
+    pub fn release(mut self) -> ! {
+        self.begin(Order { traps: Some(Traps::default()), ..Order::default() });
+        while self.machine.engine.pause.is_some() {
+            self.proceed(None);
+        }
+        (self.machine.checker.diagnostics.sightings, self.machine.guest.memory.journal) = (None, None);
+        self.machine.run()
+    }
+
+    /// The present, or the start of the beat if the steps since are not known.
+    pub fn now(&self) -> Moment {
+        Moment { beat: self.beat, steps: self.steps.unwrap_or(0) }
+    }
+
+    pub fn running_thread(&self) -> u32 {
+        self.machine.kernel.threads().current_number()
+    }
+
+    pub fn begin(&mut self, order: Order) {
+        order.traps.iter().for_each(|traps| self.lookout.adopt(traps, &mut self.machine));
+        // Showing the registers after an error's instruction is a step to the user.
+        let shown = self.shown.take();
+        self.has_moved =
+            shown.zip(order.stepping.as_ref()).is_some_and(|(shown, (thread, _))| shown.thread == *thread);
+        (self.order, self.last_hit) = (order, None);
+    }
+
+    /// Carries on with the order, until it is done or `wants_control` says so.
+    pub fn advance(&mut self, wants_control: &mut dyn FnMut() -> bool) -> Outcome {
+        let mut unasked = 0;
+        loop {
+            // A vfork child would take the debugger's half-finished conversation with it.
+            let may_stop = !self.machine.kernel.is_in_vfork_child();
+            if unasked >= STEPS_BETWEEN_QUESTIONS && self.steps.is_some() && may_stop {
+                unasked = 0;
+                if wants_control() {
+                    return Outcome::Unfinished;
+                }
+            }
+            if !self.is_ready {
+                self.schedule();
+                unasked = STEPS_BETWEEN_QUESTIONS;
+                continue;
+            }
+            if let Some(outcome) = self.completion(may_stop) {
+                return self.last_hit.take().map_or(outcome, Outcome::Hit);
+            }
+            let thread = self.running_thread();
+            let is_stepped = self.order.stepping.as_ref().is_some_and(|(stepped, _)| *stepped == thread);
+            self.lookout.is_armed = may_stop
+                && self.order.traps.is_some()
+                && self.order.only_thread.is_none_or(|only| only == thread);
+            let may_break = self.has_moved || !is_stepped;
+            let pc = self.machine.guest.cpu.rip;
+            if may_break && self.lookout.breaks(&self.machine.guest) {
+                let hit =
+                    Hit { is_breakpoint: true, ..Hit::new(self.now(), self.steps.is_some(), thread, pc) };
+                if let Some(hit) = self.note(hit) {
+                    return Outcome::Hit(hit);
+                }
+            }
+            let beats = self.order.until.map_or(u64::MAX, |until| until.beat - self.beat);
+            let must_step = is_stepped || self.order.careful_steps > 0 || self.steps != Some(0) || beats == 0;
+            unasked += if must_step { 1 } else { STEPS_BETWEEN_QUESTIONS };
+            self.order.careful_steps = self.order.careful_steps.saturating_sub(1);
+            self.has_moved |= is_stepped;
+            if let Some(hit) = self.proceed((!must_step).then_some(beats)).and_then(|hit| self.note(hit)) {
+                let sightings = self.machine.checker.diagnostics.sightings.as_ref();
+                self.shown =
+                    sightings.and_then(|all| all.iter().find(|one| Some(one.number) == hit.error).cloned());
+                return Outcome::Hit(hit);
+            }
+        }
+    }
+
+    /// Returns the hit if it ends the order.
+    fn note(&mut self, hit: Hit) -> Option<Hit> {
+        self.last_hit = Some(hit);
+        self.last_hit.take_if(|_| !self.order.wants_last)
+    }
+
+    fn completion(&self, may_stop: bool) -> Option<Outcome> {
+        let has_stepped = |(thread, range): &(u32, Range<u64>)| {
+            let (threads, cpu) = (self.machine.kernel.threads(), &*self.machine.guest.cpu);
+            let has_left = *thread == self.running_thread() && self.has_moved && !range.contains(&cpu.rip);
+            has_left || threads.iter(cpu).all(|(number, _)| number != *thread)
+        };
+        match self.machine.kernel.ending() {
+            _ if self.order.until.is_some_and(|until| self.now() >= until) => Some(Outcome::Arrived),
+            Some(Ending::Exited(status)) => Some(Outcome::Exited(status)),
+            Some(Ending::Killed(signal)) => Some(Outcome::Killed(signal.number)),
+            None => (may_stop && self.order.stepping.as_ref().is_some_and(has_stepped))
+                .then_some(Outcome::Arrived),
+        }
+    }
+
+    fn schedule(&mut self) {
+        let Machine { guest, engine, kernel, checker, .. } = &mut self.machine;
+        self.is_ready = kernel.try_schedule(guest, &mut KernelObserver { checker, engine });
+        checker.diagnostics.enter_thread(kernel.threads().current_number(), guest);
+    }
+
+    /// Runs one instruction, or else for at most so many beats, and lets the kernel do what follows.
+    fn proceed(&mut self, beats: Option<u64>) -> Option<Hit> {
+        let (before, thread) = (self.now(), self.running_thread());
+        let is_exact = beats.is_none() && self.steps.is_some();
+        let pc = self.machine.guest.cpu.rip;
+        self.machine.checker.diagnostics.sightings.iter_mut().for_each(Vec::clear);
+        self.host_beat.set(self.beat);
+        let stop = self.run_engine(beats);
+        let needs_kernel = matches!(stop, Some(Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));
+        self.beat += u64::from(needs_kernel);
+        self.steps = match stop {
+            None if beats.is_none() && self.beat == before.beat => self.steps.map(|steps| steps + 1),
+            None | Some(Stop::Requested) if beats.is_some() => None,
+            _ => Some(0),
+        };
+        if needs_kernel || self.machine.guest.cpu.ticks_left == 0 {
+            self.host_beat.set(self.beat - 1);
+            self.lookout.before_host(&mut self.machine.guest);
+            self.machine.attend_to(stop.unwrap_or(Stop::OutOfTicks));
+            // A replay never sleeps, and stops only where a thread is ready.
+            self.schedule();
+            while !self.is_ready && self.order.until.is_some() {
+                self.schedule();
+            }
+            self.lookout.after_host(&mut self.machine.guest);
+        }
+        // One instruction can tick and then fault.
+        let earliest = Moment::at_beat(self.beat.saturating_sub(2).max(before.beat));
+        let hit = Hit::new(if is_exact { before } else { earliest }, is_exact, thread, pc);
+        self.lookout.conclude(hit, &mut self.machine)
+    }
+
+    fn run_engine(&mut self, beats: Option<u64>) -> Option<Stop> {
+        let Machine { guest, engine, kernel, checker, .. } = &mut self.machine;
+        let ticks = guest.cpu.ticks_left;
+        guest.cpu.ticks_left = ticks.min(beats.unwrap_or(u64::MAX));
+        let withheld = ticks - guest.cpu.ticks_left;
+        let mut hooks = self.lookout.hooks(EngineHooks { checker, kernel }, withheld, beats.is_none());
+        let mut stop = if beats.is_some() {
+            Some(engine.run(guest, &mut hooks))
+        } else {
+            engine.step(guest, &mut hooks)
+        };
+        if engine.pause.is_some_and(|pause| pause.has_run) {
+            stop = engine.step(guest, &mut hooks);
+        }
+        guest.cpu.ticks_left += hooks.withheld;
+        self.beat += ticks - guest.cpu.ticks_left;
+        stop
+    }
+}

@@ -1,0 +1,252 @@
+//! Where undefined bits have come from: the pieces of which `why` builds their history.
+
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use cpu::ir::Width;
+use loader::{Object, Probe};
+use report::{Frame, OriginKind};
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, Serialize};
+use shadow::Birth;
+use shadow::journal::Journal;
+use shadow::layout::RED_ZONE;
+
+use super::{Debuggee, Moment, Order};
+use crate::naming;
+
+/// How far below the stack pointer `alloca` is taken to reach.
+const LARGEST_DYNAMIC_FRAME: u64 = 256 << 10;
+/// Room for the registers that a function pushes before it uses its red zone.
+const PUSHED: u64 = 64;
+
+/// Some undefined bits in memory.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spot {
+    pub address: u64,
+    /// A mask over the bytes from there on.
+    pub bits: u64,
+}
+
+/// How the bits behind an error were born.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Conception {
+    /// Tells this birth from others, in every process that replays the run.
+    key: u64,
+    /// As in "created by a heap allocation".
+    pub cause: String,
+    /// For stack, the instruction that makes the frame and how far down that reaches.
+    pub frame: Option<(u64, u64)>,
+}
+
+/// What to follow back from the end of a traced stretch.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Subject {
+    Error(u64),
+    Memory(Spot),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Means {
+    Instruction,
+    /// Saving a register on the stack.
+    Push,
+    ReplacedFunction,
+    Reallocation,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Hop {
+    pub moment: Moment,
+    pub pc: u64,
+    pub means: Means,
+    pub to: Spot,
+    pub from: Spot,
+    /// When `from` was read.
+    pub read: Moment,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Trail {
+    /// Newest first.
+    pub hops: Vec<Hop>,
+    /// Where the bits were before those, and a moment when they were there. `None` if they were in
+    /// a register when the stretch began, or cannot be followed.
+    pub earlier: Option<(Spot, Moment)>,
+    /// The stretch moved more bits than can be remembered.
+    pub has_overflowed: bool,
+}
+
+/// An instruction and the places that it concerns, in the program's terms.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Description {
+    pub thread: u32,
+    /// Innermost first: each function, its line or else its object, and whether it is the user's own.
+    pub frames: Vec<(String, String, bool)>,
+    /// For each spot, its name and type.
+    pub names: Vec<Option<(String, Option<String>)>>,
+    /// For each spot, the heap block that holds it.
+    pub blocks: Vec<Option<Range<u64>>>,
+    /// The thread's.
+    pub stack: Range<u64>,
+}
+
+/// The journal's lengths once an instruction had run.
+struct Stamp {
+    reads: usize,
+    writes: usize,
+    moment: Moment,
+    pc: u64,
+}
+
+fn key_of(birth: Birth) -> u64 {
+    // Bytes in the red zone are numbered anew by each instruction that reads them.
+    FxBuildHasher.hash_one(Some(birth).filter(|birth| !matches!(birth, Birth::RedZone { .. })))
+}
+
+fn spot(address: u64, undefined: &[u8]) -> Spot {
+    Spot { address, bits: undefined.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)) }
+}
+
+fn is_systems(path: &str) -> bool {
+    ["/usr/lib", "/lib", "/usr/include/", "/rustc/"].iter().any(|start| path.starts_with(start))
+}
+
+fn is_users_own(frame: &Frame) -> bool {
+    let mut paths = frame.source.iter().map(|line| &line.path).chain(&frame.object);
+    !frame.intercepted && !paths.any(|path| is_systems(path))
+}
+
+impl Debuggee {
+    fn origin_of_error(&self, number: u64) -> Option<cpu::Origin> {
+        let mut sightings = self.machine.checker.diagnostics.sightings.iter().flatten();
+        sightings.find(|sighting| sighting.number == number)?.origin
+    }
+
+    /// For an error that the latest instruction has shown.
+    pub fn conception(&self, number: u64) -> Option<Conception> {
+        let (birth, _) = self.machine.guest.memory.origins.explain(self.origin_of_error(number)?)?;
+        let objects = &self.machine.checker.diagnostics.tracer.objects;
+        let frame = match birth {
+            Birth::Frame { pc, size } => Some((pc, size)),
+            Birth::DynamicFrame { pc } => Some((pc, LARGEST_DYNAMIC_FRAME)),
+            Birth::RedZone { pc, .. } => objects
+                .at(pc)
+                .and_then(|object| object.symbol_at(pc))
+                .map(|function| (function.address, RED_ZONE + PUSHED)),
+            Birth::Heap { .. } | Birth::Request { .. } => None,
+        };
+        let cause = match birth {
+            Birth::Heap { .. } => OriginKind::Heap,
+            Birth::Request { .. } => OriginKind::ClientRequest,
+            Birth::Frame { .. } | Birth::DynamicFrame { .. } | Birth::RedZone { .. } => OriginKind::Stack,
+        };
+        Some(Conception { key: key_of(birth), cause: cause.phrase().into(), frame })
+    }
+
+    fn journal(&mut self) -> &mut Journal {
+        self.machine.guest.memory.journal.get_or_insert_default()
+    }
+
+    /// Steps up to and through the instruction at `last`, and follows `subject` back as far as the
+    /// present. It spoils the origins, so the guest must not be run any further.
+    pub fn trace(&mut self, last: Moment, subject: Subject, Conception { key, .. }: Conception) -> Trail {
+        self.begin(Order { until: Some(last), ..Order::default() });
+        self.journal().traced = Some(Box::new(move |birth| key_of(birth) == key));
+        let mut stamps: Vec<Stamp> = Vec::new();
+        while self.now() <= last && self.machine.kernel.ending().is_none() && !self.journal().is_full() {
+            let (moment, pc) = (self.now(), self.machine.guest.cpu.rip);
+            self.proceed(None);
+            let (reads, writes) = (self.journal().reads.len(), self.journal().writes.len());
+            if stamps.last().map_or((0, 0), |stamp| (stamp.reads, stamp.writes)) != (reads, writes) {
+                stamps.push(Stamp { reads, writes, moment, pc });
+            }
+        }
+        let (tag, wanted) = match subject {
+            Subject::Error(number) => (self.origin_of_error(number), None),
+            Subject::Memory(spot) => (Some(self.machine.guest.origin_at(spot.address)), Some(spot)),
+        };
+        let journal = std::mem::take(self.journal());
+        let first = tag.and_then(|tag| journal.read_of(tag)).filter(|_| !journal.is_full());
+        let trail = first.map(|read| self.follow(&journal, &stamps, (read, wanted), last));
+        Trail { has_overflowed: journal.is_full(), ..trail.unwrap_or_default() }
+    }
+
+    fn follow(
+        &self,
+        journal: &Journal,
+        stamps: &[Stamp],
+        (first, wanted): (u32, Option<Spot>),
+        last: Moment,
+    ) -> Trail {
+        let read_at = |read: u32| {
+            stamps
+                .get(stamps.partition_point(|stamp| stamp.reads <= read as usize))
+                .map_or(last, |stamp| stamp.moment)
+        };
+        let read = journal.reads[first as usize];
+        let mut place = wanted
+            .filter(|wanted| wanted.address == read.address)
+            .unwrap_or(spot(read.address, &read.undefined));
+        let (mut hops, mut moment, mut writer) = (Vec::new(), read_at(first), read.writes[0]);
+        while let Some(number) = writer {
+            let write = journal.writes[number as usize];
+            let Some(source) = write.read else { break };
+            let (read, offset) = (journal.reads[source as usize], (place.address - write.address) as usize);
+            // Bits that have only been copied keep their place in the value.
+            let kept =
+                read.undefined.get(offset).filter(|&&bits| bits & place.bits as u8 == place.bits as u8);
+            let (offset, from) = match kept {
+                Some(_) => (offset, Spot { address: read.address + offset as u64, ..place }),
+                None => (0, spot(read.address, &read.undefined)),
+            };
+            let stamp = &stamps[stamps.partition_point(|stamp| stamp.writes <= number as usize)];
+            let (pc, means) = (stamp.pc, self.means(stamp.pc));
+            hops.push(Hop { moment: stamp.moment, pc, means, to: place, from, read: read_at(source) });
+            (place, moment, writer) = (from, read_at(source), read.writes[offset]);
+        }
+        // A write whose source was not traced is found again by the search that goes on from here.
+        let is_stuck = hops.is_empty() && writer.is_some() && wanted.is_some();
+        Trail { hops, earlier: (!is_stuck).then_some((place, moment)), has_overflowed: false }
+    }
+
+    fn means(&self, pc: u64) -> Means {
+        let objects = &self.machine.checker.diagnostics.tracer.objects;
+        let opcode = self.machine.guest.memory.read(pc, Width::W16).map(u64::to_le_bytes);
+        match (objects.replacement(objects.site(pc)), opcode) {
+            (Some(name), _) if name.contains("realloc") || name.ends_with("rallocx") => Means::Reallocation,
+            (Some(_), _) => Means::ReplacedFunction,
+            (None, Ok([0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..])) => Means::Push,
+            (None, _) => Means::Instruction,
+        }
+    }
+
+    /// Describes the instruction that is about to run.
+    pub fn describe(&mut self, spots: &[Spot]) -> Description {
+        let thread = self.running_thread();
+        let (guest, diagnostics) = (&mut self.machine.guest, &mut self.machine.checker.diagnostics);
+        let place = |frame: &Frame| match (&frame.source, &frame.object) {
+            _ if frame.intercepted => "in shadowemu".into(),
+            (Some(at), _) => format!("{}:{}", at.path.rsplit('/').next().unwrap_or_default(), at.line),
+            (None, object) => format!("in {}", object.as_deref().unwrap_or("no file")),
+        };
+        let frames = diagnostics.stack(guest).into_iter().map(|frame| {
+            let name = frame.demangled.as_ref().or(frame.symbol.as_ref()).map_or("???".into(), String::clone);
+            (name, place(&frame), is_users_own(&frame))
+        });
+        let frames = frames.collect();
+        let block =
+            |spot: &Spot| guest.memory.heap.live_block(spot.address).map(|block| block.start..block.end());
+        let blocks = spots.iter().map(block).collect();
+        let activations = diagnostics.tracer.activations(guest);
+        let names = spots.iter().map(|spot| {
+            // To `qsort`, the user's records are only so many `char`s.
+            let may_name = |object: &Object| !is_systems(&object.path().to_string_lossy());
+            let probe = Probe { offset: spot.address, bits: spot.bits, access: 0, span: 1 };
+            let named = naming::in_memory(guest, &diagnostics.tracer.objects, &activations, probe, may_name)?;
+            Some((named.variable.name, named.variable.type_name))
+        });
+        let stack = guest.cpu.stack.start..guest.cpu.stack.end;
+        Description { thread, frames, names: names.collect(), blocks, stack }
+    }
+}

@@ -1,0 +1,120 @@
+//! The ways to reach gdb. Their descriptors are hidden from a live guest.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::{AsFd, AsRawFd};
+
+use kernel_shim::host::Live;
+use kernel_shim::with_spare_descriptors;
+
+use crate::raw::{self, hide_until_exec};
+
+/// What gdb sends to interrupt a run.
+const CONTROL_C: u8 = 3;
+
+/// Where the server waits for gdb.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Stdio,
+    /// On the loopback interface. Zero picks a free one.
+    Port(u16),
+}
+
+pub enum Doorway {
+    Open(Connection),
+    Listening(TcpListener),
+}
+
+impl Doorway {
+    pub fn open(endpoint: Endpoint) -> io::Result<Doorway> {
+        let Endpoint::Port(port) = endpoint else {
+            let connection = Connection::new(io::stdin(), io::stdout())?;
+            rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+            rustix::stdio::dup2_stdout(io::stderr())?;
+            return Ok(Doorway::Open(connection));
+        };
+        let explain =
+            |error: io::Error| io::Error::other(format!("cannot listen for gdb on port {port}: {error}"));
+        let listener =
+            with_spare_descriptors(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, port))).map_err(explain)?;
+        Ok(Doorway::Listening(hide_until_exec(listener)?.into()))
+    }
+
+    /// Says how to attach, and waits for that. `None` if a signal asks this process to end first.
+    pub fn await_gdb(self, say: impl FnOnce(&str)) -> io::Result<Option<Connection>> {
+        let listener = match self {
+            Doorway::Open(connection) => return Ok(Some(connection)),
+            Doorway::Listening(listener) => listener,
+        };
+        say(&format!("Waiting for gdb. Attach with: gdb -ex 'target remote {}'", listener.local_addr()?));
+        while !raw::is_readable(&listener, 1000) {
+            if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(Live::has_caught) {
+                return Ok(None);
+            }
+        }
+        let (stream, _) = with_spare_descriptors(|_| listener.accept())?;
+        stream.set_nodelay(true)?;
+        Connection::new(&stream, &stream).map(Some)
+    }
+}
+
+pub struct Connection {
+    input: BufReader<File>,
+    output: File,
+    unsent: Vec<u8>,
+}
+
+impl Connection {
+    pub fn new(input: impl AsFd, output: impl AsFd) -> io::Result<Connection> {
+        let (input, output) = (hide_until_exec(input)?.into(), hide_until_exec(output)?.into());
+        Ok(Connection { input: BufReader::new(input), output, unsent: Vec::new() })
+    }
+
+    /// Has a word from gdb wake a live guest that is waiting in a system call.
+    pub fn wake_on_input(&self) -> io::Result<()> {
+        Live::wake_on_input(self.input.get_ref().as_raw_fd()).map(drop).map_err(io::Error::from_raw_os_error)
+    }
+
+    /// `None` once gdb has gone.
+    pub fn read(&mut self) -> Option<u8> {
+        let byte = *self.input.fill_buf().ok()?.first()?;
+        self.input.consume(1);
+        Some(byte)
+    }
+
+    /// Whether gdb wants a run stopped, or has gone. It sends nothing else that matters during one.
+    pub fn is_interrupted(&mut self) -> bool {
+        while !self.input.buffer().is_empty() || raw::is_readable(self.input.get_ref(), 0) {
+            if self.read().is_none_or(|byte| byte == CONTROL_C) {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// For the packets that gdbstub has no way to send.
+    pub fn send_packet(&mut self, body: &str) -> io::Result<()> {
+        write!(self.unsent, "${body}#{:02x}", body.bytes().fold(0, u8::wrapping_add))?;
+        gdbstub::conn::Connection::flush(self)
+    }
+
+    /// Prints on gdb's console, during a run.
+    pub fn print(&mut self, text: &str) -> io::Result<()> {
+        let hex = |part: &[u8]| part.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+        text.as_bytes().chunks(1024).try_for_each(|part| self.send_packet(&format!("O{}", hex(part))))
+    }
+}
+
+impl gdbstub::conn::Connection for Connection {
+    type Error = io::Error;
+
+    fn write(&mut self, byte: u8) -> io::Result<()> {
+        self.unsent.push(byte);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.output.write_all(&std::mem::take(&mut self.unsent))
+    }
+}

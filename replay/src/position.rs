@@ -1,0 +1,40 @@
+//! A moment of a recording, as users write it: `BEAT.STEPS`, after `PROGRAM:` for any but the main one.
+
+use machine::debugging::Moment;
+
+use crate::recording::{Recording, StreamId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    pub(crate) stream: Option<StreamId>,
+    pub(crate) moment: Moment,
+}
+
+impl Position {
+    pub(crate) fn new(recording: &Recording, stream: StreamId, moment: Moment) -> Position {
+        Position { stream: Some(stream).filter(|&stream| stream != recording.main_stream()), moment }
+    }
+}
+
+impl std::fmt::Display for Position {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let prefix = self.stream.map(|stream| format!("{stream}:")).unwrap_or_default();
+        out.pad(&format!("{prefix}{}.{}", self.moment.beat, self.moment.steps))
+    }
+}
+
+impl std::str::FromStr for Position {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Position, String> {
+        let number = |part: &str| {
+            part.trim().parse::<i64>().ok().and_then(|number| u64::try_from(number).ok()).ok_or_else(|| {
+                format!("`{text}` is no moment; they look like 1234.5, or 2:1234.5 for a child process")
+            })
+        };
+        let (stream, rest) = text.split_once(':').map_or((None, text), |(stream, rest)| (Some(stream), rest));
+        let (beat, steps) = rest.split_once('.').unwrap_or((rest, "0"));
+        let moment = Moment { beat: number(beat)?, steps: number(steps)? };
+        Ok(Position { stream: stream.map(number).transpose()?, moment })
+    }
+}
