@@ -19,11 +19,12 @@ use rustc_hash::FxHashMap;
 use shadow::layout::PAGE;
 
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
-/// compiler shares its core. Compiling an instruction costs as much as interpreting it some
-/// thousands of times.
+/// compiler shares its core. An instruction takes 7 µs to compile, and then 1 to 2 ns less to run.
 const THRESHOLD: [u32; 2] = [2048, 8192];
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
+/// A failed guard costs about 1 µs.
+const FAILURE_HEAT: u32 = 8;
 
 /// Enough to keep the compiler busy, and few enough that the choices are fresh.
 const MAX_IN_FLIGHT: usize = 4;
@@ -255,7 +256,7 @@ impl Tiering {
             valid: true,
             fingerprint,
             failures: 0,
-            patience: if self.tiers == Tiers::Jit { 0 } else { 2 * instructions },
+            patience: if self.tiers == Tiers::Jit { 0 } else { instructions },
         });
         if let Some(worker) = &mut self.worker {
             worker.submit(Job {
@@ -380,7 +381,7 @@ impl Tiering {
         if region.failures > region.patience && self.is_installed(blocks, number) {
             match self.tiers {
                 Tiers::Jit => self.compile_now(blocks, entry, statistics),
-                _ => self.heat(blocks, entry, 1, statistics),
+                _ => self.heat(blocks, entry, FAILURE_HEAT, statistics),
             }
         }
     }

@@ -53,7 +53,8 @@ fn a_full_cache_is_dropped_and_the_result_is_the_same() {
     guest.memory.mappings.insert(Mapping { start: code, end: code + BLOCK, protection, shared: false, kind });
 
     for tiers in [Tiers::Jit, Tiers::Auto] {
-        let options = EngineOptions { tiers, code_cache_bytes: 16 << 10, template_after: 0, ..Default::default() };
+        let options =
+            EngineOptions { tiers, code_cache_bytes: 16 << 10, template_after: 0, ..Default::default() };
         let mut engine = Engine::new(options);
         (guest.cpu.rip, guest.cpu.ticks_left) = (code, 1 << 20);
         for (slot, value) in [(Slot::RAX, 0), (Slot::RBX, ROUNDS), (Slot::RSP, stack + BLOCK)] {
