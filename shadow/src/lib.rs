@@ -12,6 +12,7 @@ pub mod layout;
 pub mod leaks;
 pub mod mappings;
 mod memory;
+mod origin_copy;
 mod origins;
 pub mod rules;
 mod shedding;

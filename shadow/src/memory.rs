@@ -3,9 +3,9 @@
 //! Functions that change or search only the planes ignore what lies outside the guest's window.
 
 use crate::heap::Heap;
-use crate::host::{Plane, Planes};
+use crate::host::{LARGE_RUN, Plane, Planes};
 use crate::journal::Journal;
-use crate::layout::{GUEST_END, GUEST_START};
+use crate::layout::{GUEST_END, GUEST_START, HEAP};
 use crate::mappings::Mappings;
 use crate::{Fault, Origins};
 use cpu::Origin;
@@ -139,8 +139,12 @@ impl Memory {
     /// Gives every undefined byte of a range the one `origin`.
     pub fn set_origin(&mut self, address: u64, length: u64, origin: Origin) {
         let (address, length) = clamp(address, length);
-        for word in (address & !3..address + length).step_by(4) {
-            self.store_origin(word, origin);
+        if self.origins.enabled {
+            let (start, bytes) = (address & !3, ((address & 3) + length).next_multiple_of(4));
+            let words = self.planes.slice_mut(Plane::Origin, start, bytes).as_chunks_mut().0;
+            for (at, word) in words.iter_mut().enumerate() {
+                *word = origin.0.wrapping_sub(start as u32).wrapping_sub(4 * at as u32).to_le_bytes();
+            }
         }
     }
 
@@ -225,6 +229,18 @@ impl Memory {
         }
     }
 
+    /// Says that a range is about to be written from end to end. If it is fresh, that saves its faults.
+    #[inline(always)]
+    pub fn expect_writes(&mut self, address: u64, length: u64) {
+        if length >= LARGE_RUN
+            && HEAP.contains(&address)
+            && length <= HEAP.end - address
+            && self.planes.chunk(Plane::V, address + length / 2).1
+        {
+            self.planes.populate_heap_pages(address..address + length);
+        }
+    }
+
     /// Asks the host for huge pages behind the V plane of a range.
     pub fn prefer_huge_shadow(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
@@ -297,13 +313,13 @@ impl Memory {
         }
         let Some(first) = self.first_undefined(from, length) else { return self.define(to, length) };
         if self.origins.enabled {
-            self.copy_origins(to + (first - from), first, length - (first - from));
+            self.copy_origins_in_groups(to + (first - from), first, length - (first - from));
         }
         self.planes.copy(Plane::V, to, from, length);
         self.undefine_unaddressable(to, length);
     }
 
-    fn copy_origins(&mut self, to: u64, from: u64, length: u64) {
+    pub(crate) fn copy_origins(&mut self, to: u64, from: u64, length: u64) {
         let words = ((to & 3) + length).div_ceil(4);
         // Overlapping ranges are copied from the end that does not overwrite what is still needed.
         let backwards = to > from && to - from < length + 4;

@@ -188,9 +188,11 @@ impl Guest {
     fn number_dynamic_frame(&mut self, new: u64, old: u64) {
         if self.memory.origins.enabled && new < old {
             let reach = (old - new).min(LARGEST_FOREIGN_FRAME);
+            let shadow = self.memory.shadow(old - reach, reach);
+            let whole = 16
+                * shadow.as_rchunks::<16>().1.iter().rev().take_while(|bytes| **bytes == [0xff; 16]).count();
             let length =
-                self.memory.shadow(old - reach, reach).iter().rev().take_while(|&&byte| byte == 0xff).count()
-                    as u64;
+                (whole + shadow.iter().rev().skip(whole).take_while(|&&byte| byte == 0xff).count()) as u64;
             let origin = self.memory.origins.number(Birth::DynamicFrame { pc: self.cpu.rip }, 0);
             self.memory.set_origin(old - length, length, origin);
         }

@@ -80,9 +80,7 @@ impl<'a> Lowering<'a> {
         self.loads_whole =
             any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
                 && !any(|op| matches!(op, Op::SignExtend { .. }));
-        if on_vectors && (undefined_inputs || loads_undefined || irregular)
-            || irregular && any(|op| matches!(op, Op::Divide { .. }))
-        {
+        if on_vectors && (undefined_inputs || loads_undefined || irregular) {
             return self.lower_or_interpret(ops);
         }
         if !undefined_inputs {
@@ -249,6 +247,13 @@ impl<'a> Lowering<'a> {
 
     /// Speculates that the high half only extends the low one. The host traps where the guest must.
     fn divide(&mut self, signed: bool, width: Width, [high, low, divisor]: [Word; 3]) -> (Word, Word) {
+        if self.noted(self.node.notes.irregular) {
+            self.site();
+            self.call_helper(Helper::Divide(signed), &[high, low, divisor, Word::constant(width as u64)]);
+            let [failed, quotient, remainder] = [0, 1, 2].map(|number| self.helper_result(number));
+            self.fail_if(failed, Cause::Unexpected);
+            return (quotient, remainder);
+        }
         let extension = if signed {
             self.x.binary(BinaryOp::ShiftRightSigned, width, low, Word::constant(width.bits() - 1))
         } else {

@@ -24,6 +24,8 @@ pub enum Helper {
     Condition,
     /// As `Condition`, with no arguments.
     ReadFlags,
+    /// Whether it is signed. The high half, the low one, the divisor and a width: failure, quotient, remainder.
+    Divide(bool),
     /// An address, a size and an origin.
     NumberFrame,
     /// The new stack pointer, a [`StackWrite`] and the pc.
@@ -43,6 +45,7 @@ impl Helper {
             Helper::Push => push,
             Helper::Condition => condition,
             Helper::ReadFlags => read_flags,
+            Helper::Divide(signed) => [divide::<false>, divide::<true>][usize::from(signed)],
             Helper::NumberFrame => number_frame,
             Helper::SetStack => set_stack,
 
@@ -108,6 +111,11 @@ extern "sysv64" fn read_flags(_: u64, _: u64, _: u64, _: u64) {
 
 pub(super) extern "sysv64" fn number_frame(address: u64, size: u64, origin: u64, _: u64) {
     with_guest(|guest| guest.memory.set_rising_origins(address, size, Origin(origin as u32)));
+}
+
+extern "sysv64" fn divide<const SIGNED: bool>(high: u64, low: u64, divisor: u64, width: u64) {
+    let results = cpu::scalar::divide(SIGNED, Width::ALL[width as usize], high, low, divisor);
+    set_helper_results(results.map_or([1, 0, 0], |(quotient, remainder)| [0, quotient, remainder]));
 }
 
 extern "sysv64" fn set_stack(new: u64, how: u64, pc: u64, _: u64) {

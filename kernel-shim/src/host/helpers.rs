@@ -3,6 +3,7 @@
 //! The guest thread takes its helper's id. So ids are unique on the host, and calls that name a
 //! thread need no translation. Helpers block every signal but the one that interrupts them.
 
+use super::prompt::{self, Prompt};
 use super::{Call, Completion, Event, Reply, call, inbox, raw};
 use crate::signal::{SignalInfo, SignalSet};
 use crate::threads::Tid;
@@ -16,8 +17,9 @@ const STACK_SIZE: usize = 64 << 10;
 const ROBUST_HEAD_SIZE: u64 = 24;
 
 enum Order {
-    /// Make the call unless stopped, and post the completion for this guest thread.
-    Blocking(Call, Tid),
+    /// Make the call unless stopped, and post the completion for this guest thread. It has written so
+    /// many bytes already.
+    Blocking(Call, Tid, u64),
     Immediate(Call, Option<Sender<Reply>>),
 }
 
@@ -41,11 +43,16 @@ fn serve(orders: Receiver<Order>, stop: &AtomicU64, events: &SegQueue<Event>) {
     inbox::set_mask(!SignalSet::of(inbox::WAKE));
     for order in orders {
         match order {
-            Order::Blocking(call, thread) => {
+            Order::Blocking(call, thread, written) => {
                 let completion = raw::call_unless(call, stop);
                 if let Some(info) = signal_raised_by(completion) {
                     events.push(Event::Signal { info, thread: Some(thread) });
                 }
+                let completion = match completion {
+                    Completion::Returned(Ok(more)) => Completion::Returned(Ok(written + more)),
+                    _ if written > 0 => Completion::Returned(Ok(written)),
+                    _ => completion,
+                };
                 events.push(Event::Completed(thread, completion));
                 inbox::ring();
             }
@@ -96,9 +103,16 @@ impl Helpers {
         if !self.by_thread.contains_key(&thread) {
             self.start(Some(thread))?;
         }
+        let (call, written) = match prompt::attempt(call) {
+            Prompt::Remains(call, written) => (call, written),
+            Prompt::Finished(result) => {
+                self.events.push(Event::Completed(thread, Completion::Returned(Ok(result))));
+                return Ok(());
+            }
+        };
         let helper = &self.by_thread[&thread];
         helper.stop.store(0, SeqCst);
-        helper.orders.send(Order::Blocking(call, thread)).map_err(|_| libc::EAGAIN)
+        helper.orders.send(Order::Blocking(call, thread, written)).map_err(|_| libc::EAGAIN)
     }
 
     pub fn interrupt(&self, thread: Tid) {

@@ -7,6 +7,7 @@ mod descriptors;
 mod helpers;
 mod inbox;
 mod live;
+mod prompt;
 mod raw;
 
 pub use descriptors::{Hidden, with_spare_descriptors};

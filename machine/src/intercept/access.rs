@@ -141,6 +141,7 @@ impl Call<'_> {
     /// Copies as `memmove` does, with shadows and origins.
     #[inline(always)]
     pub(super) fn copy<const W: usize>(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        self.guest.memory.expect_writes(to, length);
         if let Err(fault) = self.guest.memory.copy_data(to, from, length) {
             return Err(self.overrun::<W>(fault, length, [(from, false), (to, true)]));
         }
@@ -175,6 +176,7 @@ impl Call<'_> {
     pub(super) fn fill<const W: usize>(&mut self, start: u64, count: u64, value: Value) -> Result<(), Fault> {
         let length = count.saturating_mul(W as u64);
         let pattern = |bits: u64| std::array::from_fn::<u8, W, _>(|byte| (bits >> (8 * byte)) as u8);
+        self.guest.memory.expect_writes(start, length);
         match self.guest.memory.bytes_mut(start, length) {
             Ok(bytes) if W == 1 => bytes.fill(value.bits as u8),
             Ok(bytes) => bytes.as_chunks_mut().0.fill(pattern(value.bits)),

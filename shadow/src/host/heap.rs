@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::planes::advise;
+use super::planes::{HUGE_PAGE, advise, inner};
 use super::{Plane, Planes};
-use crate::layout::HEAP;
+use crate::layout::{HEAP, PAGE};
 
 fn checked_length(pages: &Range<u64>) -> usize {
     assert!(HEAP.start <= pages.start && pages.start <= pages.end && pages.end <= HEAP.end);
@@ -27,6 +27,12 @@ impl Planes {
 
     pub fn prefer_huge_heap_pages(&mut self, pages: Range<u64>) {
         advise(pages, libc::MADV_HUGEPAGE);
+    }
+
+    /// Backs the whole pages in a range of a live block, with huge ones where they fit.
+    pub fn populate_heap_pages(&mut self, range: Range<u64>) {
+        advise(inner(range.clone(), HUGE_PAGE), libc::MADV_HUGEPAGE);
+        advise(inner(range, PAGE), libc::MADV_POPULATE_WRITE);
     }
 
     /// Fills whole pages of a plane at once. One call is cheaper than a fault for each page.

@@ -11,6 +11,7 @@ mod planes;
 mod prefetch;
 mod residence;
 
+pub(crate) use planes::LARGE_RUN;
 pub(crate) use planes::{Plane, Planes};
 pub(crate) use prefetch::prefetch;
 pub(crate) use residence::peak_residence;

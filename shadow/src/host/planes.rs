@@ -11,9 +11,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 const CHUNK: u64 = 64 << 10;
-const HUGE_PAGE: u64 = 2 << 20;
+pub(super) const HUGE_PAGE: u64 = 2 << 20;
 /// Below this, writing a run costs less than the faults and system calls of remapping it.
-const LARGE_RUN: u64 = 512 << 10;
+pub const LARGE_RUN: u64 = 512 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(u64)]
@@ -193,7 +193,7 @@ fn clear(bytes: &mut [u8]) {
 }
 
 /// The whole units inside `range`, or an empty range in it.
-fn inner(range: Range<u64>, unit: u64) -> Range<u64> {
+pub(super) fn inner(range: Range<u64>, unit: u64) -> Range<u64> {
     let start = range.start.next_multiple_of(unit).min(range.end);
     start..(range.end / unit * unit).max(start)
 }
@@ -246,6 +246,19 @@ pub(super) fn back_lazy_chunk(address: u64) -> bool {
     }
     let start = address / CHUNK * CHUNK;
     let mut chunks = start..start + CHUNK;
+    // A block that has been filled for a huge page's length will probably go on being filled.
+    let all = |range: Range<u64>, lazy| range.step_by(CHUNK as usize).all(|chunk| is_lazy(chunk) == lazy);
+    let data = (start - V_PLANE.min(start)).next_multiple_of(HUGE_PAGE);
+    if start.is_multiple_of(HUGE_PAGE)
+        && HEAP.contains(&data)
+        && all(start - HUGE_PAGE..start, false)
+        && all(start..start + 2 * HUGE_PAGE, true)
+    {
+        chunks.end = start + HUGE_PAGE;
+        [chunks.clone(), data..data + HUGE_PAGE]
+            .into_iter()
+            .for_each(|pages| advise(pages, libc::MADV_HUGEPAGE));
+    }
     if !protect(chunks.clone(), libc::PROT_READ | libc::PROT_WRITE) {
         // The host allows no more mappings, but one that joins its neighbour needs none.
         while is_lazy(chunks.start - CHUNK) {
