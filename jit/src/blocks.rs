@@ -272,7 +272,7 @@ impl IndexMut<BlockId> for Blocks {
 
 /// As many executable bytes from `address` as a block can span, and whether any can change while
 /// they stay mapped.
-fn executable_bytes(memory: &Memory, address: u64) -> (&[u8], bool) {
+pub fn executable_bytes(memory: &Memory, address: u64) -> (&[u8], bool) {
     let (mut end, mut volatile) = (address, false);
     while end - address < MAX_BLOCK_BYTES as u64
         && let Some(mapping) = memory.mappings.at(end).filter(|mapping| mapping.is_executable())

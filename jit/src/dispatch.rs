@@ -292,7 +292,7 @@ impl<'a> Run<'a> {
             notes.undefined_inputs |= 1 << block.last_instruction();
             executor.guest.cpu.rip = block.address_of(block.last_instruction());
             match block.exit {
-                Exit::Branch(condition, _) => executor.check_branch(condition),
+                Exit::Branch(condition, target) => executor.check_exit(condition, [target, block.end]),
                 Exit::BranchIfSet(slot, _) => executor.require_decided(executor.guest.cpu.read(slot)),
                 Exit::Return(slot) => executor.require_defined(executor.guest.cpu.read(slot)),
                 _ => {}

@@ -5,6 +5,7 @@ mod defined;
 mod exact;
 mod float_state;
 mod masked;
+mod rejoin;
 mod segment;
 mod special;
 mod string;
