@@ -41,6 +41,11 @@ impl Interceptor {
         if survey.is_dynamic_loader() {
             self.excuses.dynamic_loader = object.range.clone();
         }
+        for (address, stand_in) in survey.stand_ins(object) {
+            self.runtime.stand_ins.insert(address, stand_in);
+            let run = |call: &mut Call| Err(Exit::Jump(call.runtime.stand_ins[&call.site.address]));
+            self.install(engine, Site { address, name: "", run, has_foreign_blocks: false });
+        }
         for (mut site, kind) in survey.select(&diagnostics.options.heap, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {
                 // The resolver answers with an address of this function's own, which tells `memcpy`

@@ -3,6 +3,7 @@
 use cpu::Slot;
 use cpu::ir::Width;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
+use rustc_hash::FxHashMap;
 use shadow::heap::Request;
 use shadow::{Fault, Guest};
 
@@ -68,6 +69,8 @@ pub(super) struct Runtime {
     pub(super) lower_case: ThreadVariable,
     /// `__chk_fail`
     pub(super) fortify_failure: Option<u64>,
+    /// By the address of a function, that of the guest's own replacement for it.
+    pub(super) stand_ins: FxHashMap<u64, u64>,
     pub(super) has_c_library: bool,
     pub(super) is_glibc: bool,
     /// Some `operator new` or `delete` cannot be told from `malloc` or `free`, so families mean nothing.

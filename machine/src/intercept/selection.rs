@@ -22,6 +22,8 @@ const ERRNO: &str = "__errno_location";
 const LOWER_CASE: &str = "__ctype_tolower_loc";
 const NEW_HANDLER: &str = "_ZSt15get_new_handlerv";
 const FORTIFY_FAILURE: &str = "__chk_fail";
+/// How `I_REPLACE_SONAME_FNNAME_ZU` begins a name. The library's name and the function's follow.
+const STAND_IN: &[u8] = b"_vgr00000ZU_";
 
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
@@ -37,11 +39,14 @@ static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
 pub(super) struct Survey {
     symbols: FxHashMap<(&'static str, &'static [u8]), Vec<Symbol>>,
     is_cxx_runtime: bool,
+    /// Functions that the object asks to have run in place of others of its own.
+    stand_ins: Vec<Symbol>,
 }
 
 impl Survey {
     pub fn of(object: &Object) -> Self {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
+        let mut stand_ins = Vec::new();
         for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
             // An older glibc calls its own string functions by these names, and not through their resolvers.
             let mut internal = [&b"__GI___"[..], b"__GI_"]
@@ -56,11 +61,16 @@ impl Survey {
             let key = prefixed.unwrap_or(("", name));
             if NAMES.contains(key.1) {
                 symbols.entry(key).or_default().push(symbol);
+            } else if name.starts_with(STAND_IN) {
+                stand_ins.push(symbol);
             }
         }
         let file = object.path().file_name().unwrap_or_default().to_string_lossy();
-        let mut survey =
-            Self { symbols, is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++") };
+        let mut survey = Self {
+            symbols,
+            stand_ins,
+            is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++"),
+        };
         if let Some(handler) = survey.address(NEW_HANDLER).filter(|_| !survey.is_cxx_runtime) {
             let operators: Vec<_> =
                 OPERATORS.iter().flat_map(|&(name, _)| survey.named("", name)).copied().collect();
@@ -75,6 +85,18 @@ impl Survey {
 
     fn address(&self, name: &'static str) -> Option<u64> {
         self.named("", name).first().map(|symbol| symbol.address)
+    }
+
+    /// The address of each function that has a stand-in, and the stand-in's. PHP has one for a
+    /// comparison that reads past its strings.
+    pub fn stand_ins(&self, object: &Object) -> impl Iterator<Item = (u64, u64)> {
+        self.stand_ins.iter().filter_map(|stand_in| {
+            let name = stand_in.name()[STAND_IN.len()..].splitn(2, |&byte| byte == b'_').nth(1)?;
+            let replaced = object
+                .symbols()
+                .find(|symbol| symbol.kind == SymbolKind::Function && symbol.name() == name)?;
+            Some((replaced.address, stand_in.address))
+        })
     }
 
     pub fn is_dynamic_loader(&self) -> bool {
