@@ -49,12 +49,15 @@ impl Scene<'_> {
             self.undefined_length(probe.offset..end).max(1)
         });
         let unknown = Probe { offset: 0, bits: 0xff, access: 0, span: 1 };
-        let described = self.origin(origin, length, loaded.unwrap_or(unknown), named.as_ref());
+        let mut described = self.origin(origin, length, loaded.unwrap_or(unknown), named.as_ref());
+        if let Some(described) = described.as_mut().filter(|_| !loaded.is_some_and(|probe| self.is_in_own_block(probe, origin))) {
+            described.variable = described.variable.take().or_else(|| self.copied_member(origin));
+        }
         let variable = named.zip(loaded).map(|(named, probe)| {
             let state = if is_address && named.is_pointer {
                 VariableState::UninitialisedPointer
             } else if self.is_wholly_undefined(&named.bits)
-                && self.is_birthplace(&named, probe, origin, described.as_ref())
+                && (self.is_in_own_block(probe, origin) || described.as_ref().is_some_and(|born| is_born_in(born, &named)))
             {
                 VariableState::NeverWritten
             } else {
@@ -109,23 +112,21 @@ impl Scene<'_> {
         bits.end - bits.start <= 512 && bits.clone().all(is_undefined)
     }
 
-    fn is_birthplace(
-        &self,
-        named: &Named,
-        probe: Probe,
-        origin: cpu::Origin,
-        described: Option<&Origin>,
-    ) -> bool {
-        match self.guest.memory.origins.explain(origin) {
-            Some((Birth::Heap { stack, size }, Some(offset))) => {
-                self.guest.memory.heap.live_block(probe.offset).is_some_and(|block| {
-                    (block.allocated.0, block.size, block.start + offset) == (stack, size, probe.offset)
-                })
-            }
-            _ => described.and_then(|origin| origin.variable.as_ref()).is_some_and(|born| {
-                (&born.name, &born.declared) == (&named.variable.name, &named.variable.declared)
-            }),
-        }
+    /// Whether heap bytes are still where they were born.
+    fn is_in_own_block(&self, probe: Probe, origin: cpu::Origin) -> bool {
+        let Some((Birth::Heap { stack, size }, Some(offset))) = self.guest.memory.origins.explain(origin) else {
+            return false;
+        };
+        self.guest.memory.heap.live_block(probe.offset).is_some_and(|block| {
+            (block.allocated.0, block.size, block.start + offset) == (stack, size, probe.offset)
+        })
+    }
+
+    /// The part of a heap block from which the value was copied to the stack.
+    fn copied_member(&mut self, origin: cpu::Origin) -> Option<report::Variable> {
+        let probe = self.probe(self.guest.memory.origins.last_loads(origin).last()?, origin, u64::MAX)?;
+        let named = self.is_in_own_block(probe, origin).then(|| self.name(probe))??;
+        Some(named.variable)
     }
 
     /// Where `length` undefined bytes were born. `probe` is how they were found, in `holder`.
@@ -197,4 +198,9 @@ impl Scene<'_> {
         let shadow = self.guest.memory.shadow(range.start, range.end.saturating_sub(range.start));
         shadow.iter().take_while(|&&byte| byte != 0).count() as u64
     }
+}
+
+fn is_born_in(origin: &Origin, named: &Named) -> bool {
+    let born = origin.variable.as_ref().filter(|_| origin.kind == OriginKind::Stack);
+    born.is_some_and(|born| (&born.name, &born.declared) == (&named.variable.name, &named.variable.declared))
 }

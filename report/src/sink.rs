@@ -26,6 +26,7 @@ pub(crate) struct Sink {
     file: File,
     /// The pattern and what it expanded to, for a file.
     name: Option<(OsString, PathBuf)>,
+    has_failed: bool,
 }
 
 impl Sink {
@@ -67,7 +68,7 @@ impl Sink {
                 (file, Some((pattern.clone(), path)))
             }
         };
-        Ok(Self { file, name })
+        Ok(Self { file, name, has_failed: false })
     }
 
     /// In a forked child: moves to a new file if the name now expands differently, and says whether it did.
@@ -81,9 +82,13 @@ impl Sink {
     }
 
     /// Writes at once, so that a reader sees each error as it happens. A reader that has gone
-    /// away is no reason to stop the guest, so failures are dropped.
+    /// away is no reason to stop the guest, but a file that lacks reports must not pass for clean.
     pub fn write(&mut self, text: &str) {
-        let _ = self.file.write_all(text.as_bytes());
+        if let (Err(error), Some((_, path))) = (self.file.write_all(text.as_bytes()), &self.name)
+            && !std::mem::replace(&mut self.has_failed, true)
+        {
+            let _ = writeln!(io::stderr(), "shadowemu: cannot write to {}: {error}", path.display());
+        }
     }
 
     pub fn is_terminal(&self) -> bool {

@@ -12,6 +12,7 @@ crate::trials! {
     help_completions_and_man_page_list_the_options,
     bad_options_are_refused_with_a_reason,
     tuning_options_are_ignored,
+    a_full_disk_is_mentioned,
     programs_that_cannot_run_give_the_shells_statuses,
     later_sources_of_options_win,
     rc_files_may_come_from_any_editor,
@@ -79,6 +80,11 @@ fn bad_options_are_refused_with_a_reason() {
     ] {
         workspace.check(line).assert_status("1").assert_says(reason);
     }
+}
+
+fn a_full_disk_is_mentioned() {
+    let outcome = Workspace::new().check("--log-file=/dev/full true");
+    assert_eq!(outcome.assert_says("cannot write to /dev/full: No space").stderr.lines().count(), 1);
 }
 
 fn tuning_options_are_ignored() {

@@ -10,9 +10,9 @@ crate::trials! {
     a_malformed_file_stops_the_run_before_it_starts,
 }
 
-/// Generates suppressions for two programs with `checker`, and expects them to silence shadowemu.
+/// Generates suppressions for some programs with `checker`, and expects them to silence shadowemu.
 fn assert_silenced_by(checker: &str) {
-    for name in ["buggy", "replaced"] {
+    for name in ["buggy", "replaced", "threaded"] {
         let workspace = Workspace::with_program(name);
         let log = workspace
             .run(checker, ["-q", "--leak-check=full", "--gen-suppressions=all", &format!("./{name}")])

@@ -71,9 +71,11 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
     match pattern {
         FramePattern::AnyFrames => true,
         FramePattern::Function(pattern) => {
-            let symbol = frame.symbol.as_deref().unwrap_or("???");
+            let (pattern, symbol) = (unversioned(pattern), unversioned(frame.symbol.as_deref().unwrap_or("???")));
             wildcard_matches(pattern, symbol)
                 || frame.is_below_main() && wildcard_matches(pattern, BELOW_MAIN)
+                // Valgrind refuses `clone3`, so its threads start in `clone`.
+                || symbol == "clone3" && wildcard_matches(pattern, "clone")
                 || frame.intercepted && replacement_matches(pattern, symbol)
                 || frame
                     .inlined_as
@@ -95,10 +97,14 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
     }
 }
 
+/// Whether a symbol shows as `name@@GLIBC_2.34` depends on the table that it came from.
+fn unversioned(name: &str) -> &str {
+    name.split('@').next().unwrap_or(name)
+}
+
 fn replacement_matches(pattern: &str, symbol: &str) -> bool {
-    // `__GI_memcpy`, `memcpy@@GLIBC_2.14` and `__strlen_sse2` are among the names of replacements.
+    // `__GI_memcpy` and `__strlen_sse2` are among the names of replacements.
     fn plain(name: &str) -> &str {
-        let name = name.split('@').next().unwrap_or(name);
         let name = name.strip_prefix("__GI_").unwrap_or(name);
         let name = name.split("_sse2").next().unwrap_or(name);
         name.strip_prefix("__").filter(|name| !name.starts_with("builtin")).unwrap_or(name)

@@ -6,6 +6,7 @@
 //@ log: table->first->limits.upper (int) was never written
 //@ log: table->entries[2].limits.lower (int) was never written
 //@ log: *count (int) was never written
+//@ log: It is bytes 12 to 15 of that 16-byte block: source->limits.upper (int)
 #include "../use.h"
 
 struct entry { char *key; struct { int lower, upper; } limits; };
@@ -24,11 +25,17 @@ static void single(int *count) {
     BRANCH(*count > 0); //~ UninitCondition
 }
 
+static void copied(struct entry *source) {
+    int limit = source->limits.upper;
+    BRANCH(limit > 0); //~ UninitCondition
+}
+
 int main(void) {
     indexed(fresh(5 * sizeof(long)));
     struct table *made = fresh(sizeof *made);
     made->first = fresh(sizeof(struct entry));
     made->entries = fresh(4 * sizeof(struct entry));
     chained(made);
+    copied(fresh(sizeof(struct entry)));
     single(fresh(sizeof(int)));
 }
