@@ -95,6 +95,10 @@ impl Machine {
                 ("__libc_freeres", leaks.run_libc_freeres),
             ];
             clean_ups.into_iter().filter(|&(_, wanted)| wanted).for_each(|(name, _)| self.clean_up(name));
+            // No caller of `exit` can still have a use for these, so a pointer in one is stale.
+            for register in [Slot::RAX, Slot::RDX, Slot::RSI, Slot::RDI, Slot::R8, Slot::R9, Slot::R10] {
+                self.guest.cpu.set(register, 0);
+            }
         }
         let diagnostics = &mut self.checker.diagnostics;
         diagnostics.reporter.heap_summary(&leaks::heap_summary(&self.guest));

@@ -61,8 +61,18 @@ impl<'a> Scene<'a> {
 
     fn heap_block(&mut self, address: u64) -> Option<Place> {
         let block = self.guest.memory.heap.describe(address)?;
+        let offset = address.wrapping_sub(block.start) as i64;
+        if self.guest.memory.is_pooled(&block) {
+            let created = self.frames(block.allocated);
+            return Some(Place::ClientBlock {
+                offset,
+                size: block.size,
+                description: "block".into(),
+                created,
+            });
+        }
         Some(Place::Block {
-            offset: address.wrapping_sub(block.start) as i64,
+            offset,
             size: block.size,
             allocated: self.frames(block.allocated),
             freed: block.freed.map(|stack| self.frames(stack)),

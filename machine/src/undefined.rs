@@ -50,14 +50,17 @@ impl Scene<'_> {
         });
         let unknown = Probe { offset: 0, bits: 0xff, access: 0, span: 1 };
         let mut described = self.origin(origin, length, loaded.unwrap_or(unknown), named.as_ref());
-        if let Some(described) = described.as_mut().filter(|_| !loaded.is_some_and(|probe| self.is_in_own_block(probe, origin))) {
+        if let Some(described) =
+            described.as_mut().filter(|_| !loaded.is_some_and(|probe| self.is_in_own_block(probe, origin)))
+        {
             described.variable = described.variable.take().or_else(|| self.copied_member(origin));
         }
         let variable = named.zip(loaded).map(|(named, probe)| {
             let state = if is_address && named.is_pointer {
                 VariableState::UninitialisedPointer
             } else if self.is_wholly_undefined(&named.bits)
-                && (self.is_in_own_block(probe, origin) || described.as_ref().is_some_and(|born| is_born_in(born, &named)))
+                && (self.is_in_own_block(probe, origin)
+                    || described.as_ref().is_some_and(|born| is_born_in(born, &named)))
             {
                 VariableState::NeverWritten
             } else {
@@ -114,7 +117,8 @@ impl Scene<'_> {
 
     /// Whether heap bytes are still where they were born.
     fn is_in_own_block(&self, probe: Probe, origin: cpu::Origin) -> bool {
-        let Some((Birth::Heap { stack, size }, Some(offset))) = self.guest.memory.origins.explain(origin) else {
+        let Some((Birth::Heap { stack, size }, Some(offset))) = self.guest.memory.origins.explain(origin)
+        else {
             return false;
         };
         self.guest.memory.heap.live_block(probe.offset).is_some_and(|block| {

@@ -96,6 +96,6 @@ impl Interceptor {
     }
 
     pub fn has_found_allocator(&self) -> bool {
-        self.sites.iter().any(|site| site.name == "malloc")
+        self.runtime.has_c_library || self.sites.iter().any(|site| site.name == "malloc")
     }
 }

@@ -133,7 +133,7 @@ impl Survey {
             add("", &plain);
             return sites;
         }
-        let is_allocator = self.address("malloc").is_some() && (is_libc || options.replace_user_allocators);
+        let is_allocator = is_libc || self.address("malloc").is_some() && options.replace_user_allocators;
         if is_allocator {
             add("", C_FUNCTIONS);
         }

@@ -5,11 +5,11 @@ use shadow::heap::{PoolError, PoolKind};
 
 use super::Request;
 
-const MALLOCLIKE_BLOCK: u64 = 0x1301;
+pub(super) const MALLOCLIKE_BLOCK: u64 = 0x1301;
 const FREELIKE_BLOCK: u64 = 0x1302;
 const CREATE_MEMPOOL: u64 = 0x1303;
 const DESTROY_MEMPOOL: u64 = 0x1304;
-const MEMPOOL_ALLOC: u64 = 0x1305;
+pub(super) const MEMPOOL_ALLOC: u64 = 0x1305;
 const MEMPOOL_FREE: u64 = 0x1306;
 const MEMPOOL_TRIM: u64 = 0x1307;
 const MOVE_MEMPOOL: u64 = 0x1308;

@@ -17,6 +17,8 @@ use report::{Amount, LeakListing};
 use shadow::{Guest, Memory};
 
 use crate::diagnostics::Diagnostics;
+use allocators::{MALLOCLIKE_BLOCK, MEMPOOL_ALLOC};
+use marking::MAKE_MEM_NOACCESS;
 
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
 const DISCARD_TRANSLATIONS: u64 = 0x1002;
@@ -43,6 +45,8 @@ const LONGEST_TEXT: u64 = 1 << 16;
 #[derive(Default)]
 pub struct Requests {
     registered_stacks: u64,
+    /// Whether a request has put part of a stack out of bounds, or made a block there.
+    fences_stack: bool,
 }
 
 struct Request<'a> {
@@ -84,6 +88,17 @@ impl Requests {
         };
         if let Some(answer) = answer {
             guest.cpu.set(Slot::RDX, answer);
+        }
+        self.reopen_stack(guest, code, [first, second]);
+    }
+
+    /// A frame ends unannounced, and would leave its unaddressable bytes to the next. So on the
+    /// stack they are only undefined.
+    fn reopen_stack(&mut self, guest: &mut Guest, code: u64, addresses: [u64; 2]) {
+        self.fences_stack |= [MAKE_MEM_NOACCESS, MALLOCLIKE_BLOCK, MEMPOOL_ALLOC].contains(&code)
+            && addresses.into_iter().any(|address| guest.stack_floor(address).is_some());
+        if let Some(floor) = guest.stack_floor(guest.cpu.get(Slot::RSP)).filter(|_| self.fences_stack) {
+            guest.memory.allow(floor, guest.cpu.stack.end - floor);
         }
     }
 }

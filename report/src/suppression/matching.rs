@@ -71,7 +71,8 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
     match pattern {
         FramePattern::AnyFrames => true,
         FramePattern::Function(pattern) => {
-            let (pattern, symbol) = (unversioned(pattern), unversioned(frame.symbol.as_deref().unwrap_or("???")));
+            let (pattern, symbol) =
+                (unversioned(pattern), unversioned(frame.symbol.as_deref().unwrap_or("???")));
             wildcard_matches(pattern, symbol)
                 || frame.is_below_main() && wildcard_matches(pattern, BELOW_MAIN)
                 // Valgrind refuses `clone3`, so its threads start in `clone`.

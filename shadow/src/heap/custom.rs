@@ -96,6 +96,10 @@ impl Memory {
         self.heap.custom.pools.insert(pool, Pool { kind, blocks: Blocks::new() });
     }
 
+    pub fn is_pooled(&self, block: &Block) -> bool {
+        self.heap.custom.pools.values().any(|pool| pool.blocks.get(&block.start) == Some(block))
+    }
+
     pub fn has_pool(&self, pool: u64) -> bool {
         self.heap.custom.pools.contains_key(&pool)
     }

@@ -1,6 +1,6 @@
 // A pool and a custom allocator get the checks that malloc's blocks get.
 //@ status: 0
-//@ log: 0 bytes after a block of size 16 *alloc'd
+//@ log: 0 bytes after a block of size 16 client-defined
 #include "request.h"
 
 static volatile char arena[512];
