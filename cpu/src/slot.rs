@@ -69,6 +69,7 @@ impl Slot {
     }
 
     /// A vector register, or from 32 up a vector temporary.
+    #[inline]
     pub const fn vector(number: usize) -> Slot {
         assert!(number < Self::VECTORS);
         Slot(64 + number as u8)

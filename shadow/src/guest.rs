@@ -2,7 +2,7 @@
 
 use crate::host::{Plane, Planes};
 use crate::layout::{RED_ZONE, STACK_REACH, in_window};
-use crate::memory::first_nonzero;
+
 use crate::{Fault, Memory};
 use cpu::ir::Width;
 use cpu::{Cpu, Origin, OriginPair, Value};
@@ -27,6 +27,15 @@ pub enum Access {
 #[inline(always)]
 fn low_bits(count: u64) -> u64 {
     u64::MAX >> (64 - count)
+}
+
+/// The number and the shadow of each four bytes that have undefined bits.
+#[inline(always)]
+fn undefined_lanes(undefined: &[u8]) -> impl Iterator<Item = (usize, u32)> {
+    let (whole, rest) = undefined.as_chunks();
+    let last =
+        (!rest.is_empty()).then(|| rest.iter().rev().fold(0, |lane, &byte| lane << 8 | u32::from(byte)));
+    whole.iter().map(|&lane| u32::from_le_bytes(lane)).chain(last).enumerate().filter(|&(_, lane)| lane != 0)
 }
 
 impl Guest {
@@ -121,8 +130,14 @@ impl Guest {
     }
 
     /// A bit for each of up to 64 bytes, set if the running thread may not touch it.
-    #[inline]
+    #[inline(always)]
     pub fn unaddressable_bytes(&self, address: u64, size: u64) -> u64 {
+        let is_plain = size <= 32 && self.is_plainly_addressable(address, size);
+        if is_plain { 0 } else { self.find_unaddressable_bytes(address, size) }
+    }
+
+    #[inline(never)]
+    fn find_unaddressable_bytes(&self, address: u64, size: u64) -> u64 {
         if !in_window(address, size) {
             return 0;
         }
@@ -135,14 +150,14 @@ impl Guest {
 
     /// The bytes that a load may not read. An aligned load that is partly addressable is valid,
     /// because optimised string code reads whole words.
-    #[inline]
+    #[inline(always)]
     fn forbidden_reads(&self, address: u64, size: u64) -> u64 {
         let bad = self.unaddressable_bytes(address, size);
         let whole_word = size >= 4 && size.is_power_of_two() && address & (size - 1) == 0;
         if whole_word && bad != low_bits(size) && self.memory.partial_loads_ok { 0 } else { bad }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn load(&mut self, address: u64, width: Width) -> Result<(Value, Access), Fault> {
         let (bits, size) = (self.memory.read(address, width)?, width.bytes());
         let undefined = self.shadow_word(address) & width.mask();
@@ -152,16 +167,21 @@ impl Guest {
         if self.forbidden_reads(address, size) != 0 {
             return Ok((Value::defined(bits), Access::Invalid));
         }
-        let mut origin_of =
-            |undefined: u64| self.loaded_origin(address, size, undefined.trailing_zeros() as usize / 8);
-        let (first, high) = (origin_of(undefined), undefined >> 32 << 32);
-        let origins =
-            OriginPair::new(first, if high == 0 || high == undefined { first } else { origin_of(high) });
+        let (first, high) = (
+            self.loaded_origin(address, size, undefined.trailing_zeros() as usize / 8),
+            undefined >> 32 << 32,
+        );
+        let second = if high == 0 || high == undefined {
+            first
+        } else {
+            self.loaded_origin(address, size, high.trailing_zeros() as usize / 8)
+        };
+        let origins = OriginPair::new(first, second);
         Ok((Value { bits, undefined, origins }, Access::Valid))
     }
 
     /// The origin of one byte of a load, which is remembered so that a report can name its place.
-    #[inline]
+    #[inline(always)]
     pub fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
         let origin = self.origin_at(address + byte as u64);
         let is_on_stack = self.on_own_stack(address);
@@ -181,29 +201,28 @@ impl Guest {
         let size = bits.len() as u64;
         bits.copy_from_slice(self.memory.bytes(address, size)?);
         undefined.copy_from_slice(self.memory.shadow(address, size));
-        if first_nonzero(undefined).is_none() {
+        if undefined_lanes(undefined).next().is_none() {
             return Ok(Access::Valid);
         }
         if self.forbidden_reads(address, size) != 0 {
             undefined.fill(0);
             return Ok(Access::Invalid);
         }
-        for (lane, shadow) in undefined.chunks(4).enumerate() {
-            if let Some(byte) = shadow.iter().position(|&byte| byte != 0) {
-                origins[lane] = self.loaded_origin(address, size, 4 * lane + byte);
-            }
+        for (lane, shadow) in undefined_lanes(undefined) {
+            origins[lane] =
+                self.loaded_origin(address, size, 4 * lane + shadow.trailing_zeros() as usize / 8);
         }
         Ok(Access::Valid)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn store(&mut self, address: u64, width: Width, value: Value) -> Result<Access, Fault> {
         self.memory.planes.store(address, width, value.bits)?;
         Ok(self.mark_stored(address, width, value))
     }
 
     /// The shadow's part of a store whose bits are in memory already.
-    #[inline]
+    #[inline(always)]
     pub fn mark_stored(&mut self, address: u64, width: Width, value: Value) -> Access {
         let (undefined, origins) =
             (value.undefined.to_le_bytes(), [value.origins.low(), value.origins.high()]);
@@ -231,7 +250,7 @@ impl Guest {
     #[inline(always)]
     fn finish_store(&mut self, address: u64, undefined: &[u8], origins: &[Origin]) -> Access {
         let size = undefined.len() as u64;
-        let any = |bytes: &[u8]| bytes.iter().fold(0, |any, byte| any | byte) != 0;
+        let any = |bytes: &[u8]| undefined_lanes(bytes).next().is_some();
         let (was_undefined, is_undefined) =
             (any(self.memory.planes.slice(Plane::V, address, size)), any(undefined));
         if !was_undefined && !is_undefined {
@@ -254,14 +273,14 @@ impl Guest {
     #[inline(always)]
     fn store_shadow(&mut self, address: u64, undefined: &[u8], origins: &[Origin]) {
         self.memory.planes.slice_mut(Plane::V, address, undefined.len() as u64).copy_from_slice(undefined);
-        for (lane, shadow) in undefined.chunks(4).enumerate() {
-            let Some(first) = shadow.iter().position(|&byte| byte != 0) else { continue };
-            let start = address + (4 * lane + first) as u64;
-            let origin = self.memory.journal_write(start, &shadow[first..], origins[lane]);
+        for (lane, shadow) in undefined_lanes(undefined) {
+            let first = shadow.trailing_zeros() / 8;
+            let (start, shadow) = (address + 4 * lane as u64 + u64::from(first), shadow >> (8 * first));
+            let origin = self.memory.journal_write(start, &shadow.to_le_bytes(), origins[lane]);
             self.memory.store_origin(start, origin);
             // A lane that is not aligned spills into the next word of the plane.
             let spill = 4 - start as usize % 4;
-            if shadow.iter().skip(first + spill).any(|&byte| byte != 0) {
+            if u64::from(shadow) >> (8 * spill) != 0 {
                 self.memory.store_origin(start + spill as u64, Origin(origin.0.wrapping_add(spill as u32)));
             }
         }

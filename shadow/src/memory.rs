@@ -172,7 +172,7 @@ impl Memory {
     }
 
     /// The origin of an undefined byte. On the running stack, prefer [`crate::Guest::origin_at`].
-    #[inline]
+    #[inline(always)]
     pub fn origin_at(&mut self, address: u64) -> Origin {
         if !self.origins.enabled || !(GUEST_START..GUEST_END).contains(&address) {
             return Origin::UNKNOWN;

@@ -26,7 +26,7 @@ impl Guest {
         self.cpu.get(Slot::RSP).wrapping_sub(address).wrapping_sub(1).saturating_add(1)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn on_own_stack(&self, address: u64) -> bool {
         (self.cpu.stack.start..=self.cpu.stack.end).contains(&address)
     }
@@ -50,12 +50,14 @@ impl Guest {
     }
 
     /// The origin of an undefined byte.
-    #[inline]
+    #[inline(always)]
     pub fn origin_at(&mut self, address: u64) -> Origin {
         let depth = self.depth_below_stack_pointer(address);
-        if depth > RED_ZONE {
-            return self.memory.origin_at(address);
-        }
+        if depth > RED_ZONE { self.memory.origin_at(address) } else { self.red_zone_origin(address, depth) }
+    }
+
+    #[inline(never)]
+    fn red_zone_origin(&mut self, address: u64, depth: u64) -> Origin {
         let stored = if self.cpu.stack.red_zone_has_origins {
             self.memory.origin_at(address)
         } else {

@@ -81,7 +81,10 @@ impl<'a> Lowering<'a> {
             any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
                 && !any(|op| matches!(op, Op::SignExtend { .. }));
         if on_vectors && (undefined_inputs || loads_undefined || irregular) {
-            return self.lower_or_interpret(ops);
+            if !self.lower_copy(ops) {
+                self.lower_or_interpret(ops);
+            }
+            return;
         }
         if !undefined_inputs {
             self.require_defined(effects(ops).0);

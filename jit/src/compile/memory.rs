@@ -5,7 +5,7 @@
 
 use super::Lowering;
 use super::emit::{Word, type_of};
-use super::guard::covers;
+use super::guard::{Extent, covers};
 use super::instruction::defined;
 use crate::host::helpers::Helper;
 use crate::host::tables;
@@ -139,7 +139,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn fail_if_helper_did(&mut self) {
+    pub fn fail_if_helper_did(&mut self) {
         let failed = self.helper_result(0);
         self.fail_if(failed, Cause::Unexpected);
     }
@@ -255,21 +255,35 @@ impl Lowering<'_> {
             return self
                 .store_defined(address, size, |this, place| this.store_bits(place, width, value.bits));
         }
+        let helper = (Helper::Store(width), &[address, value.bits, undefined, value.origins][..]);
+        self.store_carefully((address, size), undefined, helper, |this, place| {
+            this.store_bits(place, width, value.bits)
+        });
+    }
+
+    /// Calls the helper if the value is `undefined` or the memory is, and otherwise `write`.
+    pub fn store_carefully(
+        &mut self,
+        (address, size): Extent,
+        undefined: Word,
+        (helper, arguments): (Helper, &[Word]),
+        write: impl FnOnce(&mut Self, Place),
+    ) {
         // The helper looks at the stack pointer.
         self.store_values(Slot::RSP.into());
         self.site();
         self.settle_doubt();
         let in_frame = self.depth_in_frame(address) == Some(0);
         let old = if in_frame { Word::ZERO } else { self.load_shadow(address, size) };
-        let either = self.x.binary(Or, width, old, undefined);
+        let either = self.x.binary(Or, self.x.width_of(old).max(self.x.width_of(undefined)), old, undefined);
         let call = |this: &mut Self| {
-            this.call_helper(Helper::Store(width), &[address, value.bits, undefined, value.origins]);
+            this.call_helper(helper, arguments);
             this.fail_if_helper_did();
             []
         };
         self.branch(either, call, |this| {
             let place = this.place(address);
-            this.store_bits(place, width, value.bits);
+            write(this, place);
             if in_frame {
                 this.fill_shadow(address, size, 0);
             }
@@ -368,21 +382,23 @@ impl Lowering<'_> {
 
     pub fn store_vector(&mut self, src: Slot, bytes: u8, aligned: bool, address: Word) {
         self.require_aligned(address, bytes, aligned);
-        self.store_defined(address, bytes.into(), |this, place| {
-            if bytes < 16 {
-                let (low, width) = (this.chunk(src, 0), Width::of_bytes(bytes.into()));
-                let word = this.lane_word(low, width, 0);
-                return this.store_bits(place, width, word);
-            }
-            if bytes > 16 {
-                // A store that faults in its last part must not have written its first.
-                let last = this.load_at(type_of(Width::W8), place, u64::from(bytes) - 1);
-                this.store_at(last, place, u64::from(bytes) - 1);
-            }
-            for part in 0..usize::from(bytes / 16) {
-                let value = this.chunk(src, part);
-                this.store_at(value, place, 16 * part as u64);
-            }
-        });
+        self.store_defined(address, bytes.into(), |this, place| this.write_vector_data(src, bytes, place));
+    }
+
+    pub fn write_vector_data(&mut self, src: Slot, bytes: u8, place: Place) {
+        if bytes < 16 {
+            let (low, width) = (self.chunk(src, 0), Width::of_bytes(bytes.into()));
+            let word = self.lane_word(low, width, 0);
+            return self.store_bits(place, width, word);
+        }
+        if bytes > 16 {
+            // A store that faults in its last part must not have written its first.
+            let last = self.load_at(type_of(Width::W8), place, u64::from(bytes) - 1);
+            self.store_at(last, place, u64::from(bytes) - 1);
+        }
+        for part in 0..usize::from(bytes / 16) {
+            let value = self.chunk(src, part);
+            self.store_at(value, place, 16 * part as u64);
+        }
     }
 }

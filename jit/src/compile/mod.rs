@@ -5,6 +5,7 @@
 //! have been met, by the same rules that the interpreter uses.
 
 mod backend;
+mod copies;
 mod emit;
 mod flags;
 mod flow;

@@ -283,6 +283,13 @@ impl Lowering<'_> {
         }
     }
 
+    /// Changes only `Cpu::undefined`, and not what is known of it.
+    pub fn clear_undefined_vectors(&mut self, slots: SlotSet) {
+        let old = self.load_field(UNDEFINED_VECTORS);
+        let kept = self.x.with(BinaryOp::And, old, !slots.vectors);
+        self.store_field(UNDEFINED_VECTORS, kept);
+    }
+
     pub fn store_vectors(&mut self) {
         for at in 0..self.state.chunks.len() {
             let chunk = self.state.chunks[at];

@@ -3,7 +3,9 @@
 use super::entry::with_run;
 use super::tables::set_helper_results;
 use crate::site::Interpreted;
+use cpu::VectorValue;
 use cpu::flags::{Condition, Test};
+use cpu::ir::Upper;
 use cpu::ir::{StackWrite, Width};
 use cpu::{Origin, OriginPair, Slot, Value};
 use shadow::{Access, Guest, rules};
@@ -18,6 +20,10 @@ pub enum Helper {
     Load(Width),
     /// An address, bits, undefined bits and origins: failure.
     Store(Width),
+    /// For a register, by its size: an address, the pc, its number, and an [`Upper`]: failure.
+    LoadVector(u8),
+    /// The same, without the last.
+    StoreVector(u8),
     /// As `Store`, with no results.
     Push,
     /// A test and whether it is negated: bits, undefined bits, origins.
@@ -42,6 +48,17 @@ impl Helper {
             Helper::Interpret => interpret,
             Helper::Load(width) => [load::<1>, load::<2>, load::<4>, load::<8>][width as usize],
             Helper::Store(width) => [store::<1>, store::<2>, store::<4>, store::<8>][width as usize],
+            Helper::LoadVector(bytes) => {
+                [load_vector::<4>, load_vector::<8>, load_vector::<16>, load_vector::<32>, load_vector::<64>]
+                    [bytes.ilog2() as usize - 2]
+            }
+            Helper::StoreVector(bytes) => [
+                store_vector::<4>,
+                store_vector::<8>,
+                store_vector::<16>,
+                store_vector::<32>,
+                store_vector::<64>,
+            ][bytes.ilog2() as usize - 2],
             Helper::Push => push,
             Helper::Condition => condition,
             Helper::ReadFlags => read_flags,
@@ -91,6 +108,31 @@ extern "sysv64" fn store<const BYTES: usize>(address: u64, bits: u64, undefined:
     let failed = with_guest(|guest| {
         guest.unaddressable_bytes(address, BYTES as u64) != 0
             || guest.store(address, Width::of_bytes(BYTES), value).is_err()
+    });
+    set_helper_results([failed.into()]);
+}
+
+extern "sysv64" fn load_vector<const BYTES: usize>(address: u64, pc: u64, register: u64, upper: u64) {
+    let (mut value, upper) = (VectorValue::default(), [Upper::Keep, Upper::Zero][upper as usize]);
+    let is_valid = with_guest(|guest| {
+        guest.cpu.rip = pc;
+        let (bits, undefined) = (&mut value.bits.0[..BYTES], &mut value.undefined.0[..BYTES]);
+        let is_valid = guest.load_bytes(address, bits, undefined, &mut value.origins) == Ok(Access::Valid);
+        if is_valid {
+            guest.cpu.write_vector(Slot::vector(register as usize), &value, BYTES.max(16) as u8, upper);
+        }
+        is_valid
+    });
+    set_helper_results([(!is_valid).into()]);
+}
+
+extern "sysv64" fn store_vector<const BYTES: usize>(address: u64, pc: u64, register: u64, _: u64) {
+    let failed = with_guest(|guest| {
+        guest.cpu.rip = pc;
+        let VectorValue { bits, undefined, origins } =
+            &guest.cpu.read_vector(Slot::vector(register as usize), BYTES as u8);
+        guest.unaddressable_bytes(address, BYTES as u64) != 0
+            || guest.store_bytes(address, &bits.0[..BYTES], &undefined.0[..BYTES], origins).is_err()
     });
     set_helper_results([failed.into()]);
 }

@@ -14,7 +14,7 @@ const HINTS: usize = 4096;
 const MAX_CLUES: usize = 1 << 18;
 
 /// Where a value that steers the walk comes from.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
 #[repr(u8)]
 enum Source {
     ReturnAddress,
@@ -58,14 +58,18 @@ pub struct Miss(Option<(Walk, u32)>);
 impl Clue {
     #[inline(always)]
     fn find(self, registers: &Registers, memory: &impl StackMemory) -> Option<u64> {
-        let on_stack = || memory.word(registers.rsp.wrapping_add(8 * u64::from(self.word)));
-        let pointer = match self.source {
-            Source::ReturnAddress => return on_stack(),
-            Source::SavedPointer => on_stack()?,
-            Source::Rbp => registers.rbp,
-            Source::Rbx => registers.rbx,
+        let found = if self.source < Source::Rbp {
+            memory.word(registers.rsp.wrapping_add(8 * u64::from(self.word)))?
+        } else if self.source == Source::Rbp {
+            registers.rbp
+        } else {
+            registers.rbx
         };
-        Some(pointer.wrapping_sub(registers.rsp))
+        Some(found.wrapping_sub(std::hint::select_unpredictable(
+            self.source == Source::ReturnAddress,
+            0,
+            registers.rsp,
+        )))
     }
 }
 

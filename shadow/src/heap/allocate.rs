@@ -91,7 +91,7 @@ impl Memory {
     }
 
     /// The origin of an undefined heap byte that is still where it was born.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn birth_origin(&mut self, address: u64) -> Origin {
         self.heap.live_block(address).map_or(Origin::UNKNOWN, |block| {
             let birth = Birth::Heap { stack: block.allocated.0, size: block.size };
