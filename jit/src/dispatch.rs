@@ -359,7 +359,8 @@ impl<'a> Run<'a> {
             Exit::Trap(Trap::Protection) => (own, Stop::Fault(Fault::Protection)),
             Exit::Trap(Trap::Breakpoint) => (next, Stop::Fault(Fault::Breakpoint)),
             Exit::Trap(Trap::Debug) => (next, Stop::Fault(Fault::Debug)),
-            Exit::Trap(Trap::Fetch(address)) => {
+            Exit::Trap(Trap::Fetch(offset)) => {
+                let address = start.wrapping_add(offset.into());
                 // The guest may yet map something there.
                 self.engine.discard_code(start..start.saturating_add(1));
                 (own, Stop::Fault(Fault::Fetch { address }))

@@ -32,7 +32,8 @@ pub struct EngineOptions {
     pub perf_map: bool,
     /// When regions or templates outgrow this, all are dropped and made again as needed.
     pub code_cache_bytes: usize,
-    /// How often a block is interpreted before it gets a template.
+    /// How often a block is interpreted before it gets a template. That costs as much as a dozen
+    /// runs, and 200 bytes.
     pub template_after: u32,
     /// Tests of single instructions lower this to 1.
     pub max_block_instructions: usize,
@@ -46,7 +47,7 @@ impl Default for EngineOptions {
             statistics: false,
             perf_map: false,
             code_cache_bytes: 256 << 20,
-            template_after: 24,
+            template_after: 32,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
         }
     }

@@ -6,9 +6,17 @@
 use cpu::ir::Op;
 use cpu::{Cpu, Vector};
 
-/// For each instruction that has run, its numbers unless they have varied.
+/// A list, since nearly every block's is empty and should take little room.
 #[derive(Clone, Default)]
-pub struct LaneNumbers(Vec<(usize, Option<Vector>)>);
+pub struct LaneNumbers(Option<Box<Seen>>);
+
+#[derive(Clone)]
+struct Seen {
+    instruction: usize,
+    /// `None` if they have varied.
+    numbers: Option<Vector>,
+    others: LaneNumbers,
+}
 
 impl LaneNumbers {
     /// Call this before the instruction runs.
@@ -20,15 +28,26 @@ impl LaneNumbers {
             {
                 let mut numbers = cpu.vectors[slot.index()];
                 numbers.0[usize::from(op.bytes)..].fill(0);
-                match self.0.iter_mut().find(|seen| seen.0 == instruction) {
-                    Some((_, seen)) => *seen = seen.filter(|&earlier| earlier == numbers),
-                    None => self.0.push((instruction, Some(numbers))),
-                }
+                self.note(instruction, numbers);
+            }
+        }
+    }
+
+    fn note(&mut self, instruction: usize, numbers: Vector) {
+        match &mut self.0 {
+            Some(seen) if seen.instruction == instruction => {
+                _ = seen.numbers.take_if(|earlier| *earlier != numbers)
+            }
+            Some(seen) => seen.others.note(instruction, numbers),
+            None => {
+                self.0 =
+                    Some(Box::new(Seen { instruction, numbers: Some(numbers), others: LaneNumbers(None) }))
             }
         }
     }
 
     pub fn constant_at(&self, instruction: usize) -> Option<Vector> {
-        self.0.iter().find(|seen| seen.0 == instruction)?.1
+        let seen = self.0.as_ref()?;
+        if seen.instruction == instruction { seen.numbers } else { seen.others.constant_at(instruction) }
     }
 }

@@ -12,7 +12,7 @@ use std::hash::BuildHasher;
 const MAX_INSTRUCTIONS: usize = 500;
 /// Code that other regions hold already is compiled again only if it is this short, or has been
 /// copied less often than this. Otherwise it gets an entry of its own.
-const MAX_COPIED_INSTRUCTIONS: usize = 60;
+pub const MAX_COPIED_INSTRUCTIONS: u32 = 60;
 const MAX_COPIES: u8 = 2;
 /// A callee is inlined if all that has run of it is no longer than this.
 const MAX_INLINED_INSTRUCTIONS: usize = 24;
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
         let tier = &self.blocks[id].tier;
         let elsewhere = if tier.code != 0 {
             // Another function is reached by a jump only as a tail call.
-            tier.called || usize::from(tier.instructions) > MAX_COPIED_INSTRUCTIONS
+            tier.called || tier.is_long
         } else {
             tier.copies >= MAX_COPIES && !self.replaced.contains(&id)
         };

@@ -9,7 +9,7 @@ use crate::host::entry::{self, Code};
 use crate::host::memory::CodeMemory;
 use crate::host::shortcuts::Shortcuts;
 use crate::host::tables::{Cell, Tables};
-use crate::region::{Planner, Region, fingerprint};
+use crate::region::{MAX_COPIED_INSTRUCTIONS, Planner, Region, fingerprint};
 use crate::site::Sites;
 use crate::statistics::Statistics;
 use crate::template::{self, Templates};
@@ -43,8 +43,8 @@ pub struct Tier {
     /// How many regions being compiled hold the block.
     in_flight: u8,
     pub called: bool,
-    /// The size of the region that starts here.
-    pub instructions: u16,
+    /// Whether the region that starts here is too long to be copied into others.
+    pub is_long: bool,
     /// How many regions with other entries have held the block.
     pub copies: u8,
 }
@@ -220,7 +220,7 @@ impl Tiering {
                 return self.tiers = Tiers::Interpreter;
             };
             self.shortcuts = memory
-                .set_aside(self.cache_bytes as u64 / 128)
+                .set_aside(self.cache_bytes as u64 / 512)
                 .map(|room| Shortcuts::new(memory.editor(), room));
             entry::recover_traps_in(Code::Regions, memory.range());
             self.worker = Some(Worker::new(memory));
@@ -293,8 +293,8 @@ impl Tiering {
 
             if region.valid {
                 let tier = &mut blocks[region.blocks[0]].tier;
-                (tier.code, tier.region, tier.instructions) =
-                    (region.start, number + 1, region.instructions as u16);
+                (tier.code, tier.region) = (region.start, number + 1);
+                tier.is_long = region.instructions > MAX_COPIED_INSTRUCTIONS;
                 self.tables.link(region.pc, tier.entries());
             }
         }

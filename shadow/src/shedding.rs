@@ -1,12 +1,12 @@
 //! Gives back shadow that says no more than an untouched page would, as a program's memory grows.
 
 use crate::Memory;
-use crate::host::peak_residence;
-use crate::mappings::MappingKind;
+use crate::heap::holds_small_blocks;
+use crate::host::{Plane, peak_residence};
 
-/// Each round lets the process grow by this much, or by a quarter, before the next. A page that is
+/// Each round lets the process grow by this much, or by an eighth, before the next. A page that is
 /// written again costs a fault, so all rounds together cost a few faults a page.
-const LEAST_GROWTH: u64 = 32 << 20;
+const LEAST_GROWTH: u64 = 16 << 20;
 /// Smaller mappings are not worth a system call, and larger ones are mostly untouched reservations.
 const MAPPING_SIZES: std::ops::RangeInclusive<u64> = 256 << 10..=16 << 30;
 
@@ -19,16 +19,22 @@ impl Shedding {
     /// Call this now and then. The guest cannot tell.
     pub fn poll(&mut self, memory: &mut Memory) {
         let peak = peak_residence();
-        if peak < self.last_peak + LEAST_GROWTH.max(self.last_peak / 4) {
+        if peak < self.last_peak + LEAST_GROWTH.max(self.last_peak / 8) {
             return;
         }
         self.last_peak = peak;
-        // Redzones keep the pages of small blocks in use.
-        let worthwhile = memory.mappings.iter().filter(|mapping| {
-            let has_redzones =
-                mapping.kind == MappingKind::Heap && crate::heap::holds_small_blocks(mapping.start);
-            mapping.is_writable() && MAPPING_SIZES.contains(&(mapping.end - mapping.start)) && !has_redzones
-        });
-        memory.planes.shed_defined_pages(worthwhile.map(|mapping| mapping.start..mapping.end));
+        let worthwhile = memory
+            .mappings
+            .iter()
+            .filter(|mapping| mapping.is_writable())
+            .map(|mapping| mapping.start..mapping.end)
+            .filter(|range| MAPPING_SIZES.contains(&(range.end - range.start)));
+        let worthwhile: Vec<_> = worthwhile.collect();
+        memory.planes.shed_idle_pages(Plane::Origin, worthwhile.iter().cloned());
+        // Redzones keep the V plane of small blocks in use.
+        memory.planes.shed_idle_pages(
+            Plane::V,
+            worthwhile.into_iter().filter(|range| !holds_small_blocks(range.start)),
+        );
     }
 }

@@ -412,8 +412,8 @@ pub enum Trap {
     Breakpoint,
     /// `int1`.
     Debug,
-    /// The instruction runs into memory that cannot be executed, at this address.
-    Fetch(u64),
+    /// The instruction runs into memory that cannot be executed, this far from the block's start.
+    Fetch(u16),
 }
 
 /// How a block ends. It is part of the block's last instruction.
@@ -461,7 +461,7 @@ pub struct Block {
     pub start: u64,
     pub end: u64,
     pub ops: Box<[Op]>,
-    pub instructions: Box<[InstructionStart]>,
+    pub instructions: smallvec::SmallVec<[InstructionStart; 4]>,
     pub exit: Exit,
     /// The registers whose values on entry the block reads.
     pub reads: SlotSet,

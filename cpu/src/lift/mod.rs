@@ -65,7 +65,7 @@ impl Lifter {
             }
             decoder.decode_out(&mut self.instruction);
             if decoder.last_error() == DecoderError::NoMoreBytes {
-                break Exit::Trap(Trap::Fetch(start.wrapping_add(code.len() as u64)));
+                break Exit::Trap(Trap::Fetch(code.len() as u16));
             }
             length += self.instruction.len();
             (self.next_scalar, self.next_vector) = (Slot::DISCARD.index() + 1, Slot::VECTOR_REGISTERS);

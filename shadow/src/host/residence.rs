@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use super::planes::advise;
+use super::planes::{advise, inner};
 use super::{Plane, Planes};
 use crate::layout::PAGE;
 
@@ -24,21 +24,23 @@ impl Planes {
         (range.end - range.start > WORTH_ASKING).then(ask).flatten().unwrap_or_else(|| vec![range])
     }
 
-    /// Gives back the pages of the V plane that have become all zeros. Without `/proc`, it does nothing.
-    pub fn shed_defined_pages(&mut self, ranges: impl Iterator<Item = Range<u64>>) {
+    /// Gives back the pages of the V plane that have become all zeros, and the pages of origins
+    /// that are zeros or belong to defined bytes. Without `/proc`, it does nothing.
+    pub fn shed_idle_pages(&mut self, plane: Plane, ranges: impl Iterator<Item = Range<u64>>) {
         let Ok(page_map) = File::open(PAGE_MAP) else { return };
-        let plane = Plane::V as u64;
+        let is_zero = |plane, address| self.slice(plane, address, PAGE) == [0; PAGE as usize];
         for range in ranges {
-            let pages = (plane + range.start).next_multiple_of(PAGE)..(plane + range.end) / PAGE * PAGE;
+            let pages = inner(plane as u64 + range.start..plane as u64 + range.end, PAGE);
             for run in pages_where(&page_map, pages, |entry| entry & EXCLUSIVE != 0).unwrap_or_default() {
-                let mut zeros = run.start;
+                let mut idle = run.start;
                 for page in run.clone().step_by(PAGE as usize) {
-                    if self.slice(Plane::V, page - plane, PAGE) != [0; PAGE as usize] {
-                        advise(zeros..page, libc::MADV_DONTNEED);
-                        zeros = page + PAGE;
+                    let address = page - plane as u64;
+                    if !is_zero(plane, address) && !is_zero(Plane::V, address) {
+                        advise(idle..page, libc::MADV_DONTNEED);
+                        idle = page + PAGE;
                     }
                 }
-                advise(zeros..run.end, libc::MADV_DONTNEED);
+                advise(idle..run.end, libc::MADV_DONTNEED);
             }
         }
     }
