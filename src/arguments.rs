@@ -311,7 +311,14 @@ fn explain(error: &clap::Error, options: &[OsString]) -> String {
         ErrorKind::UnknownArgument => {
             let mut words = options.iter().map(|word| word.to_string_lossy());
             let word = words.find(|word| word.split('=').next() == Some(name)).unwrap_or(name.into());
-            let hint = context(ContextKind::SuggestedArg).map(|similar| format!("did you mean {similar}?"));
+            let is_listed = |similar: &String| {
+                let definition = Arguments::command();
+                let mut listed = definition.get_arguments().filter(|option| !option.is_hide_set());
+                listed.any(|option| option.get_long() == similar.strip_prefix("--"))
+            };
+            let hint = context(ContextKind::SuggestedArg)
+                .filter(is_listed)
+                .map(|similar| format!("did you mean {similar}?"));
             format!("Unknown option: {word}\n{}", hint.as_deref().unwrap_or("--help lists the options"))
         }
         ErrorKind::NoEquals => format!("Bad option: {name} takes its value after `=`, as in {argument}"),

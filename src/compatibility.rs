@@ -11,6 +11,7 @@ const IGNORED: &[&str] = &[
     "aspace-minaddr",
     "avg-transtab-entry-size",
     "command-line-only",
+    "core-redzone-size",
     "dsymutil",
     "enable-debuginfod",
     "expensive-definedness-checks",
@@ -24,10 +25,13 @@ const IGNORED: &[&str] = &[
     "max-threads",
     "merge-recursive-frames",
     "num-transtab-sectors",
+    "progress-interval",
     "px-default",
     "px-file-backed",
     "read-inline-info",
     "read-var-info",
+    "resync-filter",
+    "scheduling-quantum",
     "show-emwarns",
     "sigill-diagnostics",
     "sim-hints",
@@ -40,6 +44,7 @@ const IGNORED: &[&str] = &[
     "vgdb-poll",
     "vgdb-prefix",
     "vgdb-shadow-registers",
+    "xml-user-comment",
 ];
 
 /// Ignoring these would leave the user waiting for something that never comes.

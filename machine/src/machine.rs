@@ -74,6 +74,12 @@ impl Machine {
     }
 
     /// Runs the guest, and ends this process in the way that the guest ends.
+    /// Lets long copies shorten a turn, so that a loop of them does not hold up signals for minutes.
+    /// Only for a run that is never repeated: a debugger finds its place by counting calls as one tick.
+    pub fn weigh_bulk_work(&mut self) {
+        self.checker.interceptor.weigh_bulk_work();
+    }
+
     pub fn run(mut self) -> ! {
         loop {
             let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };

@@ -91,7 +91,8 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
         (true, []) => Box::new(Deterministic::create(options.seed.unwrap_or_default())?),
         (true, numbers) => Box::new(Deterministic::resume(numbers)?),
     };
-    if how.deterministic || how.record_to.is_some() || !how.recording.is_empty() {
+    let is_repeatable = how.deterministic || how.record_to.is_some() || !how.recording.is_empty();
+    if is_repeatable {
         follow_every_exec(&mut options);
     }
     let unwritable = |source| Error::Unwritable { path: how.record_to.clone().unwrap_or_default(), source };
@@ -102,7 +103,10 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     } else if !how.recording.is_empty() {
         host = Box::new(Recorder::resume(&how.recording, &options, host, how.deterministic)?);
     }
-    let machine = Machine::start(options, guest, host)?;
+    let mut machine = Machine::start(options, guest, host)?;
+    if !is_repeatable && how.debugging.is_none() {
+        machine.weigh_bulk_work();
+    }
     draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
     match how.debugging.zip(doorway) {
         Some((debugging, doorway)) => {

@@ -260,7 +260,9 @@ impl Guest {
         if self.depth_below_stack_pointer(address) <= RED_ZONE {
             self.note_red_zone_store(address, is_undefined);
         }
-        self.store_shadow(address, undefined, origins);
+        let is_shared =
+            is_undefined && !self.on_own_stack(address) && self.memory.mappings.is_shared(address);
+        self.store_shadow(address, if is_shared { &[0; 64][..undefined.len()] } else { undefined }, origins);
         if bad == 0 {
             return Access::Valid;
         }

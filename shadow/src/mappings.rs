@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::layout::HEAP;
+
 /// What backs a mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MappingKind {
@@ -77,6 +79,7 @@ impl Mapping {
 pub struct Mappings {
     by_start: BTreeMap<u64, Mapping>,
     stale_code: Vec<Range<u64>>,
+    has_had_shared: bool,
     /// The most bytes that may be mapped, if the guest has set `RLIMIT_AS`.
     pub limit: Option<u64>,
 }
@@ -85,6 +88,14 @@ impl Mappings {
     pub fn at(&self, address: u64) -> Option<&Mapping> {
         let (_, mapping) = self.by_start.range(..=address).next_back()?;
         (address < mapping.end).then_some(mapping)
+    }
+
+    /// Whether others can write the byte too, so that what this process stores there says nothing.
+    #[inline]
+    pub fn is_shared(&self, address: u64) -> bool {
+        self.has_had_shared
+            && !HEAP.contains(&address)
+            && self.at(address).is_some_and(|mapping| mapping.shared)
     }
 
     /// Every mapping, lowest first.
@@ -131,6 +142,7 @@ impl Mappings {
         if mapping.range().is_empty() {
             return;
         }
+        self.has_had_shared |= mapping.shared && mapping.is_writable();
         self.remove(mapping.range());
         if let Some(next) = self.by_start.get(&mapping.end).filter(|next| mapping.continues_into(next)) {
             let next = next.range();

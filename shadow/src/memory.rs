@@ -311,7 +311,9 @@ impl Memory {
         if to < GUEST_START || from < GUEST_START || length == 0 {
             return;
         }
-        let Some(first) = self.first_undefined(from, length) else { return self.define(to, length) };
+        let Some(first) = self.first_undefined(from, length).filter(|_| !self.mappings.is_shared(to)) else {
+            return self.define(to, length);
+        };
         if self.origins.enabled {
             self.copy_origins_in_groups(to + (first - from), first, length - (first - from));
         }

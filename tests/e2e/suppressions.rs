@@ -12,7 +12,7 @@ crate::trials! {
 
 /// Generates suppressions for some programs with `checker`, and expects them to silence shadowemu.
 fn assert_silenced_by(checker: &str) {
-    for name in ["buggy", "replaced", "threaded"] {
+    for name in ["buggy", "replaced", "threaded", "parameters"] {
         let workspace = Workspace::with_program(name);
         let log = workspace
             .run(checker, ["-q", "--leak-check=full", "--gen-suppressions=all", &format!("./{name}")])

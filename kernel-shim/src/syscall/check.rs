@@ -70,7 +70,11 @@ impl Syscall<'_> {
     }
 
     fn report(&mut self, name: impl Display, problem: Problem) {
-        let bad = BadParameter { parameter: format!("{}({name})", self.row.name), problem };
+        let parameter = match problem {
+            Problem::UndefinedValue(_) => format!("{}({name})", self.row.name),
+            _ => super::spelling::of_buffer(self.row.name, &name.to_string()),
+        };
+        let bad = BadParameter { parameter, problem };
         self.observer.bad_parameter(self.guest, &self.kernel.threads, bad);
     }
 
@@ -158,7 +162,6 @@ impl Syscall<'_> {
         if length > 0
             && self.is_addressable(&name, address, length, false)
             && let Some(first) = self.guest.memory.first_undefined(address, length)
-            && self.guest.memory.mappings.at(first).is_some_and(|mapping| !mapping.shared)
         {
             self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
         }

@@ -2,6 +2,7 @@
 
 mod check;
 mod row;
+mod spelling;
 
 pub(crate) use check::{Extent, ON_SUCCESS, Outcomes, Output};
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};

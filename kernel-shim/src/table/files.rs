@@ -63,7 +63,7 @@ rows! {
     253 inotify_init().opens();
     254 inotify_add_watch(fd: Fd, path: Text, mask: Int);
     255 inotify_rm_watch(fd: Fd, wd: Int);
-    257 openat(dfd: DirFd, filename: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens();
+    257 openat(dfd: DirFd, pathname: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens();
     258 mkdirat(dfd: DirFd, pathname: Text, mode: Int);
     259 mknodat(dfd: DirFd, pathname: Text, mode: Int, dev: Int);
     260 fchownat(dfd: DirFd, path: Text, owner: Int, group: Int, flags: Int);

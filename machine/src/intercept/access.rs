@@ -13,6 +13,7 @@ use super::call::Call;
 
 /// Longer writes look for untouched shadow, which need not be read.
 const LONG: u64 = 64 << 10;
+const BYTES_PER_TICK: u64 = 256;
 
 #[inline(always)]
 fn is_zero(bytes: &[u8]) -> bool {
@@ -157,6 +158,7 @@ impl Call<'_> {
     fn copy_undefined<const W: usize>(&mut self, to: u64, from: u64, length: u64) {
         let is_readable = self.check_addressable::<W>(from, length, false);
         let is_writable = self.check_addressable::<W>(to, length, true);
+        self.weigh(length);
         self.guest.memory.copy_shadow(to, from, length);
         if !is_readable {
             // The invalid read was reported, and what it gave should draw no more reports.
@@ -207,9 +209,18 @@ impl Call<'_> {
         if is_valid && length <= LONG {
             return self.guest.memory.shadow_mut(start, length).fill(0);
         }
+        self.weigh(length);
         define_long(&mut self.guest.memory, start, length);
         if !is_valid {
             self.undefine_dead_stack(start..start + length);
+        }
+    }
+
+    /// Shortens the thread's turn by about the time that writing `length` bytes takes.
+    fn weigh(&mut self, length: u64) {
+        if self.runtime.weighs_bulk_work {
+            let left = &mut self.guest.cpu.ticks_left;
+            *left = left.saturating_sub(length / BYTES_PER_TICK).max(1);
         }
     }
 

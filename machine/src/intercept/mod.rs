@@ -91,6 +91,10 @@ impl Interceptor {
         self.excuses.cover(guest, finding)
     }
 
+    pub fn weigh_bulk_work(&mut self) {
+        self.runtime.weighs_bulk_work = true;
+    }
+
     pub fn is_in_dynamic_loader(&self, address: u64) -> bool {
         self.excuses.dynamic_loader.contains(&address)
     }

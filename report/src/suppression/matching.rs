@@ -33,6 +33,12 @@ pub(super) fn stack_matches(patterns: &[FramePattern], stack: &[Frame]) -> bool 
         || as_replaced_operator(stack).is_some_and(|stack| prefix_matches(patterns, &stack))
 }
 
+/// Older versions of Valgrind spell some parameters otherwise: `writev(vector[...])`, `openat(filename)`.
+pub(super) fn argument_matches(pattern: &str, argument: &str) -> bool {
+    let unified = |name: &str| name.replace("pathname", "filename").replace("[...]", "[*]");
+    wildcard_matches(&unified(pattern), &unified(argument))
+}
+
 /// Valgrind replaces `new` and `delete` whole, so its stacks have no `malloc` or `free` beneath them.
 fn as_replaced_operator(stack: &[Frame]) -> Option<Vec<Frame>> {
     let is_operator = |frame: &&Frame| {

@@ -74,7 +74,10 @@ impl Suppressions {
             entry.kind == name
                 && match kind {
                     ErrorKind::Leak(loss) => entry.leak_kinds.contains(loss.record.kind),
-                    _ => entry.argument == argument,
+                    _ => match (&entry.argument, &argument) {
+                        (Some(pattern), Some(argument)) => matching::argument_matches(pattern, argument),
+                        (pattern, argument) => pattern == argument,
+                    },
                 }
                 && matching::stack_matches(&entry.frames, stack(detail))
                 && (entry.origin.is_empty()
