@@ -21,50 +21,15 @@ pub fn binary(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
         }
         BinaryOp::RotateLeft => rotate_left(width, a & mask, b),
         BinaryOp::RotateRight => rotate_left(width, a & mask, b.wrapping_neg()),
-        BinaryOp::Deposit => deposit(a, b & mask),
-        BinaryOp::Extract => extract(a, b & mask),
         BinaryOp::Vouch => a,
-        BinaryOp::Crc32 => return crc32c(width, a as u32, b).into(),
+        BinaryOp::Deposit | BinaryOp::Extract => crate::vector::bit_operation(op, width, a, b & mask),
+        BinaryOp::Crc32 => return crate::vector::bit_operation(op, width, a, b),
     }
 }
 
 fn rotate_left(width: Width, value: u64, count: u64) -> u64 {
     let last = width.bits() - 1;
     value << (count & last) | value >> (count.wrapping_neg() & last)
-}
-
-/// The set bits of `mask`, lowest first.
-fn set_bits(mask: u64) -> impl Iterator<Item = u64> {
-    std::iter::successors(Some(mask), |left| Some(left & left.wrapping_sub(1)))
-        .take_while(|&left| left != 0)
-        .map(|left| left & left.wrapping_neg())
-}
-
-#[inline(never)]
-fn deposit(value: u64, mask: u64) -> u64 {
-    set_bits(mask).enumerate().map(|(from, to)| to * (value >> from & 1)).sum()
-}
-
-#[inline(never)]
-fn extract(value: u64, mask: u64) -> u64 {
-    set_bits(mask).enumerate().map(|(to, from)| u64::from(value & from != 0) << to).sum()
-}
-
-#[inline(never)]
-fn crc32c(width: Width, sum: u32, data: u64) -> u32 {
-    const REFLECTED_POLYNOMIAL: u32 = 0x82f6_3b78;
-    static BY_BYTE: [u32; 256] = {
-        let mut table = [0; 256];
-        let mut step = 0;
-        while step < 256 * 8 {
-            let sum = if step % 8 == 0 { step as u32 / 8 } else { table[step / 8] };
-            table[step / 8] = (sum >> 1) ^ ((sum & 1) * REFLECTED_POLYNOMIAL);
-            step += 1;
-        }
-        table
-    };
-    let bytes = &data.to_le_bytes()[..width.bytes() as usize];
-    bytes.iter().fold(sum, |sum, byte| sum >> 8 ^ BY_BYTE[usize::from(sum as u8 ^ byte)])
 }
 
 #[inline]

@@ -240,6 +240,12 @@ impl Cpu {
         }
     }
 
+    #[inline]
+    pub fn clear_upper_halves(&mut self) {
+        self.vectors[..16].iter_mut().for_each(|vector| vector.0[16..].fill(0));
+        self.undefined &= !SlotSet::UPPER_HALVES;
+    }
+
     /// RFLAGS as `pushf` gives it.
     pub fn rflags(&self) -> u64 {
         flags::Lazy::of(self).evaluate() | self.get(Slot::CONTROL_FLAGS) | flags::ALWAYS_SET

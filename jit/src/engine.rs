@@ -169,6 +169,7 @@ impl Engine {
 
     pub(crate) fn end_run(&mut self, guest: &mut Guest) {
         host::float_mode::fold_flags(guest.cpu);
+        host::x87_unit::reclaim(&mut guest.cpu.x87);
         host::float_mode::adopt(cpu::Cpu::DEFAULT_MXCSR);
         self.statistics.switch_to(Activity::Outside);
         guest.cpu.stack.stopped_at = guest.cpu.get(Slot::RSP);

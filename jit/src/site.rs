@@ -64,6 +64,7 @@ pub struct Sites {
     pub by_offset: Vec<(u32, u32)>,
     /// Compiled code holds pointers to these, so each has its own allocation.
     pub interpreted: Vec<std::sync::Arc<Interpreted>>,
+    pub vector_ops: Vec<std::sync::Arc<cpu::ir::VectorOp>>,
 }
 
 impl Sites {

@@ -42,7 +42,7 @@ impl Guest {
     /// Maps the shadow planes and installs the fault handler. A process can do this once.
     pub fn new() -> io::Result<Guest> {
         if !cpu::vector::host_is_supported() {
-            return Err(io::Error::other("this processor lacks AVX2, FMA, F16C, AES-NI or PCLMULQDQ"));
+            return Err(io::Error::other("this processor lacks AVX2, BMI2,  FMA, F16C, AES-NI or PCLMULQDQ"));
         }
         let (planes, cpu) = Planes::map()?;
         Ok(Guest { cpu, memory: Memory::new(planes) })

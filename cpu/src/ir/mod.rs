@@ -22,6 +22,7 @@ use crate::{Slot, SlotSet};
 use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
+#[repr(u8)]
 pub enum Width {
     W8,
     W16,
@@ -121,6 +122,7 @@ impl Upper {
 
 /// Shift and rotate counts are below 64, and may exceed the width.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[repr(u8)]
 pub enum BinaryOp {
     Add,
     Sub,
@@ -340,6 +342,8 @@ pub enum Op {
         address: Address,
     },
     Vector(VectorOp),
+    /// `vzeroupper`.
+    ClearUpperHalves,
     Masked(MaskedMove),
     /// Unlike other operations, this one keeps the lanes that it finished before a fault.
     Gather(Gather),
@@ -349,7 +353,7 @@ pub enum Op {
 const _: () = assert!(size_of::<Op>() == 16);
 
 impl Op {
-    /// The slots read and the slots written. A special operation declares none.
+    /// The slots read and the slots written. Most special operations declare none.
     #[inline]
     pub fn effects(&self) -> (SlotSet, SlotSet) {
         let set = |slots: &[Slot]| SlotSet {
@@ -387,8 +391,10 @@ impl Op {
             Op::SetStack { src, .. } => (stack | set(&[src]), stack),
             Op::ReleaseStack => (stack, none),
             Op::RequireDefined { src } => (set(&[src]), none),
-            Op::CheckCode { .. } | Op::Special(_) => (none, none),
             Op::Watch { address, .. } => (address.slots(), none),
+            Op::CheckCode { .. } => (none, none),
+            Op::Special(special) => special.effects(),
+            Op::ClearUpperHalves => (none, SlotSet::UPPER_HALVES),
             Op::VectorLoad { dst, bytes, upper, address, .. } => {
                 (address.slots(), SlotSet::of(dst, upper.extent(bytes)))
             }

@@ -1,9 +1,10 @@
 //! Operations too irregular for the rest of the IR. Each may touch any register and any
-//! memory, and its whole instruction always runs in the exact interpreter.
+//! memory. Its whole instruction runs in the exact interpreter, unless compiled code hands it to
+//! the host's x87 unit.
 
 use super::Width;
-use crate::Slot;
 use crate::xsave::Environment;
+use crate::{Slot, SlotSet};
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Special {
@@ -50,6 +51,23 @@ pub enum Special {
     RequireWritable {
         address: Slot,
     },
+}
+
+impl Special {
+    /// The slots read and written, for those that compiled code runs itself.
+    pub(super) fn effects(&self) -> (SlotSet, SlotSet) {
+        use super::{X87Kind, X87Op};
+        let none = SlotSet::EMPTY;
+        match *self {
+            Special::X87(X87Op { kind: X87Kind::MoveIf(_), .. }) => (SlotSet::FLAGS, none),
+            Special::X87(X87Op { kind: X87Kind::Compare { to_flags: true, .. }, .. }) => {
+                (none, SlotSet::FLAGS)
+            }
+            Special::FloatState { op: FloatStateOp::StatusToAx, .. } => (Slot::RAX.into(), Slot::RAX.into()),
+            Special::FloatState { op: FloatStateOp::StoreMxcsr, .. } => (Slot::FLOAT_MODE.into(), none),
+            _ => (none, none),
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -9,6 +9,8 @@ pub struct X87Op {
     pub operand: X87Operand,
     /// How many registers are popped afterwards.
     pub pops: u8,
+    /// The instruction itself, for a host that can run it.
+    pub form: iced_x86::Code,
 }
 
 /// The operand besides ST(0).

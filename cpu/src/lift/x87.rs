@@ -89,7 +89,7 @@ impl Lifter {
     }
 
     fn x87_with(&mut self, kind: X87Kind, operand: X87Operand, pops: u8) {
-        self.emit(Op::Special(Special::X87(X87Op { kind, operand, pops })));
+        self.emit(Op::Special(Special::X87(X87Op { kind, operand, pops, form: self.instruction.code() })));
     }
 
     /// With the instruction's own operand, or ST(0) if it has no other.

@@ -1,7 +1,7 @@
 //! Floating-point operations, a lane at a time.
 
 use super::{Vector, functions, host};
-use crate::ir::{FloatOp, Number, VectorKind, VectorOp, Width};
+use crate::ir::{FloatFunction, FloatOp, Number, VectorKind, VectorOp, Width};
 
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
     let ([a, b, _], width) = (inputs, op.lane);
@@ -58,9 +58,8 @@ fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]
         }
         FloatOp::Compare => compare(op.immediate, width, a, b),
         FloatOp::Round => host::round(width, op.immediate, b),
-        FloatOp::Reciprocal | FloatOp::ReciprocalRoot => {
-            host::estimate(float_op == FloatOp::ReciprocalRoot, b as u32).into()
-        }
+        FloatOp::Reciprocal => older_estimate(FloatFunction::Reciprocal14, b),
+        FloatOp::ReciprocalRoot => older_estimate(FloatFunction::ReciprocalRoot14, b),
         FloatOp::Fused { negate, subtract } => host::fused(
             width,
             negate,
@@ -70,6 +69,13 @@ fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]
         FloatOp::Function(function) => functions::evaluate(function, width, op.immediate, operands),
         _ => host::arithmetic(float_op, width, a, b),
     }
+}
+
+/// `rcpss` and `rsqrtss` differ between processors. Here they give what AVX-512's estimates do, except
+/// that tiny operands and results always count as zero.
+fn older_estimate(function: FloatFunction, value: u64) -> u64 {
+    let compute = || functions::evaluate(function, Width::W32, 0, [0, value, 0]);
+    host::isolated(host::FLUSH_OPERANDS | host::FLUSH_RESULTS, compute).0
 }
 
 /// The outcomes that a predicate accepts: bit 0 greater, 1 less, 2 equal, 3 unordered.

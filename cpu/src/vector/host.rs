@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use super::FloatTrap;
-use crate::ir::{AesStep, FloatOp, Number, Width};
+use crate::ir::{AesStep, BinaryOp, FloatOp, Number, Width};
 use crate::{Cpu, flags};
 use std::arch::asm;
 use std::arch::x86_64::__m128i;
@@ -17,7 +17,7 @@ pub const FLUSH_RESULTS: u32 = 0x8000;
 
 pub fn host_is_supported() -> bool {
     use std::arch::is_x86_feature_detected as has;
-    has!("avx2") && has!("fma") && has!("f16c") && has!("aes") && has!("pclmulqdq")
+    has!("avx2") && has!("bmi2") && has!("fma") && has!("f16c") && has!("aes") && has!("pclmulqdq")
 }
 
 fn read_mxcsr() -> u32 {
@@ -141,16 +141,54 @@ pub fn round(width: Width, immediate: u8, value: u64) -> u64 {
     })
 }
 
-/// `rcpss` and `rsqrtss`, whose results differ between processors: here they are the quotient
-/// rounded to nearest, whatever MXCSR says. Tiny operands and results count as zero.
-pub fn estimate(root: bool, value: u32) -> u32 {
-    let saved = read_mxcsr();
-    write_mxcsr(FLUSH_OPERANDS | FLUSH_RESULTS);
-    let divisor =
-        if root { arithmetic(FloatOp::SquareRoot, Width::W32, 0, value.into()) } else { value.into() };
-    let quotient = arithmetic(FloatOp::Divide, Width::W32, const { 1f32.to_bits() as u64 }, divisor);
-    write_mxcsr(saved);
-    quotient as u32
+/// The elements of `b` that `pcmpestrm` finds, for a mode below 64.
+pub fn match_strings(mode: u8, a: u128, b: u128, lengths: [usize; 2]) -> u64 {
+    on_blocks(a, b, |a, b| {
+        let found;
+        // SAFETY: the jump is to one of 64 entries of 16 bytes, which touch only these registers.
+        unsafe {
+            asm!(
+                "lea {table}, [rip + 2f]",
+                "add {table}, {offset}",
+                "jmp {table}",
+                ".p2align 4",
+                "2:",
+                ".irp high, 0, 8, 16, 24, 32, 40, 48, 56",
+                ".irp low, 0, 1, 2, 3, 4, 5, 6, 7",
+                "pcmpestrm xmm1, xmm2, \\high + \\low",
+                "jmp 3f",
+                ".p2align 4",
+                ".endr",
+                ".endr",
+                "3:",
+                table = out(reg) _, offset = in(reg) usize::from(mode & 63) * 16,
+                in("rax") lengths[0], in("rdx") lengths[1], in("xmm1") a, in("xmm2") b, out("xmm0") found,
+                options(nostack, nomem, pure),
+            )
+        };
+        found
+    }) as u64
+}
+
+/// One of `pdep`, `pext` and `crc32`.
+#[inline]
+pub fn bit_operation(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
+    macro_rules! on_words {
+($text:literal) => {{
+let mut result = a;
+// SAFETY: the host has the instruction, and it touches only these registers.
+unsafe { asm!($text, inout(reg) result, in(reg) b, options(nostack, nomem, pure)) };
+result
+}};
+}
+    match (op, width) {
+        (BinaryOp::Deposit, _) => on_words!("pdep {0}, {0}, {1}"),
+        (BinaryOp::Extract, _) => on_words!("pext {0}, {0}, {1}"),
+        (_, Width::W8) => on_words!("crc32 {:e}, {:l}"),
+        (_, Width::W16) => on_words!("crc32 {:e}, {:x}"),
+        (_, Width::W32) => on_words!("crc32 {:e}, {:e}"),
+        (_, Width::W64) => on_words!("crc32 {}, {}"),
+    }
 }
 
 /// ZF, PF and CF, as `comisd` leaves them.

@@ -15,6 +15,7 @@ mod strings;
 pub use extension::{LOW_52_BITS, permuted_from, quads, rows_matched};
 pub use float::accepted_orders;
 pub use format::Format;
+pub(crate) use host::bit_operation;
 pub use host::host_is_supported;
 pub use integer::{lane_result, saturate};
 

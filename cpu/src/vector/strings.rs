@@ -1,6 +1,6 @@
 //! The string comparisons of SSE4.2.
 
-use super::Vector;
+use super::{Vector, host};
 use crate::flags;
 use crate::ir::{StringOutput, Width};
 
@@ -12,23 +12,8 @@ pub fn compare(mode: u8, output: StringOutput, a: &Vector, b: &Vector, lengths: 
         Some(lengths) => (lengths.lane(Width::W64, at) as i64).unsigned_abs().min(count as u64) as usize,
         None => (0..count).find(|&lane| string.lane(width, lane) == 0).unwrap_or(count),
     });
-    let element = |string: &Vector, at| {
-        if mode & 2 == 0 { string.lane(width, at) as i64 } else { width.sign_extend(string.lane(width, at)) }
-    };
-    let equal = |in_a, in_b| in_b < b_length && element(a, in_a) == element(b, in_b);
-    let matches = |at: usize| match mode >> 2 & 3 {
-        0 => (0..a_length).any(|in_a| equal(in_a, at)),
-        1 => {
-            at < b_length
-                && (0..a_length / 2)
-                    .any(|pair| (element(a, 2 * pair)..=element(a, 2 * pair + 1)).contains(&element(b, at)))
-        }
-        2 if at >= a_length => at >= b_length,
-        2 => equal(at, at),
-        _ => (0..a_length.min(count - at)).all(|in_a| equal(in_a, at + in_a)),
-    };
-    let negated = |at: usize| mode & 0x10 != 0 && (mode & 0x20 == 0 || at < b_length);
-    let found: u64 = (0..count).map(|at| u64::from(matches(at) != negated(at)) << at).sum();
+    let [a, b] = [a, b].map(|string| u128::from_le_bytes(string.0.as_chunks().0[0]));
+    let found = host::match_strings(mode, a, b, [a_length, b_length]);
     let alternative = mode & 0x40 != 0;
     match output {
         StringOutput::Index if found == 0 => (count as u64).into(),

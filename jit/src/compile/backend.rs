@@ -30,7 +30,7 @@ pub struct Compiler {
     helper: FuncId,
 }
 
-fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
+pub fn signature(convention: CallConv, parameters: usize, results: usize) -> Signature {
     let words = |count| vec![AbiParam::new(I64); count];
     Signature { params: words(parameters), returns: words(results), call_conv: convention }
 }
@@ -127,11 +127,14 @@ impl Compiler {
         let start = self.module.get_finalized_function(id) as u64;
         let mut site = 0;
         for range in buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default()) {
-            if let Some(number) = range.loc.bits().checked_sub(SUBSTITUTE) {
+            let mut location = range.loc;
+            if let Some(number) = location.bits().checked_sub(SUBSTITUTE) {
+                location = substitutes[number as usize].site;
                 let code = start + u64::from(range.start)..start + u64::from(range.end);
                 self.unpublished.edit(code, |code| substitutes[number as usize].apply(code));
-            } else if std::mem::replace(&mut site, range.loc.bits() + 1) != site {
-                sites.by_offset.push((range.start, range.loc.bits()));
+            }
+            if !location.is_default() && std::mem::replace(&mut site, location.bits() + 1) != site {
+                sites.by_offset.push((range.start, location.bits()));
             }
         }
         sites.by_offset.shrink_to_fit();

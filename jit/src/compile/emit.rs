@@ -9,6 +9,7 @@ use cranelift_codegen::entity::{SecondaryMap, packed_option::PackedOption};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
 use cranelift_codegen::ir::{Block, Function, InsertBuilder, InstBuilder, MemFlagsData, Type, Value};
+use cranelift_codegen::isa::CallConv;
 use shadow::rules::Bits;
 
 /// A 64-bit scalar: `value`, extended with zeros if it is narrower, plus `offset`.
@@ -223,8 +224,14 @@ impl<'f> Emitter<'f> {
         self.truncate(shifted.into(), width)
     }
 
-    pub fn can_emit(op: BinaryOp) -> bool {
-        !matches!(op, BinaryOp::Deposit | BinaryOp::Extract | BinaryOp::Crc32)
+    fn binary_by_call(&mut self, op: BinaryOp, width: Width, a: Word, b: Word) -> Word {
+        let signature = self.cursor.func.import_signature(super::backend::signature(CallConv::SystemV, 4, 1));
+        let function = Word::constant(crate::host::helpers::binary as *const () as u64);
+        let [function, arguments @ ..] =
+            [function, Word::constant(op as u64), Word::constant(width as u64), a, b]
+                .map(|word| self.wide(word));
+        let call = self.ins().call_indirect(signature, function, &arguments);
+        self.cursor.func.dfg.first_result(call).into()
     }
 }
 
@@ -237,6 +244,9 @@ impl Bits for Emitter<'_> {
 
     fn binary(&mut self, op: BinaryOp, width: Width, a: Word, b: Word) -> Word {
         use BinaryOp::*;
+        if matches!(op, Deposit | Extract | Crc32) {
+            return self.binary_by_call(op, width, a, b);
+        }
         let commutes = matches!(op, Add | And | Or | Xor | Multiply);
         let (a, b) = match (a.as_constant(), b.as_constant()) {
             (Some(a), Some(b)) => return Word::constant(cpu::scalar::binary(op, width, a, b)),

@@ -85,6 +85,7 @@ impl Lowering<'_> {
         if same_ticks {
             (joined.ticks_left, joined.ticks) = (first.ticks_left, first.ticks);
         }
+        joined.has_x87 = states.clone().all(|state| state.has_x87);
         let same_base = states.clone().all(|state| state.base == first.base);
         for arrival in arrivals {
             self.resume(arrival);
@@ -190,6 +191,7 @@ impl Lowering<'_> {
         (self.state.defined, self.state.clear) =
             (defined | State::ALWAYS_DEFINED, defined | State::ALWAYS_DEFINED);
         self.state.shadows.clear();
+        self.state.has_x87 = false;
         self.state.checked.clear();
         self.state.addressability = None;
         if looped.uses_red_zone {

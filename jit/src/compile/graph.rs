@@ -127,7 +127,7 @@ fn find_loop(
         if !std::mem::replace(&mut seen[node], true) {
             found.writes |= nodes[node].block.writes;
             found.reads |= nodes[node].block.reads;
-            found.opaque |= nodes[node].block.ops.iter().any(|op| matches!(op, Op::Special(_)));
+            found.opaque |= nodes[node].block.ops.iter().any(super::instruction::is_opaque);
             found.uses_red_zone |= uses_red_zone(&nodes[node]);
             pending.extend(sources[node].iter().filter(|_| node != header));
         }

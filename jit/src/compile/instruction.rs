@@ -2,7 +2,7 @@
 
 use super::emit::{Emitter, Word};
 use super::state::State;
-use super::vector::float::always_traps;
+use super::vector::x87;
 use super::{Arrival, Lowering};
 use crate::host::helpers::Helper;
 use crate::site::{Cause, Interpreted};
@@ -19,13 +19,17 @@ pub fn defined(bits: Word) -> Shadowed<Word> {
 
 fn has_inline_code(op: &Op) -> bool {
     match *op {
-        Op::Binary { op, .. } => Emitter::can_emit(op),
         Op::Divide { width, .. } => width >= Width::W32,
-        Op::Vector(ref op) => super::vector::has_inline_code(op),
+
         Op::Gather(op) => op.segment == Slot::ZERO && op.address_width == Width::W64,
-        Op::Special(_) => false,
+        Op::Special(ref special) => x87::has_inline_code(special),
         _ => true,
     }
+}
+
+/// Whether the operation may change any register.
+pub fn is_opaque(op: &Op) -> bool {
+    matches!(op, Op::Special(_)) && !has_inline_code(op)
 }
 
 fn moves_lanes(op: &Op) -> bool {
@@ -65,17 +69,19 @@ impl<'a> Lowering<'a> {
         let ops: &'a [Op] = &block.ops[block.ops_of(instruction)];
         let any = |test: fn(&Op) -> bool| ops.iter().any(test);
         let (undefined_inputs, irregular) = (self.noted(notes.undefined_inputs), self.noted(notes.irregular));
-        if !ops.iter().all(has_inline_code)
-            || irregular && any(|op| matches!(op, Op::Vector(op) if always_traps(op)))
-        {
+        if !ops.iter().all(has_inline_code) {
             return self.interpret(ops);
         }
         let by_lanes = any(moves_lanes);
         let loads_undefined = self.noted(notes.undefined_memory)
-            && (by_lanes || any(|op| matches!(op, Op::Load { .. } | Op::VectorLoad { .. })));
+            && (by_lanes
+                || any(|op| matches!(op, Op::Load { .. } | Op::VectorLoad { .. }))
+                || any(|op| matches!(op, Op::Special(special) if x87::is_load(special))));
         // Shadows of vectors are never computed inline.
         let on_vectors = by_lanes
-            || any(|op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. }));
+            || any(|op| {
+                matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. } | Op::Special(_))
+            });
         self.loads_for_vector = on_vectors;
         self.loads_whole =
             any(|op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32))
@@ -118,12 +124,15 @@ impl<'a> Lowering<'a> {
         self.flush_registers();
         self.call_helper(Helper::Interpret, &[Word::constant(Arc::as_ptr(&interpreted) as u64)]);
         self.sites.interpreted.push(interpreted);
-        if ops.iter().any(|op| matches!(op, Op::Special(_))) {
+        self.state.has_x87 = false;
+        if ops.iter().any(is_opaque) {
             self.state = State { stack_used: self.state.stack_used, ..State::unknown(self.state.base) };
         } else {
             self.state.forget(effects(ops).1);
         }
-        if ops.iter().any(|op| matches!(op, Op::Store { .. } | Op::VectorStore { .. }) || moves_lanes(op)) {
+        if ops.iter().any(|op| {
+            matches!(op, Op::Store { .. } | Op::VectorStore { .. } | Op::Special(_)) || moves_lanes(op)
+        }) {
             self.forget_memory();
         }
         let stopped = self.helper_result(0);
@@ -243,7 +252,8 @@ impl<'a> Lowering<'a> {
             Op::Vector(ref op) => return self.lower_vector(op),
             Op::Masked(ref op) => return self.lower_masked_move(op),
             Op::Gather(ref op) => return self.lower_gather(op),
-            Op::Special(_) => unreachable!("special operations have no inline code"),
+            Op::Special(special) => return self.lower_special(special),
+            Op::ClearUpperHalves => return self.clear_upper_halves(),
         };
         self.write(dst, value);
     }

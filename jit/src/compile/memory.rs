@@ -105,7 +105,7 @@ impl Lowering<'_> {
             if size > 16 { (I8X16, 16) } else { (type_of(Width::of_bytes(size.min(8) as usize)), 8) };
         let mut any = self.load_at(ty, place, 0);
         for skip in (unit..size).step_by(unit as usize) {
-            let part = self.load_at(ty, place, skip);
+            let part = self.load_at(ty, place, skip.min(size - unit));
             any = self.x.ins().bor(any, part);
         }
         if size > 16 { self.x.ins().vany_true(any) } else { any }.into()
@@ -185,7 +185,7 @@ impl Lowering<'_> {
     }
 
     /// Stores defined data by calling `write`, and defines the bytes.
-    fn store_defined(&mut self, address: Word, size: u64, write: impl FnOnce(&mut Self, Place)) {
+    pub fn store_defined(&mut self, address: Word, size: u64, write: impl FnOnce(&mut Self, Place)) {
         let (checked, depth) = (self.is_checked(address, size), self.depth_in_frame(address));
         let first_store = self.noted(self.node.notes.undefined_memory) && !checked;
         if depth.is_some() {

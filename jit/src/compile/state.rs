@@ -77,6 +77,8 @@ pub struct State {
     /// The result of the operation that set the flags, and the last patch to them.
     pub flag_result: Option<Word>,
     pub flag_patch: Option<FlagPatch>,
+    /// Whether the host's x87 unit is known to hold the guest's registers.
+    pub has_x87: bool,
 }
 
 impl State {
@@ -104,6 +106,7 @@ impl State {
             ticks: 0,
             flag_result: None,
             flag_patch: None,
+            has_x87: false,
         }
     }
 

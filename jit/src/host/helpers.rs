@@ -1,13 +1,11 @@
 //! The Rust functions that compiled code calls for what it does not do inline.
 
 use super::entry::with_run;
-use super::tables::set_helper_results;
+use super::tables::{LANE_SCRATCH, set_helper_results};
 use crate::site::Interpreted;
-use cpu::VectorValue;
 use cpu::flags::{Condition, Test};
-use cpu::ir::Upper;
-use cpu::ir::{StackWrite, Width};
-use cpu::{Origin, OriginPair, Slot, Value};
+use cpu::ir::{BinaryOp, StackWrite, Upper, VectorOp, Width};
+use cpu::{Origin, OriginPair, Slot, Value, Vector, VectorValue};
 use shadow::{Access, Guest, rules};
 
 /// Each is listed with its arguments, and then its results. A failure leaves the instruction
@@ -38,6 +36,10 @@ pub enum Helper {
     SetStack,
 
     ReleaseStack,
+    /// Failure.
+    LendX87,
+    /// A [`VectorOp`], whose defined inputs and result are in the lane scratch.
+    Vector,
 }
 
 type Function = extern "sysv64" fn(u64, u64, u64, u64);
@@ -67,6 +69,8 @@ impl Helper {
             Helper::SetStack => set_stack,
 
             Helper::ReleaseStack => release_stack,
+            Helper::LendX87 => lend_x87,
+            Helper::Vector => vector,
         };
         function as usize as u64
     }
@@ -145,6 +149,22 @@ extern "sysv64" fn condition(test: u64, negated: u64, _: u64, _: u64) {
     give(with_run(|run| {
         run.executor.condition(Condition { test: Test::ALL[test as usize], negated: negated != 0 })
     }));
+}
+
+extern "sysv64" fn lend_x87(_: u64, _: u64, _: u64, _: u64) {
+    set_helper_results([with_guest(|guest| !super::x87_unit::lend(&guest.cpu.x87)).into()]);
+}
+
+extern "sysv64" fn vector(op: u64, _: u64, _: u64, _: u64) {
+    // SAFETY: the calling region keeps the operation, and nothing else borrows the scratch memory.
+    let (op, inputs) = unsafe { (&*(op as *const VectorOp), &mut *(LANE_SCRATCH as *mut [Vector; 3])) };
+    let mut mxcsr = with_guest(|guest| guest.cpu.mxcsr());
+    inputs[0] = cpu::vector::evaluate(op, inputs.each_ref(), &mut mxcsr).unwrap_or_default();
+}
+
+/// For the scalar operations that Cranelift lacks.
+pub extern "sysv64" fn binary(op: BinaryOp, width: Width, a: u64, b: u64) -> u64 {
+    cpu::scalar::binary(op, width, a, b)
 }
 
 extern "sysv64" fn read_flags(_: u64, _: u64, _: u64, _: u64) {

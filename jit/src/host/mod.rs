@@ -8,6 +8,7 @@ pub mod memory;
 pub mod shortcuts;
 pub mod stubs;
 pub mod tables;
+pub mod x87_unit;
 
 /// Starts a thread that none of the guest's signals can be delivered to.
 pub fn spawn_without_signals<T: Send + 'static>(

@@ -12,7 +12,9 @@ use shadow::layout::{CPU, ENGINE_TABLES, V_PLANE};
 pub const HELPER_RESULTS: u64 = ENGINE_TABLES.end - 32;
 /// Sixteen bytes that nothing reads.
 pub const SCRATCH: u64 = ENGINE_TABLES.end - 48;
-/// Room for compiled code to rearrange two vectors in.
+/// 1 while the host's x87 unit holds the guest's registers, else 0.
+pub const X87_LENT: u64 = ENGINE_TABLES.end - 56;
+/// Room for compiled code to keep three vectors in.
 pub const LANE_SCRATCH: u64 = ENGINE_TABLES.end - 1024;
 /// The stub for addresses that have no code.
 pub const INTERPRET: u64 = ENGINE_TABLES.end - 8;
@@ -57,6 +59,15 @@ pub const fn scalar_field(slot: Slot) -> i32 {
 fn word(address: u64) -> *mut u64 {
     assert!(ENGINE_TABLES.contains(&address) && address.is_multiple_of(8));
     address as *mut u64
+}
+
+#[inline(always)]
+pub fn is_x87_lent() -> bool {
+    read(X87_LENT) != 0
+}
+
+pub fn set_x87_lent(lent: bool) {
+    write(X87_LENT, lent.into());
 }
 
 fn read(address: u64) -> u64 {

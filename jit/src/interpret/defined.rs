@@ -146,6 +146,10 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut No
         Op::Watch { bytes, write, address } => {
             return !crate::host::tables::may_be_watched(address_bits(cpu, address), bytes, write);
         }
+        Op::ClearUpperHalves => {
+            cpu.clear_upper_halves();
+            return true;
+        }
         Op::CheckCode { offset, width, expected } => {
             return guest.memory.read(block.start + u64::from(offset), width) == Ok(expected);
         }

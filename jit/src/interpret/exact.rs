@@ -2,7 +2,7 @@
 
 use super::defined::address_bits;
 use crate::Hooks;
-use crate::host::float_mode;
+use crate::host::{float_mode, x87_unit};
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
 use cpu::ir::{Address, BinaryOp, Op, Operand, Special, Upper, VectorOp, Width};
@@ -60,6 +60,7 @@ impl Executor<'_> {
     pub(super) fn report(&mut self, finding: Finding) {
         // Writing a report may do floating point of its own.
         float_mode::fold_flags(self.guest.cpu);
+        x87_unit::reclaim(&mut self.guest.cpu.x87);
         float_mode::suspended(|| self.hooks.finding(self.guest, finding));
         self.found = true;
     }
@@ -387,6 +388,7 @@ impl Executor<'_> {
                 }
             }
             Op::Vector(ref op) => self.compute_vector(op)?,
+            Op::ClearUpperHalves => self.guest.cpu.clear_upper_halves(),
             Op::Masked(op) => self.run_masked_move(op)?,
             Op::Gather(op) => self.run_gather(op)?,
             Op::Watch { .. } => {}

@@ -10,6 +10,9 @@ use shadow::rules::{self, Integers, Shadowed, scalar};
 impl Executor<'_> {
     pub(super) fn run_special(&mut self, special: Special) -> Result<(), Fault> {
         let cpu = &mut *self.guest.cpu;
+        if matches!(special, Special::FloatState { .. } | Special::X87(_) | Special::Mmx(_)) {
+            crate::host::x87_unit::reclaim(&mut cpu.x87);
+        }
         match special {
             Special::String(op) => self.run_string(op)?,
             Special::FloatState { op, address } => self.run_float_state(op, address)?,

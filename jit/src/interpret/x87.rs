@@ -180,11 +180,10 @@ impl Executor<'_> {
     }
 
     fn set_x87_status(&mut self, op: X87Op, effect: &Effect) {
-        let in_flags = matches!(op.kind, X87Kind::Compare { to_flags: true, .. } | X87Kind::MoveIf(_));
-        let codes = match in_flags {
-            true if effect.status & x87::STACK_FAULT == 0 => 0,
-            true => C1,
-            false => effect.codes | C1,
+        let codes = match op.kind {
+            X87Kind::MoveIf(_) if effect.status & x87::STACK_FAULT == 0 => 0,
+            X87Kind::MoveIf(_) | X87Kind::Compare { to_flags: true, .. } => C1,
+            _ => effect.codes | C1,
         };
         let mut undefined = match op.kind {
             _ if effect.culprit.undefined == 0 => 0,

@@ -31,8 +31,8 @@ impl Lifter {
             Movddup | Vmovddup => self.rearrange_one(Choose, W64, 0),
             Movsldup | Vmovsldup => self.rearrange_one(Choose, W32, 0xa0),
             Movshdup | Vmovshdup => self.rearrange_one(Choose, W32, 0xf5),
-            Vzeroupper => self.clear_registers(true),
-            Vzeroall => self.clear_registers(false),
+            Vzeroupper => self.emit(Op::ClearUpperHalves),
+            Vzeroall => self.clear_registers(),
 
             Punpcklbw | Vpunpcklbw => self.rearrange(InterleaveLow, W8, 0),
             Punpcklwd | Vpunpcklwd => self.rearrange(InterleaveLow, W16, 0),
@@ -147,10 +147,9 @@ impl Lifter {
         });
     }
 
-    fn clear_registers(&mut self, keep_low: bool) {
+    fn clear_registers(&mut self) {
         for dst in (0..16).map(Slot::vector) {
-            let inputs = [if keep_low { dst } else { Slot::ZERO }, Slot::ZERO, Slot::ZERO];
-            let low = self.operation(VectorKind::Move, W64, &inputs);
+            let low = self.operation(VectorKind::Move, W64, &[]);
             self.emit(Op::Vector(VectorOp { dst, ..low }));
         }
     }

@@ -1,4 +1,4 @@
-//! `vrcp14` and `vrsqrt14`, which `-ffast-math` puts in place of divisions and roots.
+//! The estimates of reciprocals and their roots, which `-ffast-math` puts in place of divisions and roots.
 
 use super::lanes_of;
 use crate::compile::Lowering;
@@ -14,8 +14,14 @@ use shadow::rules::Bits;
 /// Whether the operation estimates the reciprocal of a root, if it estimates anything.
 pub fn is_of_root(op: &VectorOp) -> Option<bool> {
     match op.kind {
-        VectorKind::Float { op: FloatOp::Function(FloatFunction::Reciprocal14), .. } => Some(false),
-        VectorKind::Float { op: FloatOp::Function(FloatFunction::ReciprocalRoot14), .. } => Some(true),
+        VectorKind::Float {
+            op: FloatOp::Reciprocal | FloatOp::Function(FloatFunction::Reciprocal14),
+            ..
+        } => Some(false),
+        VectorKind::Float {
+            op: FloatOp::ReciprocalRoot | FloatOp::Function(FloatFunction::ReciprocalRoot14),
+            ..
+        } => Some(true),
         _ => None,
     }
 }

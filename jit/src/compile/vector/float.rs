@@ -4,7 +4,7 @@
 use super::{float_lanes_of, float_of};
 use crate::compile::Lowering;
 use crate::compile::emit::{Word, type_of};
-use cpu::flags::{Condition, Test, ZERO};
+use cpu::flags::{Condition, PARITY, Test, ZERO};
 use cpu::ir::{BinaryOp, FloatOp, Number, VectorKind, VectorOp, Width};
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
@@ -15,6 +15,7 @@ use shadow::rules::Bits;
 
 /// Rounding by MXCSR, with and without raising the inexact flag.
 const ROUND: [u8; 2] = [0x4, 0xc];
+const SIGNALLING_EQUAL: u8 = 0x10;
 
 /// Two floats, neither a NaN, and the flags that comparing them gave.
 #[derive(Clone, Copy)]
@@ -50,6 +51,7 @@ fn conversion_code(from: Number, to: Number, truncate: bool, scalar: bool) -> Op
         (_, _, _, true) => return None,
         (F32, F64, ..) => VEX_Vcvtps2pd_xmm_xmmm64,
         (F64, F32, ..) => VEX_Vcvtpd2ps_xmm_xmmm128,
+        (F32, F16, ..) => VEX_Vcvtps2ph_xmmm64_xmm_imm8,
         (F16, F32, ..) => VEX_Vcvtph2ps_xmm_xmmm64,
         (I32, F32, ..) => VEX_Vcvtdq2ps_xmm_xmmm128,
         (I32, F64, ..) => VEX_Vcvtdq2pd_xmm_xmmm64,
@@ -73,11 +75,6 @@ pub fn has_inline_code(op: &VectorOp) -> bool {
         }
         _ => true,
     }
-}
-
-/// Whether the inline code leaves by a trap for numbers out of range, whatever else it was told.
-pub fn always_traps(op: &VectorOp) -> bool {
-    matches!(op.kind, VectorKind::Convert { to: Number::I32 | Number::I64, scalar: true, .. })
 }
 
 impl Lowering<'_> {
@@ -157,7 +154,7 @@ impl Lowering<'_> {
     fn convert_lanes(&mut self, op: &VectorOp, code: Code, from: Width, to: Width) {
         let convert = |this: &mut Self, start: usize| {
             let lanes = this.bytes_from(op.inputs[1], start);
-            this.float_instruction(code, [lanes, lanes], None)
+            this.float_instruction(code, [lanes, lanes], (to == Width::W16).then_some(op.immediate))
         };
         self.each_part(op, |this, part| match (32 * part).checked_sub(op.bytes.into()) {
             _ if from <= to => convert(this, (16 * part) >> (to as usize - from as usize)),
@@ -173,10 +170,21 @@ impl Lowering<'_> {
     }
 
     fn convert_to_integer(&mut self, op: &VectorOp, from: Width, truncate: bool) {
-        let exit = self.way_out(self.irregular());
-        self.x.cursor.set_srcloc(SourceLoc::new(exit));
         let round = arithmetic_code(FloatOp::Round, from, true).expect("a float's width");
         let source = self.input(op.inputs[1], 0, I8X16);
+        if self.escape.is_some() {
+            // Just under the integer's limit, so that rounding cannot reach it.
+            let format = cpu::vector::Format::of(from);
+            let limit = format.power_of_two(op.lane.bits() as i64 - 1) - (1 << (format.fraction_bits - 20));
+            let bits = self.lane_word(source, from, 0);
+            let magnitude = self.x.with(BinaryOp::And, bits, from.sign_bit() - 1);
+            let large = self.x.below(Word::constant(limit), magnitude);
+            self.fail_if(large, self.irregular());
+        } else {
+            // Cranelift's conversion traps on a number out of range.
+            let exit = self.way_out(self.irregular());
+            self.x.cursor.set_srcloc(SourceLoc::new(exit));
+        }
         let whole = if truncate { source } else { self.host_instruction(round, [source; 2], Some(ROUND[1])) };
         let whole = self.first_float(whole, from);
         let integer = self.x.ins().fcvt_to_sint(type_of(op.lane), whole);
@@ -187,17 +195,30 @@ impl Lowering<'_> {
         self.set(op.dst, integer.into());
     }
 
-    /// Speculates that neither is a NaN, so that it does not matter whether the comparison signals.
+    /// At first it speculates that neither is a NaN, so that each condition is one comparison.
     fn compare_floats(&mut self, op: &VectorOp) {
-        let [a, b] = self.inputs(op, 0, I8X16).map(|vector| self.first_float(vector, op.lane));
+        let (vectors, meets_nans) = (self.inputs(op, 0, I8X16), self.noted(self.node.notes.irregular));
+        let [a, b] = vectors.map(|vector| self.first_float(vector, op.lane));
 
         let unordered = self.x.ins().fcmp(FloatCC::Unordered, a, b).into();
-        self.fail_if(unordered, self.irregular());
+        if !meets_nans {
+            self.fail_if(unordered, self.irregular());
+        }
         let [below, equal] = [FloatCC::UnorderedOrLessThan, FloatCC::UnorderedOrEqual]
             .map(|code| self.x.ins().fcmp(code, a, b).into());
         let zero = self.x.binary(BinaryOp::ShiftLeft, Width::W8, equal, Word::constant(ZERO.ilog2().into()));
         let flags = self.x.binary(BinaryOp::Or, Width::W8, below, zero);
-        self.float_comparison = Some(FloatComparison { operands: [a, b], flags });
+        if !meets_nans {
+            self.float_comparison = Some(FloatComparison { operands: [a, b], flags });
+            return self.set(op.dst, flags);
+        }
+        let predicate =
+            if op.kind == (VectorKind::FloatFlags { signalling: true }) { SIGNALLING_EQUAL } else { 0 };
+        let compare = arithmetic_code(FloatOp::Compare, op.lane, true).expect("a float's width");
+        self.float_instruction(compare, vectors, Some(predicate));
+        let parity =
+            self.x.binary(BinaryOp::ShiftLeft, Width::W8, unordered, Word::constant(PARITY.ilog2().into()));
+        let flags = self.x.binary(BinaryOp::Or, Width::W8, flags, parity);
         self.set(op.dst, flags);
     }
 

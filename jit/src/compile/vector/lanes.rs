@@ -123,7 +123,7 @@ impl Lowering<'_> {
         })
     }
 
-    /// The address of room for two vectors, which holds nothing between operations.
+    /// The address of room for three vectors, which holds nothing between operations.
     pub(super) fn lane_scratch(&self) -> Word {
         Word::from(self.state.base).plus(i64::from(displacement(tables::LANE_SCRATCH)) as u64)
     }

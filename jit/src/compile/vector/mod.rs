@@ -1,4 +1,4 @@
-//! Vector operations, 16 bytes at a time. Inline code sees only defined inputs, and float
+//! Vector operations, 16 bytes at a time. Compiled code sees only defined inputs, and float
 //! operations only masked exceptions; the interpreter runs the rest.
 
 mod conversions;
@@ -11,15 +11,18 @@ mod masked;
 mod permute;
 mod shuffle;
 pub mod substitute;
+pub mod x87;
 
 use super::Lowering;
 use super::emit::{Word, type_of};
+use crate::host::helpers::Helper;
 use cpu::ir::{Rounding, Upper, VectorKind, VectorOp, Width};
 use cpu::{Slot, SlotSet};
 use cranelift_codegen::ir::types::{F32, F32X4, F64, F64X2, I64X2};
 use cranelift_codegen::ir::{ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value};
+use std::sync::Arc;
 
-pub fn has_inline_code(op: &VectorOp) -> bool {
+fn has_inline_code(op: &VectorOp) -> bool {
     use VectorKind::*;
     match op.kind {
         // The host cannot suppress exceptions without AVX-512.
@@ -103,8 +106,8 @@ impl Lowering<'_> {
             let word = self.lane_word(parts[0], Width::W64, 0);
             return self.set(dst, word);
         }
-        let tracked = if self.region.wide_vectors { 4 } else { 2 };
-        for part in 0..if upper == Upper::Zero { tracked } else { parts.len() } {
+
+        for part in 0..if upper == Upper::Zero { self.tracked_parts() } else { parts.len() } {
             self.set_chunk(dst, part, parts.get(part).copied());
         }
         self.state.mark_defined(SlotSet::of(dst, upper.extent(16 * parts.len() as u8)));
@@ -131,8 +134,33 @@ impl Lowering<'_> {
         self.set_vector(op.dst, &parts, op.upper);
     }
 
+    fn compute_by_helper(&mut self, op: &VectorOp) {
+        let (kept, scratch) = (Arc::new(*op), self.lane_scratch());
+        let place = self.place(scratch);
+        for part in 0..usize::from(op.bytes / 16) {
+            for (at, value) in (0..).zip(self.inputs::<3>(op, part, I64X2)) {
+                self.store_at(value, place, 64 * at + 16 * part as u64);
+            }
+        }
+        self.call_helper(Helper::Vector, &[Word::constant(Arc::as_ptr(&kept) as u64)]);
+        self.sites.vector_ops.push(kept);
+        self.each_part(op, |this, part| this.load_at(I64X2, place, 16 * part as u64));
+    }
+
+    pub fn clear_upper_halves(&mut self) {
+        for slot in (0..16).map(Slot::vector) {
+            (1..self.tracked_parts()).for_each(|part| self.set_chunk(slot, part, None));
+        }
+        self.state.mark_defined(SlotSet::UPPER_HALVES);
+    }
+
+    fn tracked_parts(&self) -> usize {
+        if self.region.wide_vectors { 4 } else { 2 }
+    }
+
     pub fn lower_vector(&mut self, op: &VectorOp) {
         match op.kind {
+            _ if !has_inline_code(op) => self.compute_by_helper(op),
             VectorKind::Move => self.each_part(op, |this, part| this.input(op.inputs[0], part, I64X2)),
             VectorKind::Shuffle(shuffle) => self.lower_shuffle(op, shuffle),
             _ if extension::has_inline_code(op) => self.lower_extension(op),

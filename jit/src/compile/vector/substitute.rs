@@ -1,64 +1,107 @@
-//! Vector instructions that Cranelift has no exact operation for.
+//! Host instructions that Cranelift has no exact operation for.
 //!
 //! Its float operations may commute, choose another NaN or raise other flags than the guest's, and
-//! it has no AES at all. So a shuffle with the same operands goes through register allocation, and
-//! is then overwritten with the host's instruction.
+//! it has no AES or x87 at all. So a shuffle or a store with the same operands goes through register
+//! allocation, and is then overwritten with the host's instruction.
 
 use crate::compile::Lowering;
+use crate::compile::emit::Word;
+use crate::compile::memory::Place;
+use cpu::ir::Width;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::types::I8X16;
 use cranelift_codegen::ir::{ConstantData, InstBuilder, SourceLoc, Value};
-use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Instruction, Mnemonic};
+use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Instruction, Mnemonic, OpKind};
 
 /// Source locations with this bit number a substitute, and the others a site.
 pub const SUBSTITUTE: u32 = 1 << 30;
-/// A segment prefix, which means nothing on an instruction with no memory operand.
+/// A segment prefix, which means nothing in 64-bit code.
 const PADDING: u8 = 0x3e;
 
-#[derive(Clone, Copy)]
 pub struct Substitute {
-    code: Code,
-    immediate: Option<u8>,
+    replacement: Replacement,
+    /// The source location that it would have had.
+    pub site: SourceLoc,
+}
+
+enum Replacement {
+    Vector { code: Code, immediate: Option<u8> },
+    Effect(Vec<Instruction>),
 }
 
 impl Lowering<'_> {
+    fn placeholder<T>(&mut self, replacement: Replacement, emit: impl FnOnce(&mut Self) -> T) -> T {
+        let site = self.x.cursor.srcloc();
+        self.x.cursor.set_srcloc(SourceLoc::new(SUBSTITUTE | self.substitutes.len() as u32));
+        self.substitutes.push(Substitute { replacement, site });
+        let result = emit(self);
+        self.x.cursor.set_srcloc(site);
+        result
+    }
+
     /// `code`, a 128-bit VEX instruction, on `a` and `b`. One with a single source takes `b`.
     pub fn host_instruction(&mut self, code: Code, [a, b]: [Value; 2], immediate: Option<u8>) -> Value {
         // A cast keeps loads and constants from becoming memory operands.
         let [a, b] = [a, b].map(|value| self.recast(value, I8X16));
-        let site = self.x.cursor.srcloc();
-        self.x.cursor.set_srcloc(SourceLoc::new(SUBSTITUTE | self.substitutes.len() as u32));
-        self.substitutes.push(Substitute { code, immediate });
-        let result = if immediate.is_some() {
-            let down_by_one = self.x.cursor.func.dfg.immediates.push(ConstantData::from_iter(1..17));
-            self.x.ins().shuffle(b, a, down_by_one)
-        } else {
-            self.x.ins().x86_pshufb(a, b)
-        };
-        self.x.cursor.set_srcloc(site);
-        result
+        self.placeholder(Replacement::Vector { code, immediate }, |this| {
+            if immediate.is_none() {
+                return this.x.ins().x86_pshufb(a, b);
+            }
+            let down_by_one = this.x.cursor.func.dfg.immediates.push(ConstantData::from_iter(1..17));
+            this.x.ins().shuffle(b, a, down_by_one)
+        })
+    }
+
+    /// Instructions that touch no register of Cranelift's, and whose memory operand is `place`. They
+    /// must be no longer than the store of a constant of the width `room`.
+    pub fn host_effect(&mut self, instructions: &[Instruction], place: Place, room: Width) {
+        let zero = self.x.narrow(Word::ZERO, room);
+        self.placeholder(Replacement::Effect(instructions.to_vec()), |this| this.store_at(zero, place, 0));
     }
 }
 
 impl Substitute {
     /// Overwrites the placeholder in `code`, which may also hold moves between registers.
-    pub fn apply(self, code: &mut [u8]) {
-        let wanted = if self.immediate.is_some() { Mnemonic::Vpalignr } else { Mnemonic::Vpshufb };
-        let old =
-            Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(|old| old.mnemonic() == wanted);
-        let old = old.expect("Cranelift lowers the placeholder to one instruction");
-        let [dst, a, b] = [0, 1, 2].map(|operand| old.op_register(operand));
-        let sources = self.code.op_code().op_count() - 1 - u32::from(self.immediate.is_some());
-        let new = match (sources, self.immediate.map(u32::from)) {
-            (1, None) => Instruction::with2(self.code, dst, b),
-            (1, Some(immediate)) => Instruction::with3(self.code, dst, b, immediate),
-            (_, None) => Instruction::with3(self.code, dst, a, b),
-            (_, Some(immediate)) => Instruction::with4(self.code, dst, a, b, immediate),
+    pub fn apply(&self, code: &mut [u8]) {
+        let is_placeholder = |old: &Instruction| match self.replacement {
+            Replacement::Vector { immediate: Some(_), .. } => old.mnemonic() == Mnemonic::Vpalignr,
+            Replacement::Vector { .. } => old.mnemonic() == Mnemonic::Vpshufb,
+            Replacement::Effect(_) => old.op0_kind() == OpKind::Memory && old.try_immediate(1).is_ok(),
         };
+        let old = Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(is_placeholder);
+        let old = old.expect("Cranelift lowers the placeholder to one instruction");
         let mut encoder = Encoder::new(64);
-        let length = new.and_then(|new| encoder.encode(&new, 0)).expect("a VEX instruction on registers");
-        let (padding, place) = code[old.ip() as usize..][..old.len()].split_at_mut(old.len() - length);
+        let mut encode = |new: Instruction| {
+            encoder.encode(&new, 0).expect("the operands fit");
+        };
+        match self.replacement {
+            Replacement::Vector { code, immediate } => encode(on_registers_of(&old, code, immediate)),
+            Replacement::Effect(ref all) => all.iter().for_each(|&new| encode(on_memory_of(&old, new))),
+        }
+        let new = encoder.take_buffer();
+        let (padding, place) = code[old.ip() as usize..][..old.len()].split_at_mut(old.len() - new.len());
         padding.fill(PADDING);
-        place.copy_from_slice(&encoder.take_buffer());
+        place.copy_from_slice(&new);
     }
+}
+
+fn on_registers_of(old: &Instruction, code: Code, immediate: Option<u8>) -> Instruction {
+    let [dst, a, b] = [0, 1, 2].map(|operand| old.op_register(operand));
+    let sources = code.op_code().op_count() - 1 - u32::from(immediate.is_some());
+    let new = match (sources, immediate.map(u32::from)) {
+        (1, None) => Instruction::with2(code, dst, b),
+        (1, Some(immediate)) => Instruction::with3(code, dst, b, immediate),
+        (_, None) => Instruction::with3(code, dst, a, b),
+        (_, Some(immediate)) => Instruction::with4(code, dst, a, b, immediate),
+    };
+    new.expect("a VEX instruction on registers")
+}
+
+fn on_memory_of(old: &Instruction, mut new: Instruction) -> Instruction {
+    new.set_memory_base(old.memory_base());
+    new.set_memory_index(old.memory_index());
+    new.set_memory_index_scale(old.memory_index_scale());
+    new.set_memory_displacement64(old.memory_displacement64());
+    new.set_memory_displ_size(old.memory_displ_size());
+    new
 }

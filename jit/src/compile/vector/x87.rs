@@ -1,0 +1,173 @@
+//! The x87's instructions and the control words, which the host's own unit runs while it is lent.
+//!
+//! These change the unit in place, so the interpreter cannot repeat them. One that faults has had no
+//! effect.
+
+use crate::compile::Lowering;
+use crate::compile::emit::Word;
+use crate::compile::instruction::defined;
+use crate::compile::memory::Place;
+use crate::host::helpers::Helper;
+use crate::host::tables::{self, displacement};
+use cpu::flags::{CARRY, FlagKind, PARITY, ZERO};
+use cpu::ir::BinaryOp::{And, Xor};
+use cpu::ir::Width::{W8, W16, W32, W64};
+use cpu::ir::{Address, FloatStateOp, Part, Special, X87Format, X87Function, X87Kind, X87Op, X87Operand};
+use cpu::{Slot, X87};
+use iced_x86::Code::{self, *};
+use iced_x86::{Instruction, OpCodeOperandKind, OpKind, Register};
+use shadow::rules::{Bits, scalar};
+
+/// What processors disagree about is left to the interpreter.
+pub fn has_inline_code(special: &Special) -> bool {
+    use FloatStateOp::*;
+    use X87Function::{Extract, Round, Scale, SquareRoot};
+    match *special {
+        Special::X87(X87Op { operand: X87Operand::Memory { format: X87Format::Decimal, .. }, .. }) => false,
+        Special::X87(op) => match op.kind {
+            X87Kind::Function(function) => matches!(function, SquareRoot | Round | Scale | Extract),
+            kind => !matches!(kind, X87Kind::StoreUnlessEmpty | X87Kind::Free),
+        },
+        Special::FloatState { op, .. } => {
+            matches!(op, StoreMxcsr | StoreControl | LoadControl | StatusToAx | Wait)
+        }
+        _ => false,
+    }
+}
+
+pub fn is_load(special: &Special) -> bool {
+    match *special {
+        Special::X87(op) => !matches!(op.kind, X87Kind::Store { .. }),
+        _ => matches!(special, Special::FloatState { op: FloatStateOp::LoadControl, .. }),
+    }
+}
+
+/// An instruction of `form` whose variable register, if it has one, is ST(`position`).
+fn on_registers(form: Code, position: u8) -> Instruction {
+    let mut instruction = Instruction::default();
+    instruction.set_code(form);
+    for (operand, &kind) in (0..).zip(form.op_code().op_kinds()) {
+        let position = if kind == OpCodeOperandKind::sti_opcode { position.into() } else { 0u32 };
+        instruction.set_op_register(operand, Register::ST0 + position);
+    }
+    instruction
+}
+
+fn on_memory(form: Code) -> Instruction {
+    let mut instruction = Instruction::default();
+    instruction.set_code(form);
+    instruction.set_op0_kind(OpKind::Memory);
+    instruction
+}
+
+impl Lowering<'_> {
+    pub fn lower_special(&mut self, special: Special) {
+        use FloatStateOp::*;
+        if !matches!(special, Special::FloatState { op: StoreMxcsr, .. }) {
+            self.require_x87();
+        }
+        match special {
+            Special::X87(op) => self.lower_x87(op),
+            Special::FloatState { op: StoreMxcsr, address } => self.store_by(Stmxcsr_m32, address, 4),
+            Special::FloatState { op: StoreControl, address } => self.store_by(Fnstcw_m2byte, address, 2),
+            Special::FloatState { op: LoadControl, address } => {
+                let address = self.locate(Address::at(address, 0));
+                let control = self.load(address, W16);
+                let masks = Word::constant(X87::EXCEPTIONS.into());
+                let masked = self.x.binary(And, W32, control.bits, masks);
+                let unmasked = self.x.binary(Xor, W32, masked, masks);
+                self.fail_if(unmasked, self.irregular());
+                self.doubt(control.undefined);
+                let place = self.place(address);
+                self.change_unit(&[on_memory(Fldcw_m2byte)], place);
+            }
+            Special::FloatState { op: StatusToAx, .. } => {
+                let status = self.ask_unit(&[on_memory(Fnstsw_m2byte)]);
+                let old = self.read(Slot::RAX);
+                let new = scalar::insert(&mut self.x, Part::Word, old, defined(status));
+                self.write(Slot::RAX, new);
+            }
+            // Nothing is pending while every exception is masked.
+            _ => {}
+        }
+    }
+
+    fn require_x87(&mut self) {
+        if std::mem::replace(&mut self.state.has_x87, true) {
+            return;
+        }
+        self.site();
+        let lent = self.load_field(displacement(tables::X87_LENT));
+        let absent = self.x.with(Xor, lent, 1);
+        let lend = |this: &mut Self| {
+            this.call_helper(Helper::LendX87, &[]);
+            let failed = this.helper_result(0);
+            this.fail_if(failed, this.irregular());
+            []
+        };
+        self.branch(absent, lend, |_| []);
+    }
+
+    fn change_unit(&mut self, instructions: &[Instruction], place: Place) {
+        self.settle_doubt();
+        self.host_effect(instructions, place, if instructions.len() > 1 { W64 } else { W8 });
+        self.commit();
+    }
+
+    fn scratch_place(&mut self) -> Place {
+        let scratch = self.lane_scratch();
+        self.place(scratch)
+    }
+
+    /// Runs instructions that leave a word in their memory operand.
+    fn ask_unit(&mut self, instructions: &[Instruction]) -> Word {
+        let place = self.scratch_place();
+        self.change_unit(instructions, place);
+        self.x.load_extended(W16, place.0, place.1).into()
+    }
+
+    fn store_by(&mut self, form: Code, address: Slot, size: u64) {
+        let address = self.locate(Address::at(address, 0));
+        // `stmxcsr` is longer than a byte's store.
+        let room = if form == Stmxcsr_m32 { W16 } else { W8 };
+        self.store_defined(address, size, |this, place| this.host_effect(&[on_memory(form)], place, room));
+        self.commit();
+    }
+
+    fn lower_x87(&mut self, op: X87Op) {
+        let position = match op.operand {
+            X87Operand::Stack(position) => position,
+            X87Operand::Constant(_) => 0,
+            X87Operand::Memory { format, address } if matches!(op.kind, X87Kind::Store { .. }) => {
+                return self.store_by(op.form, address, format.bytes() as u64);
+            }
+            X87Operand::Memory { format, address } => {
+                let address = self.locate(Address::at(address, 0));
+                self.require_defined_memory(address, format.bytes() as u64);
+                let place = self.place(address);
+                return self.change_unit(&[on_memory(op.form)], place);
+            }
+        };
+        let instruction = on_registers(op.form, position);
+        match op.kind {
+            X87Kind::Compare { to_flags: true, .. } => {
+                let flags = self.ask_unit(&[instruction, Instruction::with(Pushfq), on_memory(Pop_rm64)]);
+                // Only some processors clear C1 here.
+                let turn = [Fincstp, Fdecstp].map(Instruction::with);
+                self.change_unit(&turn, (self.state.base, 0));
+                let flags = self.x.binary(And, W32, flags, Word::constant(ZERO | PARITY | CARRY));
+                self.set_flags(FlagKind::Explicit, W64, [flags, Word::ZERO, Word::ZERO].map(defined));
+            }
+            X87Kind::MoveIf(condition) => {
+                let (holds, place) = (self.condition(condition), self.scratch_place());
+                self.fail_if(holds.undefined, self.irregular());
+                let byte = self.x.narrow(holds.bits, W8);
+                self.store_at(byte, place, 0);
+                let mut test = on_memory(Cmp_rm8_imm8);
+                test.set_op1_kind(OpKind::Immediate8);
+                self.change_unit(&[test, on_registers(Fcmovne_st0_sti, position)], place);
+            }
+            _ => self.change_unit(&[instruction], (self.state.base, 0)),
+        }
+    }
+}
