@@ -76,7 +76,8 @@ impl VectorValue {
         self.undefined.0.iter().position(|&byte| byte != 0).map(|byte| self.origins[byte / 4])
     }
 
-    pub fn undefined_at(&self, byte: usize) -> bool {
+    #[inline]
+pub fn undefined_at(&self, byte: usize) -> bool {
         self.undefined.0[byte] != 0
     }
 
@@ -88,7 +89,8 @@ impl VectorValue {
 }
 
 impl From<Value> for VectorValue {
-    fn from(value: Value) -> VectorValue {
+    #[inline]
+fn from(value: Value) -> VectorValue {
         let mut origins = [value.origins.high(); 16];
         origins[0] = value.origins.low();
         VectorValue { bits: value.bits.into(), undefined: value.undefined.into(), origins }

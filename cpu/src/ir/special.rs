@@ -120,7 +120,6 @@ pub enum FloatStateOp {
     Initialise,
     ClearExceptions,
     Wait,
-    EmptyStack,
 }
 
 /// Segment registers are numbered as x86 encodes them.

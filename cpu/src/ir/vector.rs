@@ -247,12 +247,14 @@ pub enum StringOutput {
 
 impl VectorOp {
     /// Whether MXCSR's controls bear on the result.
-    pub fn is_float(&self) -> bool {
+    #[inline]
+pub fn is_float(&self) -> bool {
         use VectorKind::*;
         matches!(self.kind, Float { .. } | FloatFlags { .. } | Convert { .. } | DotProduct)
     }
 
-    pub fn lanes(&self) -> usize {
+    #[inline]
+pub fn lanes(&self) -> usize {
         usize::from(self.bytes) >> self.lane as usize
     }
 

@@ -124,6 +124,8 @@ impl X87Function {
 /// MMX's view of the same registers.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum MmxOp {
+    /// Starts every MMX instruction: raises a pending exception.
+    Wait,
     Read {
         dst: Slot,
         register: u8,
@@ -134,4 +136,6 @@ pub enum MmxOp {
     },
     /// Ends every MMX instruction: the stack becomes full, with its top at zero.
     Enter,
+    /// `emms`.
+    Leave,
 }

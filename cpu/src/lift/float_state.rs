@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use crate::Slot;
-use crate::ir::{FloatStateOp as State, Op, Special};
+use crate::ir::{FloatStateOp as State, MmxOp, Op, Special};
 use crate::xsave::Environment;
 use iced_x86::Mnemonic;
 
@@ -29,7 +29,10 @@ impl Lifter {
             Fninit => State::Initialise,
             Fnclex => State::ClearExceptions,
             Wait | Fnop => State::Wait,
-            Emms => State::EmptyStack,
+            Emms => {
+                self.ops.extend([MmxOp::Wait, MmxOp::Leave].map(|op| Op::Special(Special::Mmx(op))));
+                return true;
+            }
             Fneni | Fndisi | Fnsetpm => return true,
             _ => return false,
         };

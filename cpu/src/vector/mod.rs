@@ -29,7 +29,8 @@ pub struct Vector(pub [u8; 64]);
 impl Vector {
     pub const ZERO: Vector = Vector([0; 64]);
 
-    pub fn low(&self) -> u64 {
+    #[inline]
+pub fn low(&self) -> u64 {
         u64::from_le_bytes(self.0.as_chunks().0[0])
     }
 
@@ -57,7 +58,7 @@ impl Vector {
     #[inline(always)]
     pub fn from_lanes(width: Width, count: usize, mut value_of: impl FnMut(usize) -> u64) -> Vector {
         let mut vector = Vector::ZERO;
-        (0..count).for_each(|lane| vector.set_lane(width, lane, value_of(lane)));
+        for lane in 0..count { vector.set_lane(width, lane, value_of(lane)); }
         vector
     }
 
@@ -95,6 +96,7 @@ pub struct FloatTrap;
 /// Computes `op`. If `mxcsr` masks every exception, the host's MXCSR must hold its controls, and gets
 /// the flags that are raised. Otherwise they are added to `mxcsr`. Scalar inputs come extended with
 /// zeros. Bytes of the inputs and of the result beyond `op.bytes` mean nothing.
+#[inline]
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<Vector, FloatTrap> {
     if !op.is_float() {
         return Ok(evaluate_integer(op, inputs));
@@ -112,7 +114,18 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<
 
 /// Computes an operation that MXCSR has no bearing on.
 pub fn evaluate_integer(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
-    let ([a, b, c], width, lanes) = (inputs, op.lane, op.lanes());
+// A copy for each width has no branch on it in any lane.
+match op.lane {
+Width::W8 => evaluate_lanes::<1>(op, inputs),
+Width::W16 => evaluate_lanes::<2>(op, inputs),
+Width::W32 => evaluate_lanes::<4>(op, inputs),
+Width::W64 => evaluate_lanes::<8>(op, inputs),
+}
+}
+
+fn evaluate_lanes<const SIZE: usize>(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
+let op = &VectorOp { lane: const { Width::of_bytes(SIZE) }, ..*op };
+let ([a, b, c], width, lanes) = (inputs, const { Width::of_bytes(SIZE) }, op.lanes());
     let is_negative = |vector: &Vector, lane| vector.lane(width, lane) & width.sign_bit() != 0;
     match op.kind {
         VectorKind::Move => *a,

@@ -79,6 +79,8 @@ impl Default for X87 {
 impl X87 {
     pub const EXCEPTIONS: u16 = 0x3f;
     pub const DEFAULT_CONTROL: u16 = 0x37f;
+    /// The field of the status word that numbers ST(0).
+    pub const TOP: u16 = 7 << 11;
     /// The error summary and busy bits.
     const SUMMARY: u16 = 0x8080;
 
@@ -87,7 +89,7 @@ impl X87 {
     }
 
     pub fn set_top(&mut self, top: usize) {
-        self.status = self.status & !(7 << 11) | (top as u16 & 7) << 11;
+        self.status = self.status & !X87::TOP | (top as u16 & 7) << 11;
     }
 
     /// The physical number of ST(`position`).

@@ -8,6 +8,7 @@
 use super::emit::Word;
 use super::graph::{self, Loop};
 use super::state::State;
+use super::vector::x87::X87Place;
 use super::{Arrival, Header, Lowering};
 use crate::host::stubs;
 use crate::host::tables::{self, displacement};
@@ -85,7 +86,9 @@ impl Lowering<'_> {
         if same_ticks {
             (joined.ticks_left, joined.ticks) = (first.ticks_left, first.ticks);
         }
-        joined.has_x87 = states.clone().all(|state| state.has_x87);
+        if states.clone().all(|state| state.x87 == first.x87) {
+            joined.x87 = first.x87;
+        }
         let same_base = states.clone().all(|state| state.base == first.base);
         for arrival in arrivals {
             self.resume(arrival);
@@ -191,7 +194,7 @@ impl Lowering<'_> {
         (self.state.defined, self.state.clear) =
             (defined | State::ALWAYS_DEFINED, defined | State::ALWAYS_DEFINED);
         self.state.shadows.clear();
-        self.state.has_x87 = false;
+        self.state.x87 = X87Place::Unknown;
         self.state.checked.clear();
         self.state.addressability = None;
         if looped.uses_red_zone {

@@ -124,7 +124,7 @@ impl<'a> Lowering<'a> {
         self.flush_registers();
         self.call_helper(Helper::Interpret, &[Word::constant(Arc::as_ptr(&interpreted) as u64)]);
         self.sites.interpreted.push(interpreted);
-        self.state.has_x87 = false;
+        self.state.x87 = x87::X87Place::Unknown;
         if ops.iter().any(is_opaque) {
             self.state = State { stack_used: self.state.stack_used, ..State::unknown(self.state.base) };
         } else {

@@ -242,7 +242,7 @@ impl Lowering<'_> {
         self.x.binary(ShiftRight, Width::W64, word, bit)
     }
 
-    fn store_bits(&mut self, place: Place, width: Width, bits: Word) {
+    pub fn store_bits(&mut self, place: Place, width: Width, bits: Word) {
         let float = self.x.as_float(bits).filter(|_| self.x.width_of(bits) == width);
         let value = float.unwrap_or_else(|| self.x.narrow(bits, width));
         self.store_at(value, place, 0);

@@ -7,6 +7,7 @@
 use super::Lowering;
 use super::emit::Word;
 use super::guard::{Anchor, Extent};
+use super::vector::x87::X87Place;
 use crate::host::tables::{cpu_field, vector_field};
 use crate::site::Fixup;
 use cpu::flags::FlagPatch;
@@ -77,8 +78,7 @@ pub struct State {
     /// The result of the operation that set the flags, and the last patch to them.
     pub flag_result: Option<Word>,
     pub flag_patch: Option<FlagPatch>,
-    /// Whether the host's x87 unit is known to hold the guest's registers.
-    pub has_x87: bool,
+    pub x87: X87Place,
 }
 
 impl State {
@@ -106,7 +106,7 @@ impl State {
             ticks: 0,
             flag_result: None,
             flag_patch: None,
-            has_x87: false,
+            x87: X87Place::Unknown,
         }
     }
 

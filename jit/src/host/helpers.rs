@@ -38,6 +38,7 @@ pub enum Helper {
     ReleaseStack,
     /// Failure.
     LendX87,
+    ReclaimX87,
     /// A [`VectorOp`], whose defined inputs and result are in the lane scratch.
     Vector,
 }
@@ -70,6 +71,7 @@ impl Helper {
 
             Helper::ReleaseStack => release_stack,
             Helper::LendX87 => lend_x87,
+            Helper::ReclaimX87 => reclaim_x87,
             Helper::Vector => vector,
         };
         function as usize as u64
@@ -153,6 +155,10 @@ extern "sysv64" fn condition(test: u64, negated: u64, _: u64, _: u64) {
 
 extern "sysv64" fn lend_x87(_: u64, _: u64, _: u64, _: u64) {
     set_helper_results([with_guest(|guest| !super::x87_unit::lend(&guest.cpu.x87)).into()]);
+}
+
+extern "sysv64" fn reclaim_x87(_: u64, _: u64, _: u64, _: u64) {
+    with_guest(|guest| super::x87_unit::reclaim(&mut guest.cpu.x87));
 }
 
 extern "sysv64" fn vector(op: u64, _: u64, _: u64, _: u64) {

@@ -5,7 +5,7 @@ use crate::Hooks;
 use crate::host::{float_mode, x87_unit};
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
-use cpu::ir::{Address, BinaryOp, Op, Operand, Special, Upper, VectorOp, Width};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Special, Upper, VectorKind, VectorOp, Width};
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
 use shadow::rules::{self, Integers, Shadowed, scalar};
 use shadow::{Access, Fault, Finding, Guest};
@@ -414,7 +414,15 @@ impl Executor<'_> {
 
     fn compute_vector(&mut self, op: &VectorOp) -> Result<(), Fault> {
         let cpu = &mut *self.guest.cpu;
-        let inputs = op.inputs.map(|slot| cpu.read_vector(slot, op.bytes));
+        let [a, b, c] = op.inputs;
+        if op.kind == VectorKind::Move && a.is_vector() {
+            let value = cpu.read_vector(a, op.bytes);
+            cpu.write_vector(op.dst, &value, op.bytes, op.upper);
+            return Ok(());
+        }
+        // Mapping the array would copy each value several times.
+        let inputs =
+            [cpu.read_vector(a, op.bytes), cpu.read_vector(b, op.bytes), cpu.read_vector(c, op.bytes)];
         let mut mxcsr = cpu.mxcsr();
         let result = cpu::vector::evaluate(op, inputs.each_ref().map(|input| &input.bits), &mut mxcsr);
         cpu.set_mxcsr(mxcsr);

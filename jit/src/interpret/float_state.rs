@@ -40,9 +40,7 @@ impl Executor<'_> {
         }
         let cpu = &mut *self.guest.cpu;
         host::float_mode::fold_flags(cpu);
-        if matches!(op, LoadControl | LoadEnvironment(_) | Wait | EmptyStack)
-            && cpu.x87.unmasked_exceptions() != 0
-        {
+        if matches!(op, LoadControl | LoadEnvironment(_) | Wait) && cpu.x87.unmasked_exceptions() != 0 {
             return Err(Fault::X87Float);
         }
         // Every component that exists is in the low half of the mask.
@@ -92,10 +90,6 @@ impl Executor<'_> {
             Initialise => cpu.x87.initialise(),
             ClearExceptions => cpu.x87.clear_exceptions(),
             Wait => {}
-            EmptyStack => {
-                cpu.x87.occupied = 0;
-                cpu.x87.set_top(0);
-            }
         }
         if matches!(op, RestoreLegacy | Restore | LoadMxcsr) {
             host::float_mode::adopt(self.guest.cpu.mxcsr());

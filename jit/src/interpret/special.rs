@@ -17,7 +17,7 @@ impl Executor<'_> {
             Special::String(op) => self.run_string(op)?,
             Special::FloatState { op, address } => self.run_float_state(op, address)?,
             Special::X87(op) => self.run_x87(op)?,
-            Special::Mmx(op) => self.run_mmx(op),
+            Special::Mmx(op) => self.run_mmx(op)?,
             Special::Segment(op) => self.run_segment(op)?,
             Special::Cpuid => {
                 let [leaf, subleaf] = [Slot::RAX, Slot::RCX].map(|slot| cpu.read(slot));

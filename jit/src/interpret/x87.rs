@@ -235,7 +235,7 @@ impl Executor<'_> {
         }
     }
 
-    pub(super) fn run_mmx(&mut self, op: MmxOp) {
+    pub(super) fn run_mmx(&mut self, op: MmxOp) -> Result<(), Fault> {
         let cpu = &mut *self.guest.cpu;
         match op {
             MmxOp::Read { dst, register } => cpu.write(dst, cpu.x87.registers[usize::from(register)].low()),
@@ -244,10 +244,13 @@ impl Executor<'_> {
                 cpu.x87.registers[usize::from(register)] =
                     X87Value { bits: value.bits | 0xffff << 64, ..value };
             }
-            MmxOp::Enter => {
-                cpu.x87.occupied = u8::MAX;
+            MmxOp::Wait if cpu.x87.unmasked_exceptions() != 0 => return Err(Fault::X87Float),
+            MmxOp::Wait => {}
+            MmxOp::Enter | MmxOp::Leave => {
+                cpu.x87.occupied = if op == MmxOp::Enter { u8::MAX } else { 0 };
                 cpu.x87.set_top(0);
             }
         }
+        Ok(())
     }
 }

@@ -7,7 +7,7 @@ use crate::values::one_in;
 use crate::{inputs, latitude, native, shadows};
 use fastrand::Rng;
 
-use iced_x86::Register;
+
 use jit::Tiers;
 use shadow::Finding;
 
@@ -31,18 +31,24 @@ fn stayed_in_window(run: &Run) -> bool {
 
 /// The host, the interpreter and the compiler, from one state.
 pub fn all_three_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
-    tiers_agree_from(emulator, program, inputs::random_state(program, &mut rng.clone()), State::default())?;
-    matches_the_host(emulator, program, rng)
+    if !program.runs_on_host() { return Ok(false); }
+let (mut before, defined) = (inputs::random_state(program, rng), State::default());
+if !is_wide(&program.instructions[0]) { before.clear_above_256_bits(); }
+let interpreted = compare_tiers(emulator, program, &before, &defined)?;
+compare_with_host(program, &before, &interpreted)
 }
 
 pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
-    let (before, defined) = (inputs::random_state(program, rng), State::default());
-    let ours = emulator.run(Tiers::Interpreter, &before, &defined);
-    if !program.runs_on_host() || !stayed_in_window(&ours) {
+    let before = inputs::random_state(program, rng);
+compare_with_host(program, &before, &emulator.run(Tiers::Interpreter, &before, &State::default())) }
+
+fn compare_with_host(program: &Program, before: &State, ours: &Run) -> Result<bool, String> {
+let defined = State::default();
+    if !program.runs_on_host() || !stayed_in_window(ours) {
         return Ok(false);
     }
-    let (mut theirs, mut ending) = native::run(&before);
-    if !latitude::reconcile(program, &before, &ours, &mut theirs, &mut ending) {
+    let (mut theirs, mut ending) = native::run(before);
+    if !latitude::reconcile(program, before, ours, &mut theirs, &mut ending) {
         return Ok(false);
     }
     let mismatch = if ours.state != theirs || ours.ending() != ending {
@@ -61,7 +67,7 @@ pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rn
     } else {
         return Ok(true);
     };
-    Err(show_inputs(program, &before, &defined) + &mismatch)
+    Err(show_inputs(program, before, &defined) + &mismatch)
 }
 
 /// Undefined bits come and go between runs of one program, so that its guards fail and it is
@@ -81,21 +87,11 @@ pub fn tiers_agree_from(
 ) -> Result<bool, String> {
     // The compiler counts on the upper halves being zero until it meets an instruction that wide.
     if !is_wide(&program.instructions[0]) {
-        for number in 0..32 {
-            let last = before
-                .places(Register::ZMM0 + number)
-                .into_iter()
-                .rfind(|places| !places.is_empty())
-                .expect("a register")
-                .end;
-            [&mut before, &mut shadow].into_iter().for_each(|state| state.0[last - 32..last].fill(0));
-        }
-    }
-    let expected = emulator.run(Tiers::Interpreter, &before, &shadow);
-    let found = emulator.run(Tiers::Jit, &before, &shadow);
-    if found == expected {
-        return Ok(true);
-    }
+[&mut before, &mut shadow].into_iter().for_each(State::clear_above_256_bits);    }
+    compare_tiers(emulator, program, &before, &shadow).map(|_| true) }
+
+fn compare_tiers(emulator: &mut Emulator, program: &Program, before: &State, shadow: &State) -> Result<Run, String> {
+let expected = emulator.run(Tiers::Interpreter, before, shadow); let found = emulator.run(Tiers::Jit, before, shadow); if found == expected { return Ok(expected); }
     let summary = |run: &Run, other: &Run| {
         let origins: Vec<_> =
             run.origins.iter().filter(|origin| !other.origins.contains(origin)).take(4).collect();
@@ -109,7 +105,7 @@ pub fn tiers_agree_from(
     };
     Err(format!(
         "{}  interpreter: {}\n  compiler: {}\n{}{}",
-        show_inputs(program, &before, &shadow),
+        show_inputs(program, before, shadow),
         summary(&expected, &found),
         summary(&found, &expected),
         table(

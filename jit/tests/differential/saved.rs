@@ -50,6 +50,7 @@ pub fn results_are_unchanged(emulator: &mut Emulator) -> Result<(), Failed> {
         groups.entry(format!("{:?}_{:?}", form.encoding(), form.mnemonic())).or_default().push(form);
     }
     let (mut lines, mut changed, mut absent) = (String::new(), Vec::new(), Vec::new());
+    let mut mismatches = String::new();
     for (name, group) in &groups {
         let (old, runs) = (saved.get(name.as_str()), group.iter().all(|&form| forms::runs_on_host(form)));
         if old.is_none() && !runs || saving && !runs {
@@ -57,14 +58,21 @@ pub fn results_are_unchanged(emulator: &mut Emulator) -> Result<(), Failed> {
             lines.extend(old.map(|old| format!("{name} {old}\n")));
             continue;
         }
-        let digest = group.iter().try_fold(0, |digest, &form| absorb_form(emulator, form, digest, saving))?;
-        let digest = format!("{:08x}", digest as u32);
+        let digest =
+            match group.iter().try_fold(0, |digest, &form| absorb_form(emulator, form, digest, saving)) {
+                Ok(digest) => format!("{:08x}", digest as u32),
+                Err(mismatch) => {
+                    mismatches += &mismatch;
+                    continue;
+                }
+            };
         changed.extend((old != Some(&digest.as_str())).then_some(name));
         lines += &format!("{name} {digest}\n");
     }
     print!("{} mnemonics, leaving out {absent:?}: ", groups.len() - absent.len());
     if saving {
-        return Ok(std::fs::write(PATH, lines)?);
+        std::fs::write(PATH, lines)?;
+        return if mismatches.is_empty() { Ok(()) } else { Err(mismatches.into()) };
     }
     if changed.is_empty() {
         return Ok(());

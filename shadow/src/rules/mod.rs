@@ -86,13 +86,15 @@ pub struct Shadowed<W> {
 }
 
 impl From<cpu::Value> for Shadowed<u64> {
-    fn from(value: cpu::Value) -> Self {
+    #[inline]
+fn from(value: cpu::Value) -> Self {
         Shadowed { bits: value.bits, undefined: value.undefined, origins: value.origins.0 }
     }
 }
 
 impl From<Shadowed<u64>> for cpu::Value {
-    fn from(value: Shadowed<u64>) -> Self {
+    #[inline]
+fn from(value: Shadowed<u64>) -> Self {
         cpu::Value { bits: value.bits, undefined: value.undefined, origins: cpu::OriginPair(value.origins) }
     }
 }

@@ -9,6 +9,7 @@ use cpu::{Origin, Vector, VectorValue};
 
 type Lane = Shadowed<u64>;
 
+#[inline(always)]
 pub(super) fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Lane {
     Shadowed { bits: input.bits.lane(width, lane), undefined: input.undefined.lane(width, lane), origins: 0 }
 }
@@ -18,17 +19,21 @@ pub(super) fn all_if(undefined: bool) -> u64 {
 }
 
 /// The result `bits` of `op` with its shadow and origins, when some input has undefined bits.
+#[inline]
 pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> VectorValue {
     let undefined = undefined_bits(op, inputs);
-    let origins =
-        std::array::from_fn(|word| match undefined.0[4 * word..][..4].iter().position(|&byte| byte != 0) {
-            Some(byte) => origin_of(op, inputs, 4 * word + byte),
-            None => Origin::UNKNOWN,
-        });
+    let mut origins = [Origin::UNKNOWN; 16];
+    for (word, origin) in origins.iter_mut().enumerate().take(usize::from(op.bytes / 4)) {
+        let shadow = undefined.lane(Width::W32, word);
+        if shadow != 0 {
+            *origin = origin_of(op, inputs, 4 * word + shadow.trailing_zeros() as usize / 8);
+        }
+    }
     VectorValue { bits, undefined, origins }
 }
 
 /// The input and the lane that a lane of the result is a copy of.
+#[inline]
 fn moved_from(op: &VectorOp, inputs: &[VectorValue; 3], lane: usize) -> Option<(usize, usize)> {
     let bits @ [_, b, c] = inputs.each_ref().map(|input| &input.bits);
     match op.kind {
@@ -42,11 +47,11 @@ fn moved_from(op: &VectorOp, inputs: &[VectorValue; 3], lane: usize) -> Option<(
 
 /// The origin of the byte that was moved here, or else of the first input that is undefined
 /// in the same lane, or anywhere.
+#[inline]
 fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
     let size = op.lane.bytes() as usize;
     let at = |input: &VectorValue, byte: usize| {
-        let first =
-            input.undefined.0[byte / 4 * 4..=byte].iter().position(|&shadow| shadow != 0).unwrap_or(byte % 4);
+        let first = input.undefined.lane(Width::W32, byte / 4).trailing_zeros() as usize / 8;
         let origin = input.origins[byte / 4];
         if origin == Origin::UNKNOWN { origin } else { Origin(origin.0 + (byte % 4 - first) as u32) }
     };
@@ -61,9 +66,8 @@ fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
             .find(|&byte| VectorValue::undefined_at(input, byte))
             .map(|byte| at(input, byte))
     };
-    let in_place = inputs.iter().find(|input| input.undefined_at(byte)).map(|input| at(input, byte));
-    in_place
-        .or_else(|| inputs.iter().find_map(in_lane))
+    if let Some(input) = inputs.iter().find(|input| input.undefined_at(byte)) { return at(input, byte); }
+inputs.iter().find_map(in_lane)
         .or_else(|| inputs.iter().find_map(VectorValue::origin))
         .unwrap_or_default()
 }
@@ -84,8 +88,9 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         VectorKind::Move | VectorKind::Shuffle(_) | VectorKind::Widen { .. } | VectorKind::SignMask => {
             evaluate_integer(op, [&a.undefined, &b.undefined, &c.undefined])
         }
-        VectorKind::Lanes(lane_op) => {
-            each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
+        VectorKind::Lanes(LaneOp::Xor) => Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at])),
+VectorKind::ShiftAll(_) if b.undefined.low() == 0 => evaluate_integer(op, [&a.undefined, &b.bits, &c.bits]),
+VectorKind::Lanes(lane_op) => { each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
         }
         VectorKind::ShiftAll(shift) => {
             each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0)))

@@ -4,7 +4,7 @@ use super::Lifter;
 use crate::Slot;
 use crate::ir::Shuffle::{self, *};
 use crate::ir::Width::{self, *};
-use crate::ir::{BinaryOp, FloatStateOp, Lookup, MmxOp, Number, Op, Special, VectorKind, VectorOp};
+use crate::ir::{BinaryOp, Lookup, MmxOp, Number, Op, Special, VectorKind, VectorOp};
 use iced_x86::Mnemonic;
 
 impl Lifter {
@@ -31,7 +31,7 @@ impl Lifter {
 
     pub(super) fn lift_mmx(&mut self) -> bool {
         if self.is_mmx() {
-            self.emit(Op::Special(Special::FloatState { op: FloatStateOp::Wait, address: Slot::ZERO }));
+            self.emit(Op::Special(Special::Mmx(MmxOp::Wait)));
         }
         let known = self.lift_mmx_only() || self.lift_vector_move() || self.lift_vector_integer();
         self.enter_mmx();

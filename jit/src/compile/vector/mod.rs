@@ -8,6 +8,7 @@ pub mod float;
 mod integer;
 mod lanes;
 mod masked;
+mod mmx;
 mod permute;
 mod shuffle;
 pub mod substitute;

@@ -18,6 +18,17 @@ use iced_x86::Code::{self, *};
 use iced_x86::{Instruction, OpCodeOperandKind, OpKind, Register};
 use shadow::rules::{Bits, scalar};
 
+/// Where the guest's x87 registers are known to be.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum X87Place {
+    Unknown,
+    Host,
+    /// With no exception pending.
+    Memory,
+    /// The same, and as an MMX instruction leaves them.
+    Mmx,
+}
+
 /// What processors disagree about is left to the interpreter.
 pub fn has_inline_code(special: &Special) -> bool {
     use FloatStateOp::*;
@@ -31,6 +42,7 @@ pub fn has_inline_code(special: &Special) -> bool {
         Special::FloatState { op, .. } => {
             matches!(op, StoreMxcsr | StoreControl | LoadControl | StatusToAx | Wait)
         }
+        Special::Mmx(_) => true,
         _ => false,
     }
 }
@@ -63,11 +75,12 @@ fn on_memory(form: Code) -> Instruction {
 impl Lowering<'_> {
     pub fn lower_special(&mut self, special: Special) {
         use FloatStateOp::*;
-        if !matches!(special, Special::FloatState { op: StoreMxcsr, .. }) {
+        if !matches!(special, Special::Mmx(_) | Special::FloatState { op: StoreMxcsr, .. }) {
             self.require_x87();
         }
         match special {
             Special::X87(op) => self.lower_x87(op),
+            Special::Mmx(op) => self.lower_mmx(op),
             Special::FloatState { op: StoreMxcsr, address } => self.store_by(Stmxcsr_m32, address, 4),
             Special::FloatState { op: StoreControl, address } => self.store_by(Fnstcw_m2byte, address, 2),
             Special::FloatState { op: LoadControl, address } => {
@@ -93,7 +106,7 @@ impl Lowering<'_> {
     }
 
     fn require_x87(&mut self) {
-        if std::mem::replace(&mut self.state.has_x87, true) {
+        if std::mem::replace(&mut self.state.x87, X87Place::Host) == X87Place::Host {
             return;
         }
         self.site();
