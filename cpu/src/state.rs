@@ -77,7 +77,7 @@ impl VectorValue {
     }
 
     #[inline]
-pub fn undefined_at(&self, byte: usize) -> bool {
+    pub fn undefined_at(&self, byte: usize) -> bool {
         self.undefined.0[byte] != 0
     }
 
@@ -90,7 +90,7 @@ pub fn undefined_at(&self, byte: usize) -> bool {
 
 impl From<Value> for VectorValue {
     #[inline]
-fn from(value: Value) -> VectorValue {
+    fn from(value: Value) -> VectorValue {
         let mut origins = [value.origins.high(); 16];
         origins[0] = value.origins.low();
         VectorValue { bits: value.bits.into(), undefined: value.undefined.into(), origins }

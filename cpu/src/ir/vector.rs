@@ -248,13 +248,13 @@ pub enum StringOutput {
 impl VectorOp {
     /// Whether MXCSR's controls bear on the result.
     #[inline]
-pub fn is_float(&self) -> bool {
+    pub fn is_float(&self) -> bool {
         use VectorKind::*;
         matches!(self.kind, Float { .. } | FloatFlags { .. } | Convert { .. } | DotProduct)
     }
 
     #[inline]
-pub fn lanes(&self) -> usize {
+    pub fn lanes(&self) -> usize {
         usize::from(self.bytes) >> self.lane as usize
     }
 

@@ -30,7 +30,7 @@ impl Vector {
     pub const ZERO: Vector = Vector([0; 64]);
 
     #[inline]
-pub fn low(&self) -> u64 {
+    pub fn low(&self) -> u64 {
         u64::from_le_bytes(self.0.as_chunks().0[0])
     }
 
@@ -58,7 +58,9 @@ pub fn low(&self) -> u64 {
     #[inline(always)]
     pub fn from_lanes(width: Width, count: usize, mut value_of: impl FnMut(usize) -> u64) -> Vector {
         let mut vector = Vector::ZERO;
-        for lane in 0..count { vector.set_lane(width, lane, value_of(lane)); }
+        for lane in 0..count {
+            vector.set_lane(width, lane, value_of(lane));
+        }
         vector
     }
 
@@ -114,18 +116,18 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<
 
 /// Computes an operation that MXCSR has no bearing on.
 pub fn evaluate_integer(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
-// A copy for each width has no branch on it in any lane.
-match op.lane {
-Width::W8 => evaluate_lanes::<1>(op, inputs),
-Width::W16 => evaluate_lanes::<2>(op, inputs),
-Width::W32 => evaluate_lanes::<4>(op, inputs),
-Width::W64 => evaluate_lanes::<8>(op, inputs),
-}
+    // A copy for each width has no branch on it in any lane.
+    match op.lane {
+        Width::W8 => evaluate_lanes::<1>(op, inputs),
+        Width::W16 => evaluate_lanes::<2>(op, inputs),
+        Width::W32 => evaluate_lanes::<4>(op, inputs),
+        Width::W64 => evaluate_lanes::<8>(op, inputs),
+    }
 }
 
 fn evaluate_lanes<const SIZE: usize>(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
-let op = &VectorOp { lane: const { Width::of_bytes(SIZE) }, ..*op };
-let ([a, b, c], width, lanes) = (inputs, const { Width::of_bytes(SIZE) }, op.lanes());
+    let op = &VectorOp { lane: const { Width::of_bytes(SIZE) }, ..*op };
+    let ([a, b, c], width, lanes) = (inputs, const { Width::of_bytes(SIZE) }, op.lanes());
     let is_negative = |vector: &Vector, lane| vector.lane(width, lane) & width.sign_bit() != 0;
     match op.kind {
         VectorKind::Move => *a,

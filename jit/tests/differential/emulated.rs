@@ -230,8 +230,10 @@ impl Emulator {
         let memory = &mut self.guest.memory;
         run.state.0[MEMORY..].copy_from_slice(memory.bytes(DATA, PAGE as u64).expect("the data is mapped"));
         run.shadow.0[MEMORY..].copy_from_slice(memory.shadow(DATA, PAGE as u64));
-        if run.shadow.0[MEMORY..] == [0; PAGE] { return; }
-for (word, undefined) in run.shadow.0[MEMORY..].as_chunks::<4>().0.iter().enumerate() {
+        if run.shadow.0[MEMORY..] == [0; PAGE] {
+            return;
+        }
+        for (word, undefined) in run.shadow.0[MEMORY..].as_chunks::<4>().0.iter().enumerate() {
             if *undefined != [0; 4] {
                 run.origins.push((MEMORY + 4 * word, memory.origin_at(DATA + 4 * word as u64)));
             }

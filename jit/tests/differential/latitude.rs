@@ -197,6 +197,8 @@ impl Reconciler<'_> {
         match mnemonic {
             // Bytes that are masked off may fault, and a gather may stop at any lane.
             Maskmovq | Maskmovdqu | Vmaskmovdqu => return theirs.signal != libc::SIGSEGV,
+            // Flags from the page that a test cannot write may ask for single steps.
+            Popf | Popfq => return ours.signal != libc::SIGILL,
             // A bad selector and a bad stack may be noticed in either order.
             Retf => theirs.address = ours.address,
             _ if instruction.is_vsib() => self.allow(XMM..MEMORY),

@@ -7,7 +7,6 @@ use crate::values::one_in;
 use crate::{inputs, latitude, native, shadows};
 use fastrand::Rng;
 
-
 use jit::Tiers;
 use shadow::Finding;
 
@@ -31,19 +30,24 @@ fn stayed_in_window(run: &Run) -> bool {
 
 /// The host, the interpreter and the compiler, from one state.
 pub fn all_three_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
-    if !program.runs_on_host() { return Ok(false); }
-let (mut before, defined) = (inputs::random_state(program, rng), State::default());
-if !is_wide(&program.instructions[0]) { before.clear_above_256_bits(); }
-let interpreted = compare_tiers(emulator, program, &before, &defined)?;
-compare_with_host(program, &before, &interpreted)
+    if !program.runs_on_host() {
+        return Ok(false);
+    }
+    let (mut before, defined) = (inputs::random_state(program, rng), State::default());
+    if !is_wide(&program.instructions[0]) {
+        before.clear_above_256_bits();
+    }
+    let interpreted = compare_tiers(emulator, program, &before, &defined)?;
+    compare_with_host(program, &before, &interpreted)
 }
 
 pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
     let before = inputs::random_state(program, rng);
-compare_with_host(program, &before, &emulator.run(Tiers::Interpreter, &before, &State::default())) }
+    compare_with_host(program, &before, &emulator.run(Tiers::Interpreter, &before, &State::default()))
+}
 
 fn compare_with_host(program: &Program, before: &State, ours: &Run) -> Result<bool, String> {
-let defined = State::default();
+    let defined = State::default();
     if !program.runs_on_host() || !stayed_in_window(ours) {
         return Ok(false);
     }
@@ -87,11 +91,22 @@ pub fn tiers_agree_from(
 ) -> Result<bool, String> {
     // The compiler counts on the upper halves being zero until it meets an instruction that wide.
     if !is_wide(&program.instructions[0]) {
-[&mut before, &mut shadow].into_iter().for_each(State::clear_above_256_bits);    }
-    compare_tiers(emulator, program, &before, &shadow).map(|_| true) }
+        [&mut before, &mut shadow].into_iter().for_each(State::clear_above_256_bits);
+    }
+    compare_tiers(emulator, program, &before, &shadow).map(|_| true)
+}
 
-fn compare_tiers(emulator: &mut Emulator, program: &Program, before: &State, shadow: &State) -> Result<Run, String> {
-let expected = emulator.run(Tiers::Interpreter, before, shadow); let found = emulator.run(Tiers::Jit, before, shadow); if found == expected { return Ok(expected); }
+fn compare_tiers(
+    emulator: &mut Emulator,
+    program: &Program,
+    before: &State,
+    shadow: &State,
+) -> Result<Run, String> {
+    let expected = emulator.run(Tiers::Interpreter, before, shadow);
+    let found = emulator.run(Tiers::Jit, before, shadow);
+    if found == expected {
+        return Ok(expected);
+    }
     let summary = |run: &Run, other: &Run| {
         let origins: Vec<_> =
             run.origins.iter().filter(|origin| !other.origins.contains(origin)).take(4).collect();

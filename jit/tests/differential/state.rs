@@ -111,11 +111,11 @@ impl State {
     }
 
     pub fn clear_above_256_bits(&mut self) {
-self.0[ZMM_HIGH..ZMM_16].fill(0);
-self.0[ZMM_16..MEMORY].chunks_mut(64).for_each(|register| register[32..].fill(0));
-}
+        self.0[ZMM_HIGH..ZMM_16].fill(0);
+        self.0[ZMM_16..MEMORY].chunks_mut(64).for_each(|register| register[32..].fill(0));
+    }
 
-pub fn x87_top(&self) -> usize {
+    pub fn x87_top(&self) -> usize {
         self.get(X87_STATUS, 2) as usize >> 11 & 7
     }
 

@@ -87,14 +87,14 @@ pub struct Shadowed<W> {
 
 impl From<cpu::Value> for Shadowed<u64> {
     #[inline]
-fn from(value: cpu::Value) -> Self {
+    fn from(value: cpu::Value) -> Self {
         Shadowed { bits: value.bits, undefined: value.undefined, origins: value.origins.0 }
     }
 }
 
 impl From<Shadowed<u64>> for cpu::Value {
     #[inline]
-fn from(value: Shadowed<u64>) -> Self {
+    fn from(value: Shadowed<u64>) -> Self {
         cpu::Value { bits: value.bits, undefined: value.undefined, origins: cpu::OriginPair(value.origins) }
     }
 }

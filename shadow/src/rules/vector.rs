@@ -66,8 +66,12 @@ fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
             .find(|&byte| VectorValue::undefined_at(input, byte))
             .map(|byte| at(input, byte))
     };
-    if let Some(input) = inputs.iter().find(|input| input.undefined_at(byte)) { return at(input, byte); }
-inputs.iter().find_map(in_lane)
+    if let Some(input) = inputs.iter().find(|input| input.undefined_at(byte)) {
+        return at(input, byte);
+    }
+    inputs
+        .iter()
+        .find_map(in_lane)
         .or_else(|| inputs.iter().find_map(VectorValue::origin))
         .unwrap_or_default()
 }
@@ -88,9 +92,14 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         VectorKind::Move | VectorKind::Shuffle(_) | VectorKind::Widen { .. } | VectorKind::SignMask => {
             evaluate_integer(op, [&a.undefined, &b.undefined, &c.undefined])
         }
-        VectorKind::Lanes(LaneOp::Xor) => Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at])),
-VectorKind::ShiftAll(_) if b.undefined.low() == 0 => evaluate_integer(op, [&a.undefined, &b.bits, &c.bits]),
-VectorKind::Lanes(lane_op) => { each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
+        VectorKind::Lanes(LaneOp::Xor) => {
+            Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at]))
+        }
+        VectorKind::ShiftAll(_) if b.undefined.low() == 0 => {
+            evaluate_integer(op, [&a.undefined, &b.bits, &c.bits])
+        }
+        VectorKind::Lanes(lane_op) => {
+            each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
         }
         VectorKind::ShiftAll(shift) => {
             each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0)))

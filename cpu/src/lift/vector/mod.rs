@@ -70,7 +70,7 @@ impl Lifter {
     }
 
     fn immediate(&self) -> u8 {
-        self.instruction.try_immediate(self.instruction.op_count() - 1).unwrap_or(0) as u8
+        self.instruction.try_immediate(self.instruction.op_count().saturating_sub(1)).unwrap_or(0) as u8
     }
 
     fn needs_alignment(&self) -> bool {
