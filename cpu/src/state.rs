@@ -131,6 +131,8 @@ pub struct Cpu {
     pub vectors: [Vector; Slot::VECTORS],
     pub vector_shadows: [Vector; Slot::VECTORS],
     pub vector_origins: [[Origin; 16]; Slot::VECTORS],
+    /// The register whose low 16 bytes each holds a copy of. It counts only while both are undefined.
+    copied_from: [Slot; Slot::VECTORS],
     pub x87: X87,
     pub selectors: [u16; 6],
 }
@@ -150,6 +152,7 @@ impl Default for Cpu {
             vectors: [Vector::ZERO; _],
             vector_shadows: [Vector::ZERO; _],
             vector_origins: [[Origin::UNKNOWN; _]; _],
+            copied_from: [Slot::ZERO; _],
             x87: X87::default(),
             selectors: crate::segments::FIRST_SELECTORS,
         }
@@ -239,7 +242,27 @@ impl Cpu {
             let (low, rest) = value.undefined.0[..usize::from(bytes)].split_at(16);
             self.undefined &= !SlotSet::of(slot, upper.extent(bytes));
             self.undefined.vectors |= (any(low) | any(rest) << 32) << at;
+            self.copied_from
+                .iter_mut()
+                .for_each(|source| *source = if *source == slot { Slot::ZERO } else { *source });
+            self.copied_from[at] = Slot::ZERO;
         }
+    }
+
+    /// Moves one vector to another, and remembers that their undefined bits are the same ones.
+    #[inline]
+    pub fn copy_vector(&mut self, to: Slot, from: Slot, bytes: u8, upper: Upper) {
+        self.write_vector(to, &self.read_vector(from, bytes), bytes, upper);
+        if to.is_vector() && !to.is_temporary() && !from.is_temporary() {
+            self.copied_from[to.index()] = from;
+        }
+    }
+
+    /// Whether the low 16 bytes of two slots have undefined bits, and are equal whatever those are.
+    #[inline]
+    pub fn are_undefined_copies(&self, a: Slot, b: Slot) -> bool {
+        [a, b].into_iter().all(|slot| self.undefined.vectors & SlotSet::of(slot, 16).vectors != 0)
+            && (self.copied_from[a.index()] == b || self.copied_from[b.index()] == a)
     }
 
     #[inline]
@@ -270,6 +293,7 @@ impl Cpu {
         (self.vectors, self.vector_shadows) = (other.vectors, other.vector_shadows);
         (self.vector_origins, self.undefined.vectors) = (other.vector_origins, other.undefined.vectors);
         (0..8).map(Slot::mask).for_each(|mask| self.write(mask, other.read(mask)));
+        self.copied_from = other.copied_from;
         self.x87.clone_from(&other.x87);
         self.set_mxcsr(other.mxcsr);
     }

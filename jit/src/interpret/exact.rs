@@ -5,7 +5,7 @@ use crate::Hooks;
 use crate::host::{float_mode, x87_unit};
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
-use cpu::ir::{Address, BinaryOp, Op, Operand, Special, Upper, VectorKind, VectorOp, Width};
+use cpu::ir::{Address, BinaryOp, LaneOp, Op, Operand, Special, Upper, VectorKind, VectorOp, Width};
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
 use shadow::rules::{self, Integers, Shadowed, scalar};
 use shadow::{Access, Fault, Finding, Guest};
@@ -416,8 +416,12 @@ impl Executor<'_> {
         let cpu = &mut *self.guest.cpu;
         let [a, b, c] = op.inputs;
         if op.kind == VectorKind::Move && a.is_vector() {
-            let value = cpu.read_vector(a, op.bytes);
-            cpu.write_vector(op.dst, &value, op.bytes, op.upper);
+            cpu.copy_vector(op.dst, a, op.bytes, op.upper);
+            return Ok(());
+        }
+        // OpenSSL's GHASH clears registers so, some branches after it has copied them.
+        if op.kind == VectorKind::Lanes(LaneOp::Xor) && op.bytes == 16 && cpu.are_undefined_copies(a, b) {
+            cpu.write_vector(op.dst, &VectorValue::default(), op.bytes, op.upper);
             return Ok(());
         }
         // Mapping the array would copy each value several times.
