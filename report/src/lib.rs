@@ -26,6 +26,7 @@ pub use leak::{
 };
 pub use options::{Colour, Destination, Options, Verbosity};
 pub use reporter::{CONTEXT_DEPTH, NewContext, Reporter};
+pub use sink::around_writes;
 
 static ASSUMED_PROCESS_ID: AtomicU32 = AtomicU32::new(0);
 

@@ -7,11 +7,20 @@ use std::net::TcpStream;
 use std::os::fd::{AsRawFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use crate::OpenError;
 use crate::options::Destination;
 
 const DEFAULT_PORT: u16 = 1500;
+
+type AroundWrite = fn(RawFd, &mut dyn FnMut());
+static AROUND_WRITES: OnceLock<AroundWrite> = OnceLock::new();
+
+/// Has `around` make each write to an output, so that a recording can note its place among the others.
+pub fn around_writes(around: AroundWrite) {
+    AROUND_WRITES.get_or_init(|| around);
+}
 
 /// What a process needs to know to open its outputs.
 #[derive(Clone, Debug)]
@@ -84,7 +93,13 @@ impl Sink {
     /// Writes at once, so that a reader sees each error as it happens. A reader that has gone
     /// away is no reason to stop the guest, but a file that lacks reports must not pass for clean.
     pub fn write(&mut self, text: &str) {
-        if let (Err(error), Some((_, path))) = (self.file.write_all(text.as_bytes()), &self.name)
+        let mut outcome = Ok(());
+        let mut write = || outcome = (&self.file).write_all(text.as_bytes());
+        match AROUND_WRITES.get().filter(|_| !text.is_empty()) {
+            Some(around) => around(self.file.as_raw_fd(), &mut write),
+            None => write(),
+        }
+        if let (Err(error), Some((_, path))) = (outcome, &self.name)
             && !std::mem::replace(&mut self.has_failed, true)
         {
             let _ = writeln!(io::stderr(), "shadowemu: cannot write to {}: {error}", path.display());

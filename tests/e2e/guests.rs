@@ -97,9 +97,7 @@ impl Build {
                 let replayed =
                     workspace.run(SHADOWEMU, [&["replay", "--engine=jit", "trace"], &OUTPUTS[..]].concat());
                 assert_eq!(replayed, recorded);
-                // Processes that ran at the same time may have their reports in another order.
-                let sorted = |log: &str| log.lines().map(String::from).collect::<BTreeSet<_>>();
-                assert_eq!(sorted(&workspace.read("log")), sorted(&log));
+                assert_eq!(workspace.read("log"), log);
                 replayed
             }
             engine => run_with(&[&format!("--engine={engine}")]),

@@ -1,8 +1,6 @@
 //! What the recorder knows of the guest's descriptors. Above all, which ones lead to the first
 //! standard output and error, since a replay prints what is written there.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use kernel_shim::host::{Call, call};
 use rustc_hash::FxHashMap;
 
@@ -74,11 +72,7 @@ impl Descriptors {
             return Some(*known);
         }
         let status = Status::of(fd)?;
-        let is_null = status.kind == libc::S_IFCHR && status.device == libc::makedev(1, 3);
-        let mut identities =
-            tree.outputs.iter().map(|output| output.each_ref().map(|word| word.load(SeqCst)));
-        let output = identities.position(|identity| identity == status.identity && !is_null);
-        Some(*self.0.entry(fd).or_insert(Descriptor { status, output: output.map(|at| at as u8 + 1) }))
+        Some(*self.0.entry(fd).or_insert(Descriptor { status, output: tree.output_with(&status) }))
     }
 
     /// Follows a call that has succeeded.

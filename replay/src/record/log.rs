@@ -4,8 +4,10 @@
 //! ends abruptly.
 
 use std::cell::RefCell;
+use std::os::fd::RawFd;
 use std::rc::Rc;
 
+use super::descriptors::Status;
 use super::tree::Member;
 use crate::recording::{ChunkKind, Effect, Entry, PIECE, Process, Record, StreamId};
 
@@ -21,6 +23,8 @@ struct Log {
     silence: u64,
     /// The quiet questions since the last chunk.
     unsaved: u64,
+    /// The guest has ended, and only its last reports are to come.
+    is_closed: bool,
 }
 
 thread_local! {
@@ -51,17 +55,48 @@ impl Log {
 
 pub fn open(member: Rc<Member>, stream: StreamId, process: Process) {
     kernel_shim::host::on_abrupt_end(flush);
-    LOG.set(Some(Log { member, stream, buffer: Vec::new(), quiet: 0, silence: 0, unsaved: 0 }));
+    report::around_writes(write_in_turn);
+    LOG.set(Some(Log {
+        member,
+        stream,
+        buffer: Vec::new(),
+        quiet: 0,
+        silence: 0,
+        unsaved: 0,
+        is_closed: false,
+    }));
     record(Record::Process(process));
 }
 
+/// The last chunk waits for the summaries, or for the end of the process.
 pub fn close() {
+    with_log(|log| log.is_closed = true);
+}
+
+/// Writes a report along with a chunk, since a replay's processes take turns in the order of their chunks.
+fn write_in_turn(fd: RawFd, write: &mut dyn FnMut()) {
+    let member = LOG.with_borrow(|log| Some(log.as_ref()?.member.clone()));
+    // A pipe's reader could be a recorded process, which must not be kept waiting for the lock.
+    let is_safe = |member: &Rc<Member>| {
+        Status::of(fd).is_some_and(|status| !status.may_wait() || member.tree.output_with(&status).is_some())
+    };
+    let Some(member) = member.filter(is_safe) else { return write() };
+    member.hold_append_lock(true);
     flush();
-    LOG.take();
+    write();
+    with_log(|log| member.hold_append_lock(log.is_closed));
+}
+
+fn with_open_log(work: impl FnOnce(&mut Log)) {
+    with_log(|log| {
+        if !log.is_closed {
+            work(log);
+        }
+    });
 }
 
 pub fn record(record: Record) {
-    with_log(|log| {
+    with_open_log(|log| {
         log.push(record);
         log.silence = 0;
         if log.buffer.len() >= PIECE {
@@ -77,7 +112,7 @@ pub fn effect(effect: Effect) {
 /// Counts a question to which nothing is the answer. A long computation is marked at growing
 /// intervals, so that `kill -9` loses an eighth of it at most and its cost stays logarithmic.
 pub fn quiet() {
-    with_log(|log| {
+    with_open_log(|log| {
         (log.quiet, log.silence, log.unsaved) = (log.quiet + 1, log.silence + 1, log.unsaved + 1);
         if log.unsaved >= FIRST_MARK.max(log.silence / 8) {
             log.flush();

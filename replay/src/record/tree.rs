@@ -1,5 +1,6 @@
 //! What the processes of a recorded tree share: the file, a few counters, and locks.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -7,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use kernel_shim::host::call;
 
+use super::descriptors::Status;
 use crate::raw::{self, system};
 use crate::recording::{ChunkKind, StreamId, encode};
 
@@ -45,18 +47,37 @@ pub struct Member {
     pub tree: &'static Tree,
     /// Standard error as it was at the start, whatever the guest has done with it since.
     messages: Option<File>,
+    holds_append_lock: Cell<bool>,
+}
+
+impl Tree {
+    /// 1 or 2 if this is the first standard output or error.
+    pub fn output_with(&self, status: &Status) -> Option<u8> {
+        let is_null = status.kind == libc::S_IFCHR && status.device == libc::makedev(1, 3);
+        let mut identities =
+            self.outputs.iter().map(|output| output.each_ref().map(|word| word.load(SeqCst)));
+        identities.position(|identity| identity == status.identity && !is_null).map(|at| at as u8 + 1)
+    }
 }
 
 impl Member {
     pub fn found(recording: &File) -> io::Result<Member> {
         let shared = raw::hide(raw::memory_file(NAME)?)?;
-        let messages = raw::hide(io::stderr()).ok();
-        Ok(Member { recording: raw::hide(recording)?, tree: raw::share(&shared)?, shared, messages })
+        Member::new(raw::hide(recording)?, shared, raw::hide(io::stderr()).ok())
     }
 
     pub fn join([recording, shared, messages]: [i32; 3]) -> io::Result<Member> {
-        let (recording, shared) = (raw::inherit(recording)?, raw::inherit(shared)?);
-        Ok(Member { recording, tree: raw::share(&shared)?, shared, messages: raw::inherit(messages).ok() })
+        Member::new(raw::inherit(recording)?, raw::inherit(shared)?, raw::inherit(messages).ok())
+    }
+
+    fn new(recording: File, shared: File, messages: Option<File>) -> io::Result<Member> {
+        Ok(Member {
+            recording,
+            tree: raw::share(&shared)?,
+            shared,
+            messages,
+            holds_append_lock: false.into(),
+        })
     }
 
     pub fn descriptors(&self) -> [i32; 3] {
@@ -76,8 +97,15 @@ impl Member {
         self.tree.last_stream.load(SeqCst) == 0
     }
 
+    /// While it is held in this way, appending does not free it.
+    pub fn hold_append_lock(&self, held: bool) {
+        self.holds_append_lock.set(false);
+        self.set_lock(Lock::Append, held);
+        self.holds_append_lock.set(held);
+    }
+
     pub fn set_lock(&self, lock: Lock, held: bool) {
-        if self.is_alone() && matches!(lock, Lock::Append) {
+        if (self.is_alone() || self.holds_append_lock.get()) && matches!(lock, Lock::Append) {
             return;
         }
         let l_type = if held { libc::F_WRLCK } else { libc::F_UNLCK } as i16;
