@@ -1,4 +1,4 @@
-//! The recording's format, which docs/replay.md describes for other readers.
+//! The recording's format, which docs/recording-format.md describes for other readers.
 //!
 //! Postcard numbers the variants of an enum in order, so new ones go at the end, and any other
 //! change to these types needs a new [`FORMAT_VERSION`].
@@ -18,7 +18,7 @@ use serde_bytes::ByteBuf;
 use shadow::layout::GUEST_END;
 
 const FORMAT_VERSION: u32 = 1;
-/// The version of all that a guest can observe of the emulator; see docs/replay.md.
+/// The version of all that a guest can observe of the emulator; see docs/recording-format.md.
 pub const GUEST_MODEL: u32 = 1;
 /// Larger runs of bytes are split into pieces of this size.
 pub const PIECE: usize = 256 << 10;
