@@ -4,6 +4,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
 
 use kernel_shim::host::{Call, Disposition, Host, Live, Reply, call};
 use kernel_shim::with_spare_descriptors;
@@ -134,4 +135,11 @@ pub fn forget_children() {
 
 pub fn ignore_signal(signal: i32) {
     Live::default().set_disposition(signal, Disposition::Ignore, 0);
+}
+
+/// The processor time that this thread has had, in its own code and in the kernel.
+pub fn thread_times() -> [Duration; 2] {
+    let mut usage = [0u64; size_of::<libc::rusage>() / 8];
+    let _ = system(call!(SYS_getrusage, libc::RUSAGE_THREAD, usage.as_mut_ptr()));
+    [0, 2].map(|at| Duration::from_secs(usage[at]) + Duration::from_micros(usage[at + 1]))
 }

@@ -3,7 +3,7 @@
 use super::assembler::*;
 use super::{UNDEFINED, Writer, slot};
 use crate::compile::FRAME_REACH;
-use crate::host::tables::{scalar_field, vector_field};
+use crate::host::tables::{WATCHED_SPAN, displacement, scalar_field, vector_field, watched_sizes};
 use cpu::flags::{Condition, FlagKind, FlagPatch, Recipe, Test};
 use cpu::ir::Width::{self, *};
 use cpu::ir::{Address, BinaryOp, Op, Operand, Part, Upper};
@@ -129,6 +129,15 @@ impl Writer<'_> {
                 self.asm.call(self.routines.release_stack);
                 self.asm.land(unused);
                 (self.held, self.stack_noted) = (None, false);
+            }
+            Op::Watch { bytes, write, address } => {
+                self.address(address);
+                self.asm.alu_constant(Alu::And, W32, ACCUMULATOR, WATCHED_SPAN as i32 - 1);
+                self.held = None;
+                self.mark(at);
+                let sizes = Place::Indexed(BASE, RAX, 0, displacement(watched_sizes(write)));
+                self.asm.test(W8, sizes, bytes.into());
+                self.give_up_if(NOT_EQUAL);
             }
             Op::RequireDefined { .. } => {}
             Op::CheckCode { offset, width, expected } => {

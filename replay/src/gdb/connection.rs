@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::os::fd::{AsFd, AsRawFd};
 
 use kernel_shim::host::Live;
@@ -48,15 +48,39 @@ impl Doorway {
             Doorway::Listening(listener) => listener,
         };
         say(&format!("Waiting for gdb. Attach with: gdb -ex 'target remote {}'", listener.local_addr()?));
-        while !raw::is_readable(&listener, 1000) {
-            if [libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(Live::has_caught) {
-                return Ok(None);
+        while ![libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(Live::has_caught) {
+            if raw::is_readable(&listener, 1000)
+                && let Some(stream) = with_spare_descriptors(|_| accept_own_user(&listener))?
+            {
+                stream.set_nodelay(true)?;
+                return Connection::new(&stream, &stream).map(Some);
             }
         }
-        let (stream, _) = with_spare_descriptors(|_| listener.accept())?;
-        stream.set_nodelay(true)?;
-        Connection::new(&stream, &stream).map(Some)
+        Ok(None)
     }
+}
+
+/// Whoever connects controls the program, so other users of the machine are turned away.
+fn accept_own_user(listener: &TcpListener) -> io::Result<Option<TcpStream>> {
+    let (stream, peer) = listener.accept()?;
+    let tables = ["tcp", "tcp6"]
+        .map(|name| std::fs::read_to_string(format!("/proc/self/net/{name}")).unwrap_or_default());
+    let owner = owner_of_socket(&tables.concat(), peer.port(), listener.local_addr()?.port());
+    Ok(owner
+        .is_some_and(|owner| owner == 0 || owner == rustix::process::geteuid().as_raw())
+        .then_some(stream))
+}
+
+/// The user id of the established socket between two local ports, in Linux's `table` of them.
+fn owner_of_socket(table: &str, from: u16, to: u16) -> Option<u32> {
+    const ESTABLISHED: &str = "01";
+    table.lines().find_map(|line| {
+        let &[_, local, remote, state, _, _, _, owner] =
+            line.split_whitespace().collect::<Vec<_>>().first_chunk()?;
+        let is_it =
+            local.ends_with(&format!(":{from:04X}")) && remote.ends_with(&format!("0100007F:{to:04X}"));
+        owner.parse().ok().filter(|_| is_it && state == ESTABLISHED)
+    })
 }
 
 pub struct Connection {
@@ -116,5 +140,22 @@ impl gdbstub::conn::Connection for Connection {
 
     fn flush(&mut self) -> io::Result<()> {
         self.output.write_all(&std::mem::take(&mut self.unsent))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::owner_of_socket;
+
+    #[test]
+    fn the_owner_is_that_of_the_connecting_end() {
+        let table = "\
+  sl  local_address rem_address   st tx_queue rx_queue tr tm->when retrnsmt   uid  timeout inode
+   0: 0100007F:1F90 0100007F:A000 01 00000000:00000000 00:00000000 00000000  1000        0 11
+   1: 0100007F:A000 0100007F:1F90 01 00000000:00000000 00:00000000 00000000  1001        0 12
+   2: 0100007F:A001 0100007F:1F90 05 00000000:00000000 03:00001770 00000000     0        0 0
+";
+        assert_eq!(owner_of_socket(table, 0xa000, 8080), Some(1001));
+        assert_eq!(owner_of_socket(table, 0xa001, 8080), None);
     }
 }

@@ -14,7 +14,7 @@ use crate::play::Stage;
 use crate::position::Position;
 use crate::progress::Progress;
 use crate::recording::{Recording, StreamId};
-use crate::timeline::{Query, Stop, Timeline};
+use crate::timeline::{Query, Spacing, Stop, Timeline};
 use crate::{Error, raw};
 
 /// gdb cannot know that a monitor command has moved the program, so `goto` tells it to look again.
@@ -69,8 +69,11 @@ impl Session {
             ))
         };
         let stream = stream.ok_or_else(absent)?;
-        let mut session =
-            Session { timeline: Timeline::new(stage, stream, visit.checkpoint_memory)?, recording, stream };
+        let mut session = Session {
+            timeline: Timeline::new(stage, stream, visit.checkpoint_memory, Spacing::INTERACTIVE)?,
+            recording,
+            stream,
+        };
         if let Some(position) = visit.position
             && !session.go_to(position.moment)?
         {

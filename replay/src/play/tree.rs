@@ -166,6 +166,7 @@ impl Cast {
         }
         drop((std::mem::take(&mut self.links), near));
         raw::forget_children();
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
         let is_silent = self.sought.is_some();
         let player =
             Rc::new(Player { link: far.into(), allowed: 0.into(), has_turn: false.into(), is_silent });

@@ -2,17 +2,37 @@
 //! short way back is quick however few of them the memory allows.
 
 use std::collections::BTreeMap;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use machine::debugging::Moment;
 
-use super::worker::Worker;
+use super::worker::{Effort, Worker};
 
 /// The first, and a few near the present, are kept whatever they cost.
 const FEWEST: usize = 4;
 const MOST: usize = 256;
 /// Measuring takes at most one part in this many of the time.
-const MEASURING_SHARE: u32 = 10;
+const MEASURING_SHARE: u32 = 25;
+
+/// The running time between checkpoints. Within these bounds, it is a multiple of what one costs.
+#[derive(Clone, Copy)]
+pub struct Spacing {
+    least: Duration,
+    most: Duration,
+    costs: u32,
+}
+
+impl Spacing {
+    /// A step back runs through one gap, and should take well under a second.
+    pub const INTERACTIVE: Spacing =
+        Spacing { least: Duration::from_millis(100), most: Duration::from_millis(400), costs: 3 };
+    pub const BATCH: Spacing =
+        Spacing { least: Duration::from_millis(100), most: Duration::from_secs(5), costs: 10 };
+
+    pub(super) fn is_due(self, since_last: Effort) -> bool {
+        since_last.running >= (since_last.in_kernel * self.costs).clamp(self.least, self.most)
+    }
+}
 
 pub struct Checkpoints {
     by_moment: BTreeMap<Moment, Worker>,

@@ -7,9 +7,8 @@ mod checkpoints;
 mod query;
 mod worker;
 
+pub use checkpoints::Spacing;
 pub use query::{Query, decode};
-
-use std::time::{Duration, Instant};
 
 use machine::debugging::{Hit, Moment, Order, Outcome, Traps};
 use serde::de::DeserializeOwned;
@@ -18,11 +17,8 @@ use crate::Error;
 use crate::play::Stage;
 use crate::recording::StreamId;
 use checkpoints::Checkpoints;
-use worker::{Request, Response, Worker, failure};
+use worker::{Effort, Request, Response, Worker, failure};
 
-/// The running time between checkpoints, unless forks are so slow that they would take over.
-const INTERVAL: Duration = Duration::from_millis(100);
-const INTERVAL_IN_FORKS: u32 = 10;
 /// A long way ends with a checkpoint this many beats short of the goal, for the steps back from there.
 const NEAR: u64 = 4096;
 /// A search steps through this many beats, about two milliseconds' worth.
@@ -58,12 +54,18 @@ pub struct Timeline {
     /// Output is printed only the first time that a beat is passed.
     pub printed_from: u64,
     end: Option<(Moment, String)>,
-    until_checkpoint: Duration,
+    since_checkpoint: Effort,
+    spacing: Spacing,
 }
 
 impl Timeline {
     /// Checkpoints may take `budget` bytes.
-    pub fn new(stage: &mut Stage, stream: StreamId, budget: u64) -> Result<Timeline, Error> {
+    pub fn new(
+        stage: &mut Stage,
+        stream: StreamId,
+        budget: u64,
+        spacing: Spacing,
+    ) -> Result<Timeline, Error> {
         // Workers are forked by one another, and would be nobody's children when their parents end.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
             .map_err(std::io::Error::from)?;
@@ -77,7 +79,8 @@ impl Timeline {
             error_at: None,
             printed_from: 0,
             end: None,
-            until_checkpoint: INTERVAL,
+            since_checkpoint: Effort::default(),
+            spacing,
         })
     }
 
@@ -108,9 +111,8 @@ impl Timeline {
     }
 
     fn checkpoint(&mut self) -> Result<(), Error> {
-        let started = Instant::now();
         let checkpoint = self.worker.fork()?;
-        self.until_checkpoint = INTERVAL.max(started.elapsed() * INTERVAL_IN_FORKS);
+        self.since_checkpoint = Effort::default();
         self.checkpoints.add(self.now, checkpoint, &self.worker);
         Ok(())
     }
@@ -123,9 +125,11 @@ impl Timeline {
         let mut order = Some(order);
         self.error_at = None;
         loop {
-            let (started, behind) = (Instant::now(), self.checkpoints.at_or_before(self.now).0);
+            let behind = self.checkpoints.at_or_before(self.now).0;
             let outcome = match self.worker.request(&Request::Run(order.take(), self.printed_from)) {
-                Some(Response::Ran(outcome, now, thread)) => {
+                Some(Response::Ran(outcome, now, thread, effort)) => {
+                    self.since_checkpoint.running += effort.running;
+                    self.since_checkpoint.in_kernel += effort.in_kernel;
                     (self.now, self.thread) = (now, thread);
                     outcome
                 }
@@ -139,14 +143,13 @@ impl Timeline {
                 other => return Err(failure(other)),
             };
             self.printed_from = self.printed_from.max(self.now.beat);
-            self.until_checkpoint = self.until_checkpoint.saturating_sub(started.elapsed());
             self.is_lost = matches!(&outcome, Outcome::Hit(hit) if !hit.is_exact);
             match outcome {
                 Outcome::Unfinished if observer(self.now) => return Err(Error::Interrupted),
                 Outcome::Unfinished if self.checkpoints.at_or_before(self.now).0 != behind => {
-                    self.until_checkpoint = INTERVAL
+                    self.since_checkpoint = Effort::default()
                 }
-                Outcome::Unfinished if self.until_checkpoint.is_zero() => self.checkpoint()?,
+                Outcome::Unfinished if self.spacing.is_due(self.since_checkpoint) => self.checkpoint()?,
                 Outcome::Unfinished => {}
                 Outcome::Arrived => {
                     return Ok(end
@@ -165,6 +168,7 @@ impl Timeline {
         let (nearest, checkpoint) = self.checkpoints.at_or_before(goal);
         if self.is_lost || goal < self.now || nearest.beat > self.now.beat + NEAR {
             (self.worker, self.now, self.is_lost) = (checkpoint.fork()?, nearest, false);
+            self.since_checkpoint = Effort::default();
         }
         let until = |moment| Order { until: Some(moment), ..Order::default() };
         if goal.beat > self.now.beat + 2 * NEAR
@@ -237,7 +241,7 @@ impl Timeline {
             last = Some(hit.moment..end);
             if observer(self.now) {
                 return Err(Error::Interrupted);
-            } else if self.until_checkpoint.is_zero() {
+            } else if self.spacing.is_due(self.since_checkpoint) {
                 self.checkpoint()?;
             }
         }

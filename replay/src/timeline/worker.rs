@@ -38,9 +38,17 @@ pub enum Request {
 pub enum Response {
     Started(i32),
     Answer(ByteBuf),
-    Ran(Outcome, Moment, u32),
+    /// With the present, the running thread, and the time that it took.
+    Ran(Outcome, Moment, u32, Effort),
     /// The worker has ended, because the recording does not let it finish this beat.
     Halted(u64, String),
+}
+
+/// Processor time. That in the kernel mostly goes on forking, and on copying pages afterwards.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Effort {
+    pub running: Duration,
+    pub in_kernel: Duration,
 }
 
 /// The director's handle. The process ends when it is dropped.
@@ -146,6 +154,7 @@ impl Servant {
 
     fn serve(&self, mut debuggee: Debuggee, backings: &RefCell<Backings>) -> ! {
         self.respond(&Response::Started(std::process::id() as i32));
+        let mut counted = [Duration::ZERO; 2];
         loop {
             let request = self.link.borrow().receive_with();
             match request {
@@ -156,12 +165,19 @@ impl Servant {
                     self.printed_from.set(printed_from);
                     order.into_iter().for_each(|order| debuggee.begin(order));
                     let outcome = self.run(&mut debuggee);
-                    self.respond(&Response::Ran(outcome, debuggee.now(), debuggee.running_thread()));
+                    let [running, in_kernel] = raw::thread_times();
+                    let before = std::mem::replace(&mut counted, [running, in_kernel]);
+                    let effort = Effort {
+                        running: running.saturating_sub(before[0]),
+                        in_kernel: in_kernel.saturating_sub(before[1]),
+                    };
+                    self.respond(&Response::Ran(outcome, debuggee.now(), debuggee.running_thread(), effort));
                 }
                 Some((Request::Fork, Some(link))) => {
                     debuggee.machine.engine.park();
                     if matches!(raw::fork(), Ok(None)) {
                         self.link.replace(link);
+                        counted = [Duration::ZERO; 2];
                         backings.borrow_mut().separate().unwrap_or_else(|error| self.halt(error.into()));
                         self.respond(&Response::Started(std::process::id() as i32));
                     }

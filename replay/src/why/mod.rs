@@ -13,7 +13,7 @@ use crate::Error;
 use crate::play::{self, Stage};
 use crate::position::Position;
 use crate::progress::Progress;
-use crate::timeline::{Query, STEPPED_BEATS, Stop, Timeline};
+use crate::timeline::{Query, STEPPED_BEATS, Spacing, Stop, Timeline};
 use story::{Act, Step};
 
 /// Traced stretches start at this many beats, and grow while the trail runs out of them.
@@ -57,7 +57,7 @@ pub fn why(stage: &mut Stage, number: u64, checkpoint_memory: u64) -> Result<Str
             |share: f64| progress.show(format_args!("looking for error {number}: {:.0}%", 100.0 * share));
         play::find_error(stage, number, show)?.map_err(too_few)?
     };
-    let mut timeline = Timeline::new(stage, stream, checkpoint_memory)?;
+    let mut timeline = Timeline::new(stage, stream, checkpoint_memory, Spacing::BATCH)?;
     timeline.printed_from = u64::MAX;
     let traps = Some(Traps { first_error: Some(own_number), ..Traps::default() });
     let stop = timeline.forward(Order { traps, ..Order::default() }, &mut |now| {
