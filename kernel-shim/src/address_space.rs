@@ -155,7 +155,7 @@ impl Mapper<'_> {
     /// Refuses a fixed address that is the emulator's, or that its allocator may yet hand out.
     pub fn require_own(&self, address: u64, length: u64) -> Result<(), Detour> {
         match () {
-            _ if address % PAGE != 0 => fail(libc::EINVAL),
+            _ if !address.is_multiple_of(PAGE) => fail(libc::EINVAL),
             _ if address < GUEST_START => fail(libc::EPERM),
             _ if !in_window(address, length) => fail(libc::ENOMEM),
             _ if overlap(&(address..address + length), &HEAP)
@@ -180,7 +180,7 @@ impl Mapper<'_> {
 
     /// Linux aligns whole numbers of huge pages, and some allocators have come to count on it.
     pub fn place_anywhere(&self, length: u64) -> Answer {
-        let alignment = if length % HUGE_PAGE == 0 { HUGE_PAGE } else { PAGE };
+        let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { PAGE };
         let under = |end: u64| end.saturating_sub(length) & !(alignment - 1);
         let mut start = under(GENERAL.end);
         for mapping in self.guest.memory.mappings.overlapping(GENERAL).rev() {

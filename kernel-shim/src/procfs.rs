@@ -166,7 +166,7 @@ pub(crate) fn open(call: &mut Syscall) -> Answer {
 pub(crate) fn write(call: &mut Syscall) -> Answer {
     let fd = call.int(0);
     let path = call.kernel.identity.may_write_own_memory.then(|| call.kernel.host.path_of(fd));
-    if !path.is_some_and(|path| within_own_directory(call, &path.unwrap_or_default()) == Some("/mem")) {
+    if path.is_none_or(|path| within_own_directory(call, &path.unwrap_or_default()) != Some("/mem")) {
         return call.forward();
     }
     let address = match call.row.position("offset") {

@@ -21,10 +21,13 @@ enum Number {
     Made(usize),
 }
 
+/// An address: its registers' numbers, shift and offset.
+type Place = ([Number; 2], u8, u64);
+
 struct Numbering {
     slots: [Number; Slot::SCALARS],
-    /// The places read since the last store, by their registers' numbers.
-    loads: Vec<(([Number; 2], u8, u64), Number)>,
+    /// The places read since the last store.
+    loads: Vec<(Place, Number)>,
     /// Each `and` and `xor` so far: its index, and its operands.
     logic: Vec<(usize, BinaryOp, [Number; 2])>,
 }

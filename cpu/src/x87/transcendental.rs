@@ -75,7 +75,7 @@ fn sine(x: Wide, quarter_turns: u128) -> Wide {
     };
     let turns = turns + quarter_turns;
     let series = |first: usize| (-rest * rest).polynomial(COEFFICIENTS.0[first..].iter().copied().step_by(2));
-    let value = if turns % 2 == 0 { rest * series(1) } else { series(0) };
+    let value = if turns.is_multiple_of(2) { rest * series(1) } else { series(0) };
     if (turns & 2 != 0) != x.negative { -value } else { value }
 }
 

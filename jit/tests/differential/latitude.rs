@@ -36,7 +36,9 @@ fn is_double_shift_of_word(form: Code) -> bool {
 pub fn fits_a_sequence(form: Code) -> bool {
     let (mnemonic, table) = (form.mnemonic(), form.op_code());
     matches!(form.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
-        && !(form.is_privileged() || form.is_string_instruction() || form.is_save_restore_instruction())
+        && !form.is_privileged()
+        && !form.is_string_instruction()
+        && !form.is_save_restore_instruction()
         && !table.op_kinds().iter().any(|kind| {
             matches!(kind, OpCodeOperandKind::seg_reg | OpCodeOperandKind::fs | OpCodeOperandKind::gs)
         })

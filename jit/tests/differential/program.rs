@@ -191,8 +191,7 @@ impl<'a> Operands<'a> {
         let is_free = one_in(self.rng, if self.in_sequence { 8 } else { 2 });
         let number = if is_free { self.rng.u32(..) } else { pick(self.rng, &self.favourites) } % count;
         // iced numbers AH to BH before SPL.
-        let is_after_high_bytes =
-            first == Register::AL && number >= 4 || first == Register::AL && one_in(self.rng, 4);
+        let is_after_high_bytes = first == Register::AL && (number >= 4 || one_in(self.rng, 4));
         first + number + if is_after_high_bytes { 4 } else { 0 }
     }
 

@@ -53,7 +53,7 @@ pub fn results_are_unchanged(emulator: &mut Emulator) -> Result<(), Failed> {
     let mut mismatches = String::new();
     for (name, group) in &groups {
         let (old, runs) = (saved.get(name.as_str()), group.iter().all(|&form| forms::runs_on_host(form)));
-        if old.is_none() && !runs || saving && !runs {
+        if !runs && (old.is_none() || saving) {
             absent.push(name);
             lines.extend(old.map(|old| format!("{name} {old}\n")));
             continue;

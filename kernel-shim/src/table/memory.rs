@@ -80,7 +80,7 @@ fn written_nodes(call: &mut Syscall, name: &'static str, mask: u64) {
 
 /// The pages that `length` bytes from `start` cover. `start` must be a page's.
 fn pages(start: u64, length: u64) -> Result<Range<u64>, Detour> {
-    if start % PAGE != 0 {
+    if !start.is_multiple_of(PAGE) {
         return fail(EINVAL);
     }
     Ok(start..page_up(start.checked_add(length).ok_or(ENOMEM)?)?)

@@ -65,7 +65,7 @@ impl Lifter {
 
     /// The last operand that is not an immediate.
     fn last_operand(&self) -> u32 {
-        let last = self.instruction.op_count() - 1;
+        let last = self.instruction.op_count().saturating_sub(1);
         last - u32::from(self.instruction.op_kind(last) == OpKind::Immediate8)
     }
 
