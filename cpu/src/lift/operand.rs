@@ -64,10 +64,22 @@ impl Lifter {
     /// Cuts an address to 32 bits if the instruction's registers are that wide.
     pub(super) fn wrapped(&mut self, address: Address) -> Address {
         if self.instruction.memory_base().is_gpr32() || self.instruction.memory_index().is_gpr32() {
-            Address::at(self.compute(|dst| Op::Address { dst, width: Width::W32, address }), 0)
+            self.narrowed(address)
         } else {
             address
         }
+    }
+
+    /// Whether the memory operand has the address-size prefix.
+    pub(super) fn has_narrow_address(&self) -> bool {
+        match (self.instruction.memory_base(), self.instruction.memory_index()) {
+            (Register::None, Register::None) => self.instruction.memory_displ_size() == 4,
+            (base, index) => base.size() == 4 || index.size() == 4,
+        }
+    }
+
+    pub(super) fn narrowed(&mut self, address: Address) -> Address {
+        Address::at(self.compute(|dst| Op::Address { dst, width: Width::W32, address }), 0)
     }
 
     /// The memory operand's address.

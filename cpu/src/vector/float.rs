@@ -37,6 +37,12 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
 
 const UNDERFLOW: u32 = 0x10;
 
+/// False for the operations that give tiny results without an exception.
+pub fn can_underflow(op: &VectorOp) -> bool {
+    use FloatFunction::{Reciprocal14, Reduce};
+    !matches!(op.kind, VectorKind::Float { op: FloatOp::Function(Reciprocal14 | Reduce), .. })
+}
+
 pub fn traps_on_tiny_halves(op: &VectorOp, mxcsr: u32) -> bool {
     mxcsr >> 7 & UNDERFLOW == 0 && matches!(op.kind, VectorKind::Convert { to: crate::ir::Number::F16, .. })
 }

@@ -35,10 +35,14 @@ fn write_mxcsr(mxcsr: u32) {
 /// Runs `compute` under the controls in `mxcsr`. If they mask every exception, the host must have
 /// them already.
 #[inline]
-pub fn under_controls<T>(mxcsr: &mut u32, compute: impl FnOnce() -> T) -> Result<T, FloatTrap> {
+pub fn under_controls<T>(
+    mxcsr: &mut u32,
+    can_underflow: bool,
+    compute: impl FnOnce() -> T,
+) -> Result<T, FloatTrap> {
     let controls = *mxcsr & !Cpu::MXCSR_STICKY_FLAGS;
     // An unmasked underflow traps even if it is exact, and flushing flags the same results.
-    let flush = !controls << 4 & 0x8000;
+    let flush = if can_underflow { !controls << 4 & FLUSH_RESULTS } else { 0 };
     let saved =
         (!controls & Cpu::MXCSR_MASKS != 0).then(read_mxcsr).inspect(|_| write_mxcsr(controls | flush));
     let result = compute();

@@ -106,9 +106,9 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3], mxcsr: &mut u32) -> Result<
     let compute = || float::evaluate(op, inputs);
     match op.rounding {
         Rounding::Dynamic if float::traps_on_tiny_halves(op, *mxcsr) => {
-            host::under_controls(mxcsr, || float::flag_tiny_halves(op, compute()))
+            host::under_controls(mxcsr, true, || float::flag_tiny_halves(op, compute()))
         }
-        Rounding::Dynamic => host::under_controls(mxcsr, compute),
+        Rounding::Dynamic => host::under_controls(mxcsr, float::can_underflow(op), compute),
         Rounding::Quiet => Ok(host::isolated(*mxcsr, compute).0),
         Rounding::Fixed(mode) => Ok(host::isolated(host::with_rounding(*mxcsr, mode), compute).0),
     }

@@ -385,6 +385,12 @@ impl Lowering<'_> {
         self.store_defined(address, bytes.into(), |this, place| this.write_vector_data(src, bytes, place));
     }
 
+    /// A store that faults in its last part must not have written its first.
+    pub fn probe_last_byte(&mut self, place: Place, size: u64) {
+        let last = self.load_at(type_of(Width::W8), place, size - 1);
+        self.store_at(last, place, size - 1);
+    }
+
     pub fn write_vector_data(&mut self, src: Slot, bytes: u8, place: Place) {
         if bytes < 16 {
             let (low, width) = (self.chunk(src, 0), Width::of_bytes(bytes.into()));
@@ -392,9 +398,7 @@ impl Lowering<'_> {
             return self.store_bits(place, width, word);
         }
         if bytes > 16 {
-            // A store that faults in its last part must not have written its first.
-            let last = self.load_at(type_of(Width::W8), place, u64::from(bytes) - 1);
-            self.store_at(last, place, u64::from(bytes) - 1);
+            self.probe_last_byte(place, bytes.into());
         }
         for part in 0..usize::from(bytes / 16) {
             let value = self.chunk(src, part);

@@ -251,6 +251,14 @@ impl Builder<'_> {
             {
                 let target = pick(rng, &[LANDING, LANDING, LANDING, DATA]);
                 change(0, 8, &mut |_| target.into());
+                // The compiler may count on the dead stack that a call overwrites being undefined.
+                let pushed = place_of(state.general(Register::RSP).wrapping_sub(8));
+                if instruction.is_call_near_indirect()
+                    && instruction.memory_base().full_register() != Register::RSP
+                    && place.zip(pushed).is_some_and(|(place, pushed)| place.abs_diff(pushed) < 8)
+                {
+                    state.set_general(Register::RSP, state.general(Register::RSP) - 16);
+                }
                 if instruction.op0_register().is_gpr() && instruction.op0_register() != Register::RSP {
                     state.set_general(instruction.op0_register(), target);
                 }

@@ -6,7 +6,9 @@ use crate::state::*;
 use crate::{inputs, native};
 use cpu::{flags, x87};
 use iced_x86::Mnemonic::{self, *};
-use iced_x86::{Code, CpuidFeature, FlowControl, Instruction, OpCodeOperandKind, Register, RflagsBits};
+use iced_x86::{
+    Code, CpuidFeature, FlowControl, Instruction, OpCodeOperandKind, OpKind, Register, RflagsBits,
+};
 use std::ops::Range;
 
 pub const X87_CODES: u32 = RflagsBits::C0 | RflagsBits::C1 | RflagsBits::C2 | RflagsBits::C3;
@@ -21,6 +23,19 @@ fn is_estimate(mnemonic: Mnemonic) -> bool {
 
 fn is_transcendental(mnemonic: Mnemonic) -> bool {
     matches!(mnemonic, Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1)
+}
+
+fn is_dot_product(mnemonic: Mnemonic) -> bool {
+    matches!(mnemonic, Dpps | Dppd | Vdpps | Vdppd)
+}
+
+/// Whether Intel's processors may touch memory that is masked off, where the emulator does not.
+fn faults_under_a_mask(instruction: &Instruction) -> bool {
+    let mnemonic = instruction.mnemonic();
+    instruction.op_mask() != Register::None
+        && (instruction.is_broadcast()
+            || matches!(mnemonic, Vpmaddwd | Vpmaddubsw)
+            || format!("{mnemonic:?}").starts_with("Vextract"))
 }
 
 /// Whether it asks about the machine, rather than computes.
@@ -47,6 +62,7 @@ pub fn fits_a_sequence(form: Code) -> bool {
         && !(is_estimate(mnemonic)
             || is_transcendental(mnemonic)
             || is_question(mnemonic)
+            || is_dot_product(mnemonic)
             || is_double_shift_of_word(form))
         && !matches!(
             mnemonic,
@@ -79,12 +95,18 @@ pub fn limit_immediates(instruction: &mut Instruction) {
 /// iced's bits for the flags that are undefined after an instruction, given those that were.
 pub fn undefined_flags_after(instruction: &Instruction, before: u32) -> u32 {
     let mnemonic = instruction.mnemonic();
-    let kept = if is_shift(mnemonic) { before } else { before & !instruction.rflags_modified() };
+    // `fcmov` writes C1 only when the stack underflows.
+    let may_keep = is_shift(mnemonic)
+        || matches!(mnemonic, Fcmovb | Fcmovbe | Fcmove | Fcmovu | Fcmovnb | Fcmovnbe | Fcmovne | Fcmovnu);
+    let kept = if may_keep { before } else { before & !instruction.rflags_modified() };
     // A narrow operand can be shifted by more than its width.
     let is_narrow = instruction.memory_size().size() < 4;
-    // Intel's manual has these clear C1, and AMD's processors keep it.
+    // Intel's manual has these clear C1, and processors keep it.
     let disputed = if matches!(mnemonic, Fcomi | Fcomip | Fucomi | Fucomip) { RflagsBits::C1 } else { 0 };
+    // iced overlooks a rotation through the carry that comes full circle.
+    let circled = if matches!(mnemonic, Rcl | Rcr) && is_narrow { RflagsBits::OF } else { 0 };
     kept | disputed
+        | circled
         | instruction.rflags_undefined()
         | if matches!(mnemonic, Shl | Sal | Shr) && is_narrow { RflagsBits::CF } else { 0 }
 }
@@ -95,7 +117,8 @@ fn shift_count(instruction: &Instruction, before: &State) -> u64 {
 }
 
 fn undefined_flags(program: &Program, before: &State, ours: &Run) -> u32 {
-    let (first, instructions) = (&program.instructions[0], program.instructions.iter());
+    let first = &program.instructions[0];
+    let instructions = program.instructions.iter().filter(|instruction| !program.is_blanked(instruction));
     if !program.is_sequence() && is_shift(first.mnemonic()) {
         return match shift_count(first, before) {
             0 => 0,
@@ -194,6 +217,12 @@ impl Reconciler<'_> {
         if in_parts && ours.signal == libc::SIGSEGV {
             self.allow(MEMORY..SIZE);
         }
+        if theirs.signal == libc::SIGSEGV {
+            if ours.signal != libc::SIGSEGV && faults_under_a_mask(instruction) {
+                return false;
+            }
+            self.allow_for_unfinished(instruction);
+        }
         const OUT_OF_RANGE: u64 = 0x18;
         let mxcsr = self.ours.word(MXCSR);
         match mnemonic {
@@ -202,7 +231,13 @@ impl Reconciler<'_> {
             // Flags from the page that a test cannot write may ask for single steps.
             Popf | Popfq => return ours.signal != libc::SIGILL,
             // A bad selector and a bad stack may be noticed in either order.
-            Retf => theirs.address = ours.address,
+            Retf | Iret | Iretd | Iretq => theirs.address = ours.address,
+            // Intel's processors read only the selector's two bytes.
+            Pop if instruction.op0_register().is_segment_register() => return ours.address.is_none(),
+            // Intel's processors leave memory alone if an unmasked exception cancels the store.
+            Fst | Fstp | Fist | Fistp | Fisttp | Fbstp if theirs.signal == libc::SIGTRAP => {
+                return ours.signal != libc::SIGSEGV || self.theirs.word(X87_STATUS) & 0x80 == 0;
+            }
             _ if instruction.is_vsib() => self.allow(XMM..MEMORY),
             // The store may fault before or after the conversion.
             Vcvtps2ph if theirs.signal == libc::SIGSEGV => return false,
@@ -222,7 +257,7 @@ impl Reconciler<'_> {
                 theirs.address = ours.address
             }
             // These raise their exceptions in stages.
-            Dpps | Dppd | Vdpps | Vdppd => self.allow_bits(MXCSR, 0x3f),
+            _ if is_dot_product(mnemonic) => self.allow_bits(MXCSR, 0x3f),
             // The emulator counts every trapped overflow and underflow as inexact.
             _ if ours.signal == libc::SIGFPE && mxcsr & !(mxcsr >> 7) & OUT_OF_RANGE != 0 => {
                 self.allow_bits(MXCSR, 0x20)
@@ -230,6 +265,18 @@ impl Reconciler<'_> {
             _ => {}
         }
         true
+    }
+
+    /// What Intel's processors have already changed, or not yet, when an access faults.
+    fn allow_for_unfinished(&mut self, instruction: &Instruction) {
+        if instruction.is_string_instruction() {
+            self.allow_flags(instruction.rflags_written());
+        } else if instruction.is_save_restore_instruction() {
+            self.allow(IMAGE..MEMORY);
+        } else if instruction.op0_kind() == OpKind::Memory && instruction.op1_register().is_mm() {
+            self.allow(X87_STATUS..X87_STATUS + 2);
+            self.allow(X87_STACK..XMM);
+        }
     }
 
     fn allow_for_form(&mut self, program: &Program, before: &State) -> bool {
@@ -271,6 +318,30 @@ impl Reconciler<'_> {
                     // A relative error of 1.5 in 2^12, by which the smallest results may be flushed.
                     let is_smallest = self.ours.get(place, 4) & 0x7fff_ffff < 0x80_1000;
                     self.allow_error(place, 4, if is_smallest { 0x80_1000 } else { 3 << 11 });
+                }
+            }
+            // Intel's processors extend 32-bit pointers even if a repeat takes no step.
+            _ if instruction
+                .op_kinds()
+                .any(|kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI)) =>
+            {
+                for register in [Register::RCX, Register::RSI, Register::RDI] {
+                    if self.ours.general(register) == before.general(register) {
+                        self.allow_bits(before.places(register)[0].start, !0 << 32);
+                    }
+                }
+            }
+            // Each lane of the result may get any of the operands' NaNs.
+            mnemonic if is_dot_product(mnemonic) => {
+                let bytes = instruction.memory_size().element_size();
+                let is_nan = |bits: u128| match bytes {
+                    4 => f32::from_bits(bits as u32).is_nan(),
+                    _ => f64::from_bits(bits as u64).is_nan(),
+                };
+                for place in before.places(instruction.op0_register()).into_iter().flatten().step_by(bytes) {
+                    if is_nan(self.ours.get(place, bytes)) && is_nan(self.theirs.get(place, bytes)) {
+                        self.allow(place..place + bytes);
+                    }
                 }
             }
             mnemonic if is_transcendental(mnemonic) => {

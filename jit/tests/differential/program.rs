@@ -45,6 +45,10 @@ impl Program {
         (instruction.ip() - CODE) as usize..(instruction.next_ip() - CODE) as usize
     }
 
+    pub fn is_blanked(&self, instruction: &Instruction) -> bool {
+        self.is_sequence() && self.code[Self::bytes_of(instruction)].iter().all(|&byte| byte == NOP)
+    }
+
     /// Blanks out instructions for as long as the attempt still fails.
     pub fn shrink(
         mut self,
@@ -60,7 +64,9 @@ impl Program {
             let moves_stack = instruction.is_stack_instruction()
                 || [Register::RSP, Register::RBP].contains(&instruction.op0_register())
                 || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Int3);
+            // Without its count, a loop would never end.
             if (!moves_stack || instruction.mnemonic() == Mnemonic::Call)
+                && (instruction.mnemonic(), instruction.op0_register()) != (Mnemonic::Dec, COUNTER)
                 && let Err(mismatch) = attempt(&smaller)
             {
                 (self, failure) = (smaller, mismatch);
@@ -100,7 +106,7 @@ impl fmt::Display for Program {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         self.instructions.iter().try_for_each(|instruction| {
             let bytes = &self.code[Self::bytes_of(instruction)];
-            if self.is_sequence() && bytes.iter().all(|&byte| byte == NOP) {
+            if self.is_blanked(instruction) {
                 return Ok(());
             }
             let digits: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();

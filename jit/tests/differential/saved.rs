@@ -12,6 +12,8 @@ use libtest_mimic::Failed;
 use std::collections::BTreeMap;
 
 const PATH: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/differential/saved.txt");
+/// Ends the line of a mnemonic that the host could not run when it was saved.
+const UNCONFIRMED: &str = " unconfirmed";
 const ENCODINGS: usize = 4;
 const STATES: usize = 4;
 
@@ -49,15 +51,9 @@ pub fn results_are_unchanged(emulator: &mut Emulator) -> Result<(), Failed> {
     for form in forms::chosen("").into_iter().filter(|&form| forms::is_vector_extension(form)) {
         groups.entry(format!("{:?}_{:?}", form.encoding(), form.mnemonic())).or_default().push(form);
     }
-    let (mut lines, mut changed, mut absent) = (String::new(), Vec::new(), Vec::new());
+    let (mut lines, mut changed, mut unconfirmed) = (String::new(), Vec::new(), Vec::new());
     let mut mismatches = String::new();
     for (name, group) in &groups {
-        let (old, runs) = (saved.get(name.as_str()), group.iter().all(|&form| forms::runs_on_host(form)));
-        if !runs && (old.is_none() || saving) {
-            absent.push(name);
-            lines.extend(old.map(|old| format!("{name} {old}\n")));
-            continue;
-        }
         let digest =
             match group.iter().try_fold(0, |digest, &form| absorb_form(emulator, form, digest, saving)) {
                 Ok(digest) => format!("{:08x}", digest as u32),
@@ -66,10 +62,13 @@ pub fn results_are_unchanged(emulator: &mut Emulator) -> Result<(), Failed> {
                     continue;
                 }
             };
-        changed.extend((old != Some(&digest.as_str())).then_some(name));
-        lines += &format!("{name} {digest}\n");
+        let old = saved.get(name.as_str()).copied().unwrap_or_default();
+        changed.extend((old.trim_end_matches(UNCONFIRMED) != digest).then_some(name));
+        let is_confirmed = old == digest || saving && group.iter().all(|&form| forms::runs_on_host(form));
+        unconfirmed.extend((!is_confirmed).then_some(name));
+        lines += &format!("{name} {digest}{}\n", if is_confirmed { "" } else { UNCONFIRMED });
     }
-    print!("{} mnemonics, leaving out {absent:?}: ", groups.len() - absent.len());
+    print!("{} mnemonics, of which no processor has confirmed {unconfirmed:?}: ", groups.len());
     if saving {
         std::fs::write(PATH, lines)?;
         return if mismatches.is_empty() { Ok(()) } else { Err(mismatches.into()) };

@@ -143,7 +143,12 @@ impl Lowering<'_> {
         let address = self.locate(Address::at(address, 0));
         // `stmxcsr` is longer than a byte's store.
         let room = if form == Stmxcsr_m32 { W16 } else { W8 };
-        self.store_defined(address, size, |this, place| this.host_effect(&[on_memory(form)], place, room));
+        self.store_defined(address, size, |this, place| {
+            if size > 8 {
+                this.probe_last_byte(place, size);
+            }
+            this.host_effect(&[on_memory(form)], place, room)
+        });
         self.commit();
     }
 
