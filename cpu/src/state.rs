@@ -212,16 +212,16 @@ impl Cpu {
             return self.read(slot).into();
         }
         let at = slot.index();
-        let mut undefined = self.vector_shadows[at];
-        if !slot.is_temporary() {
-            if self.undefined.vectors >> at & 1 == 0 {
-                undefined.0[..16].fill(0);
-            }
-            if self.undefined.vectors >> (32 + at) & 1 == 0 {
-                undefined.0[16..].fill(0);
+        let mut undefined = Vector::ZERO;
+        for (block, part) in undefined.0.as_chunks_mut::<16>().0.iter_mut().enumerate() {
+            let is_marked = self.undefined.vectors >> (at % 32 + 32 * block.min(1)) & 1 != 0;
+            if 16 * block < usize::from(bytes) && (is_marked || slot.is_temporary()) {
+                *part = self.vector_shadows[at].0.as_chunks().0[block];
             }
         }
-        undefined.0[usize::from(bytes)..].fill(0);
+        if bytes < 16 {
+            undefined.0[usize::from(bytes)..16].fill(0);
+        }
         VectorValue { bits: self.vectors[at], undefined, origins: self.vector_origins[at] }
     }
 
@@ -235,13 +235,15 @@ impl Cpu {
         let at = slot.index();
         self.vectors[at].assign(&value.bits, bytes, upper);
         self.vector_shadows[at].assign(&value.undefined, bytes, upper);
-        let lanes = usize::from(bytes / 4);
-        self.vector_origins[at][..lanes].copy_from_slice(&value.origins[..lanes]);
+        let origins = self.vector_origins[at].as_chunks_mut::<4>().0;
+        for block in (0..4).filter(|block| 16 * block < usize::from(bytes)) {
+            origins[block] = value.origins.as_chunks().0[block];
+        }
         if !slot.is_temporary() {
-            let any = |part: &[u8]| u64::from(part.iter().fold(0, |all, byte| all | byte) != 0);
-            let (low, rest) = value.undefined.0[..usize::from(bytes)].split_at(16);
+            let used = value.undefined.blocks_in_use();
+            let rest = used[1] & (bytes > 16) | (used[2] | used[3]) & (bytes > 32);
             self.undefined &= !SlotSet::of(slot, upper.extent(bytes));
-            self.undefined.vectors |= (any(low) | any(rest) << 32) << at;
+            self.undefined.vectors |= (u64::from(used[0]) | u64::from(rest) << 32) << at;
             self.copied_from
                 .iter_mut()
                 .for_each(|source| *source = if *source == slot { Slot::ZERO } else { *source });

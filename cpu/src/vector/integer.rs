@@ -58,6 +58,44 @@ pub fn lane_result(op: LaneOp, width: Width, a: u64, b: u64) -> u64 {
     }
 }
 
+/// Fills the whole register, in a loop of constant length that rustc vectorises.
+#[inline(always)]
+fn every_lane<const SIZE: usize>(op: LaneOp, a: &Vector, second: impl Fn(Width, usize) -> u64) -> Vector {
+    let width = const { Width::of_bytes(SIZE) };
+    let mut result = Vector::ZERO;
+    for lane in 0..64 / SIZE {
+        result.set_lane(width, lane, lane_result(op, width, a.lane(width, lane), second(width, lane)));
+    }
+    result
+}
+
+#[inline(always)]
+pub fn lane_by_lane<const SIZE: usize>(op: LaneOp, lanes: usize, a: &Vector, b: &Vector) -> Vector {
+    let (width, second) = (const { Width::of_bytes(SIZE) }, |width, lane| b.lane(width, lane));
+    // The common operations get a loop each.
+    match op {
+        LaneOp::And => every_lane::<8>(LaneOp::And, a, second),
+        LaneOp::AndNot => every_lane::<8>(LaneOp::AndNot, a, second),
+        LaneOp::Or => every_lane::<8>(LaneOp::Or, a, second),
+        LaneOp::Xor => every_lane::<8>(LaneOp::Xor, a, second),
+        LaneOp::Add => every_lane::<SIZE>(LaneOp::Add, a, second),
+        LaneOp::Sub => every_lane::<SIZE>(LaneOp::Sub, a, second),
+        LaneOp::Equal => every_lane::<SIZE>(LaneOp::Equal, a, second),
+        _ => Vector::from_lanes(width, lanes, |lane| {
+            lane_result(op, width, a.lane(width, lane), second(width, lane))
+        }),
+    }
+}
+
+#[inline(always)]
+pub fn shift_all<const SIZE: usize>(shift: LaneOp, a: &Vector, count: u64) -> Vector {
+    match shift {
+        LaneOp::ShiftLeft => every_lane::<SIZE>(LaneOp::ShiftLeft, a, |_, _| count),
+        LaneOp::ShiftRight => every_lane::<SIZE>(LaneOp::ShiftRight, a, |_, _| count),
+        _ => every_lane::<SIZE>(shift, a, |_, _| count),
+    }
+}
+
 /// `phminposuw`.
 pub fn minimum_position(a: &Vector) -> Vector {
     let (least, position) =

@@ -19,7 +19,7 @@ pub(crate) use host::bit_operation;
 pub use host::host_is_supported;
 pub use integer::{lane_result, saturate};
 
-use crate::ir::{Lookup, Rounding, Upper, VectorKind, VectorOp, Width};
+use crate::ir::{Lookup, Rounding, Shuffle, Upper, VectorKind, VectorOp, Width};
 
 /// The bytes of a vector register, lowest first.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -64,6 +64,12 @@ impl Vector {
         vector
     }
 
+    /// Whether any bit of each 16 bytes is set.
+    #[inline(always)]
+    pub fn blocks_in_use(&self) -> [bool; 4] {
+        std::array::from_fn(|block| u128::from_le_bytes(self.0.as_chunks().0[block]) != 0)
+    }
+
     /// Takes the low `bytes` (16, 32 or 64) of `from`.
     #[inline]
     pub fn assign(&mut self, from: &Vector, bytes: u8, upper: Upper) {
@@ -84,9 +90,10 @@ impl Default for Vector {
 }
 
 impl From<u64> for Vector {
+    #[inline]
     fn from(low: u64) -> Vector {
         let mut vector = Vector::ZERO;
-        vector.0[..8].copy_from_slice(&low.to_le_bytes());
+        vector.0.as_chunks_mut().0[0] = u128::from(low).to_le_bytes();
         vector
     }
 }
@@ -131,12 +138,16 @@ fn evaluate_lanes<const SIZE: usize>(op: &VectorOp, inputs: [&Vector; 3]) -> Vec
     let is_negative = |vector: &Vector, lane| vector.lane(width, lane) & width.sign_bit() != 0;
     match op.kind {
         VectorKind::Move => *a,
-        VectorKind::Lanes(lane_op) => Vector::from_lanes(width, lanes, |lane| {
-            lane_result(lane_op, width, a.lane(width, lane), b.lane(width, lane))
+        VectorKind::Lanes(lane_op) => integer::lane_by_lane::<SIZE>(lane_op, lanes, a, b),
+        VectorKind::ShiftAll(shift) => integer::shift_all::<SIZE>(shift, a, b.low()),
+        VectorKind::Shuffle(Shuffle::Align) => each_block(op, a, b, |high, low| {
+            let shift = 8 * u32::from(op.immediate);
+            match shift {
+                0 => low,
+                1..128 => low >> shift | high << (128 - shift),
+                _ => high.checked_shr(shift - 128).unwrap_or(0),
+            }
         }),
-        VectorKind::ShiftAll(shift) => {
-            Vector::from_lanes(width, lanes, |lane| lane_result(shift, width, a.lane(width, lane), b.low()))
-        }
         VectorKind::Shuffle(shuffle) => Vector::from_lanes(width, lanes, |lane| {
             op.source(shuffle, lane).map_or(0, |(input, from)| inputs[input].lane(width, from))
         }),

@@ -220,6 +220,10 @@ impl<'a> Lowering<'a> {
                 (remainder, Shadowed { bits: results.1, undefined, origins })
             }
             Op::Select { dst, selector, a, b } => {
+                // A shift by zero brings back the earlier flags.
+                if dst == Slot::FLAG_RECIPE {
+                    (self.state.flag_result, self.state.flag_patch) = (None, None);
+                }
                 let [selector, a, b] = [selector, a, b].map(|slot| self.read(slot));
                 (dst, scalar::select(&mut self.x, selector, a, b))
             }

@@ -412,15 +412,19 @@ impl Executor<'_> {
         self.store_bytes(address, bytes.into(), &self.guest.cpu.read_vector(src, bytes))
     }
 
+    #[inline(never)]
     fn compute_vector(&mut self, op: &VectorOp) -> Result<(), Fault> {
         let cpu = &mut *self.guest.cpu;
         let [a, b, c] = op.inputs;
-        if op.kind == VectorKind::Move && a.is_vector() {
+        if matches!(op.kind, VectorKind::Move) && a.is_vector() {
             cpu.copy_vector(op.dst, a, op.bytes, op.upper);
             return Ok(());
         }
         // OpenSSL's GHASH clears registers so, some branches after it has copied them.
-        if op.kind == VectorKind::Lanes(LaneOp::Xor) && op.bytes == 16 && cpu.are_undefined_copies(a, b) {
+        if matches!(op.kind, VectorKind::Lanes(LaneOp::Xor))
+            && op.bytes == 16
+            && cpu.are_undefined_copies(a, b)
+        {
             cpu.write_vector(op.dst, &VectorValue::default(), op.bytes, op.upper);
             return Ok(());
         }
@@ -428,10 +432,11 @@ impl Executor<'_> {
         let inputs =
             [cpu.read_vector(a, op.bytes), cpu.read_vector(b, op.bytes), cpu.read_vector(c, op.bytes)];
         let mut mxcsr = cpu.mxcsr();
-        let result = cpu::vector::evaluate(op, inputs.each_ref().map(|input| &input.bits), &mut mxcsr);
+        let result =
+            cpu::vector::evaluate(op, [&inputs[0].bits, &inputs[1].bits, &inputs[2].bits], &mut mxcsr);
         cpu.set_mxcsr(mxcsr);
         let bits = result.map_err(|_| Fault::VectorFloat)?;
-        let defined = inputs.iter().all(|input| input.undefined == cpu::Vector::ZERO);
+        let defined = inputs.iter().all(|input| !input.undefined.blocks_in_use().contains(&true));
         let value =
             if defined { VectorValue::defined(bits) } else { rules::vector::shadowed(op, &inputs, bits) };
         cpu.write_vector(op.dst, &value, op.bytes, op.upper);

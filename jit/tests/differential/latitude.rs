@@ -218,8 +218,9 @@ impl Reconciler<'_> {
             self.allow(MEMORY..SIZE);
         }
         if theirs.signal == libc::SIGSEGV {
-            if ours.signal != libc::SIGSEGV && faults_under_a_mask(instruction) {
-                return false;
+            if faults_under_a_mask(instruction) {
+                theirs.address = ours.address;
+                return ours.signal == libc::SIGSEGV;
             }
             self.allow_for_unfinished(instruction);
         }

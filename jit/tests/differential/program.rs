@@ -64,8 +64,10 @@ impl Program {
             let moves_stack = instruction.is_stack_instruction()
                 || [Register::RSP, Register::RBP].contains(&instruction.op0_register())
                 || matches!(instruction.code(), Code::Jmp_rel32_64 | Code::Int3);
-            // Without its count, a loop would never end.
-            if (!moves_stack || instruction.mnemonic() == Mnemonic::Call)
+            // Without its count a loop would never end, and a wide first instruction tells the compiler
+            // that the upper halves are in use.
+            if !(number == 0 && is_wide(&instruction))
+                && (!moves_stack || instruction.mnemonic() == Mnemonic::Call)
                 && (instruction.mnemonic(), instruction.op0_register()) != (Mnemonic::Dec, COUNTER)
                 && let Err(mismatch) = attempt(&smaller)
             {

@@ -89,8 +89,10 @@ pub fn tiers_agree_from(
     mut before: State,
     mut shadow: State,
 ) -> Result<bool, String> {
-    // The compiler counts on the upper halves being zero until it meets an instruction that wide.
-    if !is_wide(&program.instructions[0]) {
+    // The compiler counts on the upper halves being zero until it meets an instruction that could
+    // fill them.
+    let first = &program.instructions[0];
+    if !is_wide(first) || program.is_sequence() && !first.op0_register().is_zmm() {
         [&mut before, &mut shadow].into_iter().for_each(State::clear_above_256_bits);
     }
     compare_tiers(emulator, program, &before, &shadow).map(|_| true)

@@ -22,6 +22,11 @@ pub(super) fn all_if(undefined: bool) -> u64 {
 #[inline]
 pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> VectorValue {
     let undefined = undefined_bits(op, inputs);
+    if let VectorKind::Lanes(_) | VectorKind::ShiftAll(_) = op.kind
+        && let Some(origins) = origins_in_place(inputs, &undefined)
+    {
+        return VectorValue { bits, undefined, origins };
+    }
     let mut origins = [Origin::UNKNOWN; 16];
     for (word, origin) in origins.iter_mut().enumerate().take(usize::from(op.bytes / 4)) {
         let shadow = undefined.lane(Width::W32, word);
@@ -32,10 +37,27 @@ pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> Vecto
     VectorValue { bits, undefined, origins }
 }
 
+/// What `origin_of` gives, all at once, in the usual case: wherever a word of the result is undefined,
+/// it starts with an undefined byte, and so does the same word of an operand.
+#[inline]
+fn origins_in_place([a, b, _]: &[VectorValue; 3], undefined: &Vector) -> Option<[Origin; 16]> {
+    let word = |vector: &Vector, at: usize| u32::from_le_bytes(vector.0.as_chunks().0[at]);
+    // Masks in place of conditions let rustc vectorise this.
+    let if_zero = |word: u32| u32::from(word == 0).wrapping_neg();
+    let (mut origins, mut unusual) = ([Origin::UNKNOWN; 16], 0);
+    for (at, origin) in origins.iter_mut().enumerate() {
+        let (result, in_a, in_b) = (word(undefined, at), word(&a.undefined, at), word(&b.undefined, at));
+        unusual |= result & (if_zero(result & 0xff) | if_zero((in_a | in_b) & 0xff));
+        let takes_b = if_zero(in_a & 0xff);
+        *origin = Origin(a.origins[at].0 & !takes_b | b.origins[at].0 & takes_b);
+    }
+    (unusual == 0).then_some(origins)
+}
+
 /// The input and the lane that a lane of the result is a copy of.
 #[inline]
 fn moved_from(op: &VectorOp, inputs: &[VectorValue; 3], lane: usize) -> Option<(usize, usize)> {
-    let bits @ [_, b, c] = inputs.each_ref().map(|input| &input.bits);
+    let bits @ [_, b, c] = [&inputs[0].bits, &inputs[1].bits, &inputs[2].bits];
     match op.kind {
         VectorKind::Shuffle(shuffle) => op.source(shuffle, lane),
         VectorKind::BlendBySign => Some((usize::from(c.lane(op.lane, lane) & op.lane.sign_bit() != 0), lane)),
@@ -97,6 +119,9 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         }
         VectorKind::ShiftAll(_) if b.undefined.low() == 0 => {
             evaluate_integer(op, [&a.undefined, &b.bits, &c.bits])
+        }
+        VectorKind::Lanes(LaneOp::Add | LaneOp::Sub) if width <= Width::W32 && are_whole_words(a, b) => {
+            Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at]))
         }
         VectorKind::Lanes(lane_op) => {
             each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
@@ -183,6 +208,16 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
         }
         VectorKind::Extension(extension) => extension::undefined_bits(op, extension, inputs),
     }
+}
+
+/// Whether each four bytes are all defined in both operands, or all undefined in one.
+#[inline]
+fn are_whole_words(a: &VectorValue, b: &VectorValue) -> bool {
+    let words = a.undefined.0.as_chunks().0.iter().zip(b.undefined.0.as_chunks().0);
+    words.fold(true, |all, (&a, &b)| {
+        let (a, b) = (u32::from_le_bytes(a), u32::from_le_bytes(b));
+        all & ((a | b == 0) | (a == u32::MAX) | (b == u32::MAX))
+    })
 }
 
 /// The bits that can differ among the values from `least` to `greatest`.
