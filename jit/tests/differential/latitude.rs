@@ -222,6 +222,10 @@ impl Reconciler<'_> {
                 theirs.address = ours.address;
                 return ours.signal == libc::SIGSEGV;
             }
+            // A bad value in an image and a bad page of it may be noticed in either order.
+            if instruction.is_save_restore_instruction() {
+                theirs.address = ours.address;
+            }
             self.allow_for_unfinished(instruction);
         }
         const OUT_OF_RANGE: u64 = 0x18;
