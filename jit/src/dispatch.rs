@@ -18,6 +18,27 @@ pub struct Run<'a> {
     /// The host's stack is being emptied, to stop or else to go on at `Cpu::rip`.
     unwinding: bool,
     pub stop: Option<Stop>,
+    stall: Stall,
+}
+
+/// Returns count no ticks, so overwritten return addresses can make a loop that time never interrupts.
+#[derive(Default)]
+struct Stall {
+    ticks_left: u64,
+    highest_stack: u64,
+    returns: u32,
+}
+
+impl Stall {
+    /// Notes a return. True after very many that have neither ticked nor unwound the stack any further.
+    #[inline(always)]
+    fn is_endless(&mut self, ticks_left: u64, stack: u64) -> bool {
+        if ticks_left != self.ticks_left || stack > self.highest_stack {
+            *self = Stall { ticks_left, highest_stack: stack, returns: 0 };
+        }
+        self.returns += 1;
+        self.returns > 1 << 22
+    }
 }
 
 /// Where control goes after a block.
@@ -54,7 +75,7 @@ impl<'a> Run<'a> {
         let (model, is_watching) = (engine.options.model, engine.blocks.traps.is_watching());
         let executor =
             Executor { guest, hooks, model, is_watching, met_undefined_memory: false, found: false };
-        Run { engine, executor, unwinding: false, stop: None }
+        Run { engine, executor, unwinding: false, stop: None, stall: Stall::default() }
     }
 
     pub fn until_stop(mut self) -> Stop {
@@ -64,7 +85,7 @@ impl<'a> Run<'a> {
                 self.engine.drop_compiled_code();
             }
             self.engine.blocks.recycle();
-            let next = self.find(pc).reached_by(Next::Arrival);
+            let next = self.return_to(pc).reached_by(Next::Arrival);
             let continuation = self.run_frames(next, 0);
             pc = if continuation.code == 0 { continuation.pc } else { self.enter(continuation) };
             if let Some(stop) = self.stop {
@@ -125,7 +146,7 @@ impl<'a> Run<'a> {
     pub fn step_into(&mut self, next: &mut Next, frames: &mut u32) -> Option<BlockId> {
         if let (Next::Return(pc), 1..) = (*next, *frames) {
             *frames -= 1;
-            *next = self.find(pc);
+            *next = self.return_to(pc);
         }
         match *next {
             Next::Block(id) | Next::Arrival(id) => Some(id),
@@ -203,6 +224,17 @@ impl<'a> Run<'a> {
             return self.stop(pc, Stop::Fault(Fault::Fetch { address: pc }));
         }
         Next::Block(self.engine.blocks.find(pc, &mut self.executor.guest.memory))
+    }
+
+    /// As `find`, but an endless loop of returns uses up the slice, so that signals get through.
+    #[inline(always)]
+    fn return_to(&mut self, pc: u64) -> Next {
+        let cpu = &mut *self.executor.guest.cpu;
+        if self.stall.is_endless(cpu.ticks_left, cpu.get(Slot::RSP)) {
+            cpu.ticks_left = 0;
+            return self.stop(pc, Stop::OutOfTicks);
+        }
+        self.find(pc)
     }
 
     /// Counts a tick, and says whether the engine may go on to `pc`.
