@@ -1,4 +1,4 @@
-//! Times programs natively, under Valgrind and under shadowemu: `cargo bench [NAME...]`.
+//! Times programs natively, under Valgrind and under shadowemu: `cargo bench --bench compare -- [NAME...]`.
 //!
 //! `$VALGRIND` names another Valgrind than the one on the path.
 
