@@ -92,6 +92,18 @@ pub fn limit_immediates(instruction: &mut Instruction) {
     }
 }
 
+/// The bit of MXCSR that only some processors obey here. With underflow unmasked, Intel's still flush
+/// a tiny result of `vreduce`, and AMD's keep it.
+pub fn ignorable_control(program: &Program, before: &State) -> Option<u64> {
+    const FLUSH_RESULTS: u64 = 0x8000;
+    const UNDERFLOW_MASK: u64 = 0x800;
+    let reduces = |instruction: &Instruction| {
+        matches!(instruction.mnemonic(), Vreduceps | Vreducepd | Vreducess | Vreducesd)
+    };
+    let is_disputed = before.word(MXCSR) & (FLUSH_RESULTS | UNDERFLOW_MASK) == FLUSH_RESULTS;
+    (is_disputed && program.instructions.iter().any(reduces)).then_some(FLUSH_RESULTS)
+}
+
 /// iced's bits for the flags that are undefined after an instruction, given those that were.
 pub fn undefined_flags_after(instruction: &Instruction, before: u32) -> u32 {
     let mnemonic = instruction.mnemonic();
@@ -208,6 +220,13 @@ impl Reconciler<'_> {
         // Any byte of an access in the page that faults may be named.
         if let (Some(a), Some(b)) = (ours.address, theirs.address)
             && (in_parts || a / PAGE as u64 == b / PAGE as u64)
+        {
+            theirs.address = ours.address;
+        }
+        // Some of AMD's processors want an offset canonical before FS or GS is added to it.
+        let base = self.ours.address_part(instruction.segment_prefix(), 0, 0).unwrap_or(0);
+        if theirs.address.is_none()
+            && ours.address.is_some_and(|address| !shadow::is_canonical(address.wrapping_sub(base)))
         {
             theirs.address = ours.address;
         }

@@ -38,15 +38,33 @@ pub fn all_three_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng
         before.clear_above_256_bits();
     }
     let interpreted = compare_tiers(emulator, program, &before, &defined)?;
-    compare_with_host(program, &before, &interpreted)
+    compare_with_host(emulator, program, &before, &interpreted)
 }
 
 pub fn matches_the_host(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
     let before = inputs::random_state(program, rng);
-    compare_with_host(program, &before, &emulator.run(Tiers::Interpreter, &before, &State::default()))
+    let interpreted = emulator.run(Tiers::Interpreter, &before, &State::default());
+    compare_with_host(emulator, program, &before, &interpreted)
 }
 
-fn compare_with_host(program: &Program, before: &State, ours: &Run) -> Result<bool, String> {
+/// Where the host may ignore a control, it must give the emulator's result either with it or without.
+fn compare_with_host(
+    emulator: &mut Emulator,
+    program: &Program,
+    before: &State,
+    ours: &Run,
+) -> Result<bool, String> {
+    compare_run_with_host(program, before, ours).or_else(|mismatch| {
+        let Some(control) = latitude::ignorable_control(program, before) else { return Err(mismatch) };
+        let mut cleared = before.clone();
+        cleared.set_word(MXCSR, before.word(MXCSR) & !control);
+        let mut other = emulator.run(Tiers::Interpreter, &cleared, &State::default());
+        other.state.set_word(MXCSR, other.state.word(MXCSR) | control);
+        compare_run_with_host(program, before, &other).map_err(|_| mismatch)
+    })
+}
+
+fn compare_run_with_host(program: &Program, before: &State, ours: &Run) -> Result<bool, String> {
     let defined = State::default();
     if !program.runs_on_host() || !stayed_in_window(ours) {
         return Ok(false);
