@@ -208,6 +208,7 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
     let (tid, threads) = (call.kernel.host.start_helper()?, &mut call.kernel.threads);
     let signals = threads.current.signals.for_new_thread();
     let thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
+    call.observer.thread_started(thread.number);
     threads.add(thread);
     tell_parent(&mut *call.kernel.host, call.guest, call.observer, request, tid);
     Ok(tid as u64)

@@ -39,6 +39,8 @@ pub struct Kernel {
     space: address_space::AddressSpace,
     identity: procfs::Identity,
     limits: table::limits::WithheldLimits,
+    /// The highest that the guest has ever opened.
+    highest_descriptor: i32,
     rings: table::rings::Rings,
     /// The processes that wait for this one to exec or exit, innermost last.
     vfork_parents: Vec<children::VforkParent>,

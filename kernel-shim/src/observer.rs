@@ -59,6 +59,9 @@ pub trait Observer {
 
     fn descriptor(&mut self, guest: &mut Guest, event: DescriptorEvent);
 
+    /// A new thread has taken this number, which an earlier one may have had.
+    fn thread_started(&mut self, number: u32);
+
     /// The emulator's other threads must come to rest, and none may start until `after_fork`.
     ///
     /// A vfork child runs in the parent's memory, this observer included, and gets no `after_fork`.

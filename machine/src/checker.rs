@@ -111,6 +111,10 @@ impl Observer for KernelObserver<'_> {
         self.checker.descriptors.note(guest, &mut self.checker.diagnostics, event);
     }
 
+    fn thread_started(&mut self, number: u32) {
+        self.checker.diagnostics.start_thread(number);
+    }
+
     fn before_fork(&mut self) {
         self.engine.park();
     }

@@ -66,6 +66,11 @@ impl Diagnostics {
         }
     }
 
+    /// A new thread has its reports on, whatever the last one with its number did.
+    pub fn start_thread(&mut self, thread: u32) {
+        self.silenced.remove(&thread);
+    }
+
     /// Call before `thread` runs.
     pub fn enter_thread(&mut self, thread: u32, guest: &Guest) {
         if std::mem::replace(&mut self.surroundings.thread, thread) != thread {

@@ -101,6 +101,11 @@ pub trait Host {
         find()
     }
 
+    /// Like `fact`, for a question that older recordings may not answer.
+    fn optional_fact(&mut self, find: &mut dyn FnMut() -> u64) -> Option<u64> {
+        Some(find())
+    }
+
     fn hidden(&mut self) -> Hidden {
         Hidden::now()
     }
@@ -201,6 +206,24 @@ impl dyn Host + '_ {
         target.truncate(length as usize);
         self.wrote(&mut target);
         Ok(target)
+    }
+
+    /// Whether `fd` is a TCP socket whose bytes no other layer, such as TLS, handles.
+    pub fn is_plain_tcp(&mut self, fd: i32) -> Option<bool> {
+        let option = |level: i32, name: i32| {
+            let (mut value, mut length) = (0i32, 4u32);
+            let _ = raw::call(call!(SYS_getsockopt, fd, level, name, &raw mut value, &raw mut length));
+            value
+        };
+        let find = &mut || {
+            u64::from(
+                option(libc::SOL_SOCKET, libc::SO_TYPE) == libc::SOCK_STREAM
+                    && [libc::IPPROTO_TCP, libc::IPPROTO_MPTCP]
+                        .contains(&option(libc::SOL_SOCKET, libc::SO_PROTOCOL))
+                    && option(libc::IPPROTO_TCP, libc::TCP_ULP) == 0,
+            )
+        };
+        self.optional_fact(find).map(|fact| fact != 0)
     }
 
     /// The path by which `fd` was opened.

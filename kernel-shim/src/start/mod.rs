@@ -159,6 +159,7 @@ impl Kernel {
             space: AddressSpace::new(launch.main_stack_size),
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
             limits: Default::default(),
+            highest_descriptor: 0,
             rings: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),

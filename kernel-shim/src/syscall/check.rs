@@ -141,10 +141,15 @@ impl Syscall<'_> {
         }
     }
 
-    /// Reports the first byte that the guest may not access. True if there is none.
-    fn is_addressable(&mut self, name: impl Display, address: u64, length: u64, write: bool) -> bool {
+    /// Notes a pointer that goes to the host, so that the call fails if it could reach the emulator's memory.
+    pub fn passes(&mut self, address: u64) {
         // An unmapped gap ends the window, so a buffer that starts inside it cannot reach past it.
         self.is_wild |= address >= GUEST_END;
+    }
+
+    /// Reports the first byte that the guest may not access. True if there is none.
+    fn is_addressable(&mut self, name: impl Display, address: u64, length: u64, write: bool) -> bool {
+        self.passes(address);
         let (memory, end) = (&self.guest.memory, address.saturating_add(length));
         let permits = if write { Mapping::is_writable } else { Mapping::is_readable };
         let mapped_end = memory.mappings.extent(address..end, permits);
@@ -165,6 +170,13 @@ impl Syscall<'_> {
         {
             self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
         }
+    }
+
+    /// An array of bits, lowest first. The rest of its last byte may be undefined.
+    pub fn reads_bits(&mut self, name: impl Display, address: u64, count: u64) {
+        let (last, used) = (address.saturating_add(count / 8), !(0xff << (count % 8)));
+        let last_counts = used != 0 && self.guest.memory.shadow(last, 1).iter().any(|bits| bits & used != 0);
+        self.reads(name, address, count / 8 + u64::from(last_counts));
     }
 
     pub fn reads_text(&mut self, name: impl Display, address: u64) {
@@ -264,11 +276,16 @@ impl Syscall<'_> {
         }
     }
 
+    pub fn note_opened(&mut self, fd: i32) {
+        self.kernel.highest_descriptor = self.kernel.highest_descriptor.max(fd);
+        self.observer.descriptor(self.guest, DescriptorEvent::Opened(fd));
+    }
+
     /// Tells the observer of an array of new descriptors.
     pub fn note_descriptors(&mut self, address: u64, length: u64) {
         for index in 0..length / 4 {
             if let Ok(fd) = self.guest.memory.u32_at(address + 4 * index) {
-                self.observer.descriptor(self.guest, DescriptorEvent::Opened(fd as i32));
+                self.note_opened(fd as i32);
             }
         }
     }

@@ -301,9 +301,7 @@ impl<'a> Syscall<'a> {
 
     fn conclude(mut self, answer: Answer) {
         match answer {
-            Ok(fd) if self.row.opens => {
-                self.observer.descriptor(self.guest, DescriptorEvent::Opened(fd as i32))
-            }
+            Ok(fd) if self.row.opens => self.note_opened(fd as i32),
             Err(Detour::Error(libc::EBADF)) => self.note_invalid_descriptor(),
             _ => {}
         }

@@ -116,7 +116,7 @@ fn awaits_lock(call: &mut Syscall) -> bool {
 fn control(call: &mut Syscall) -> Answer {
     let result = call.forward()?;
     if [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&call.int(1)) {
-        call.observer.descriptor(call.guest, DescriptorEvent::Opened(result as i32));
+        call.note_opened(result as i32);
     }
     Ok(result)
 }

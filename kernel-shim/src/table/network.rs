@@ -1,6 +1,6 @@
 //! Sockets.
 
-use super::descriptors::{fills_buffers, reads_buffers, returned_after};
+use super::descriptors::{buffers, fills_buffers, reads_buffers, returned_after};
 use super::prelude::*;
 
 const MESSAGE_SIZE: u64 = 56;
@@ -148,15 +148,38 @@ pub(super) fn sent_message(call: &mut Syscall, _: &'static str, header: u64) {
     }
 }
 
-fn receives(call: &mut Syscall, header: u64, when: Outcomes, extent: impl Fn(u64) -> Extent) {
-    let Message { name, name_length, buffers, control, control_length } = message(call, header);
+/// With `MSG_TRUNC`, TCP drops the bytes that it counts and never touches the buffer.
+pub(super) fn discards(call: &mut Syscall, fd: i32, flags: i32) -> bool {
+    // Where a recording does not say, a null buffer is the best evidence.
+    let has_no_buffer = call.row.position("buf").is_some_and(|buffer| call.args[buffer] == 0);
+    flags & (libc::MSG_TRUNC | libc::MSG_ERRQUEUE) == libc::MSG_TRUNC
+        && call.kernel.host.is_plain_tcp(fd).unwrap_or(has_no_buffer)
+}
+
+fn call_discards(call: &mut Syscall) -> bool {
+    discards(call, call.int(0), call.count("flags") as i32)
+}
+
+pub(super) fn receives(
+    call: &mut Syscall,
+    header: u64,
+    discards: bool,
+    when: Outcomes,
+    extent: impl Fn(u64) -> Extent,
+) {
+    let Message { name, name_length, buffers: [vector, count], control, control_length } =
+        message(call, header);
     let field = |offset| header.saturating_add(offset);
     call.may_write("msg", field(40), 12, Extent::Whole, when);
     if name_length > 0 {
         call.may_write("msg", field(8), 4, Extent::Whole, when);
         call.writes_measured("msg.msg_name", name, field(8), when);
     }
-    fills_buffers(call, "msg.msg_iov", buffers, when, extent);
+    if discards {
+        buffers(call, "msg.msg_iov", vector, count).into_iter().for_each(|[address, _]| call.passes(address));
+    } else {
+        fills_buffers(call, "msg.msg_iov", [vector, count], when, extent);
+    }
     if control != 0 {
         call.may_write(
             "msg.msg_control",
@@ -168,8 +191,9 @@ fn receives(call: &mut Syscall, header: u64, when: Outcomes, extent: impl Fn(u64
     }
 }
 
-pub(super) fn received_message(call: &mut Syscall, _: &'static str, header: u64) {
-    receives(call, header, ON_SUCCESS, returned_after);
+fn received_message(call: &mut Syscall, _: &'static str, header: u64) {
+    let discards = call_discards(call);
+    receives(call, header, discards, ON_SUCCESS, returned_after);
 }
 
 /// Calls `describe` with each entry of a batch, the address of its length, and when it is used.
@@ -187,8 +211,9 @@ fn sent_batch(call: &mut Syscall, name: &'static str, entries: u64) {
 }
 
 fn received_batch(call: &mut Syscall, _: &'static str, entries: u64) {
+    let discards = call_discards(call);
     batch(call, entries, |call, header, address, when| {
-        receives(call, header, when, |skip| Extent::Stored { address, skip })
+        receives(call, header, discards, when, |skip| Extent::Stored { address, skip })
     });
 }
 
@@ -200,9 +225,10 @@ pub(crate) fn note_received_descriptors(call: &mut Syscall, control: u64, length
     }
 }
 
-/// With `MSG_TRUNC` a stream discards its bytes, and needs no buffer.
 fn received_bytes(call: &mut Syscall, name: &'static str, buffer: u64) {
-    if buffer != 0 || !call.has(3, libc::MSG_TRUNC) {
+    if call_discards(call) {
+        call.passes(buffer);
+    } else {
         call.points_to(name, buffer, Filled(Count("len", 1)));
     }
 }

@@ -63,11 +63,11 @@ fn descriptor_set(call: &mut Syscall, name: &'static str, set: u64) {
     // Linux cuts `n` to the size of the descriptor table, so programs pass limits far above `FD_SETSIZE`.
     let bits = call.count("n");
     let bits = if call.guest.memory.first_undefined(set, bits / 8).is_some() {
-        bits.min(libc::FD_SETSIZE as u64)
+        bits.min((call.kernel.highest_descriptor as u64 + 1).max(libc::FD_SETSIZE as u64))
     } else {
         bits
     };
-    call.reads(name, set, bits / 8);
+    call.reads_bits(name, set, bits);
     call.writes(name, set, bits.div_ceil(64) * 8);
 }
 

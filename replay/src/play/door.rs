@@ -12,7 +12,7 @@ use kernel_shim::host::{
 
 use super::{Halt, Replayer};
 use crate::raw::{self, system};
-use crate::recording::{CallNote, Outcome, Output, PIECE, Record};
+use crate::recording::{CallNote, Entry, Outcome, Output, PIECE, Record};
 
 /// Takes the next record, which must match the pattern, and gives the expression.
 macro_rules! expect {
@@ -109,6 +109,14 @@ impl Host for Replayer {
             Some(Record::Fact(fact)) => fact,
             Some(other) => self.diverge(other, Record::Fact(0)),
         }
+    }
+
+    fn optional_fact(&mut self, _: &mut dyn FnMut() -> u64) -> Option<u64> {
+        let Some(&mut Entry { quiet: 0, record: Record::OptionalFact(fact) }) = self.upcoming() else {
+            return None;
+        };
+        self.entries.pop_front();
+        Some(fact)
     }
 
     fn hidden(&mut self) -> Hidden {

@@ -81,6 +81,10 @@ impl Host for Recorder {
         fact
     }
 
+    fn optional_fact(&mut self, find: &mut dyn FnMut() -> u64) -> Option<u64> {
+        self.inner.optional_fact(find).inspect(|&fact| log::record(Record::OptionalFact(fact)))
+    }
+
     fn hidden(&mut self) -> Hidden {
         let hidden @ Hidden { floor, owned } = self.inner.hidden();
         if std::mem::replace(&mut self.hidden, hidden) != hidden {

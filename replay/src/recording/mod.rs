@@ -97,6 +97,7 @@ pub enum Record {
     End {
         open_descriptors: Vec<(i32, String)>,
     },
+    OptionalFact(u64),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -229,7 +230,9 @@ impl std::fmt::Display for Record {
             Record::Process(_) | Record::Start(_) | Record::InheritedSignals { .. } => {
                 out.write_str("the start of a program")
             }
-            Record::Mark | Record::Effect(_) | Record::Fact(_) => out.write_str("a question to the host"),
+            Record::Mark | Record::Effect(_) | Record::Fact(_) | Record::OptionalFact(_) => {
+                out.write_str("a question to the host")
+            }
             Record::Started(_) | Record::Forking { .. } => out.write_str("a new thread or process"),
             Record::Replacing { .. } => out.write_str("an exec"),
             Record::Backing(_) => out.write_str("a new mapping"),

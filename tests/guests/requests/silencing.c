@@ -10,6 +10,17 @@ static void *other_thread(void *unused) {
     return unused;
 }
 
+static void *ends_silenced(void *unused) {
+    REQUEST(SILENCE_THREAD, 1);
+    block[8] = 0;
+    return unused;
+}
+
+static void *takes_its_number(void *unused) {
+    block[8] = 0; //~ InvalidWrite
+    return unused;
+}
+
 int main(void) {
     block = malloc(8);
     REQUEST(SILENCE_THREAD, 1);
@@ -21,6 +32,11 @@ int main(void) {
     block[9] = 0;
     REQUEST(SILENCE_THREAD, -1);
     block[9] = 0; //~ InvalidWrite
+
+    pthread_create(&thread, NULL, ends_silenced, NULL);
+    pthread_join(thread, NULL);
+    pthread_create(&thread, NULL, takes_its_number, NULL);
+    pthread_join(thread, NULL);
 
     REQUEST(IGNORE_RANGE, block + 8, 4);
     REQUEST(WATCH_RANGE, block + 9, 1);

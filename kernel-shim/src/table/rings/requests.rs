@@ -5,10 +5,11 @@ use rustc_hash::FxHashMap;
 use crate::host::Reply;
 use crate::syscall::Output;
 use crate::table::descriptors::{fills_buffers, reads_buffers, returned_after};
-use crate::table::network::{reads_address, received_message, sent_message};
+use crate::table::network::{discards, reads_address, receives, sent_message};
 use crate::table::prelude::*;
 
 // A request's flags, in its first word.
+const REGISTERED_FILE: u64 = 1 << 8;
 /// The next request may read what this one writes, before either has completed.
 const LINKED: u64 = 1 << 10 | 1 << 11;
 const SELECTS_BUFFER: u64 = 1 << 13;
@@ -56,9 +57,13 @@ impl Pending {
 /// Checks the memory that a request names, and notes what it may write.
 pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour> {
     let [first, second_address, address, length, user_data] = call.guest.memory.words(entry)?;
+    let flags = (length >> 32) as i32;
     let (opcode, fd, length) = (first as u8, first >> 32, length as u32 as u64);
+    let discards =
+        [10, 27].contains(&opcode) && first & REGISTERED_FILE == 0 && discards(call, fd as i32, flags);
     match opcode {
         _ if first & SELECTS_BUFFER != 0 => {}
+        27 if discards => call.passes(address),
         // READV, then WRITEV.
         1 => fills_buffers(call, "sqe.iov", [address, length], ON_SUCCESS, returned_after),
         2 => reads_buffers(call, "sqe.iov", address, length),
@@ -67,7 +72,7 @@ pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour
         5 | 23 | 26 | 47 => call.reads("sqe.buf", address, length),
         // SENDMSG and SENDMSG_ZC, then RECVMSG.
         9 | 48 => sent_message(call, "msg", address),
-        10 => received_message(call, "msg", address),
+        10 => receives(call, address, discards, ON_SUCCESS, returned_after),
         // TIMEOUT and LINK_TIMEOUT.
         11 | 15 => call.reads("sqe.timeout", address, 16),
         // ACCEPT, then CONNECT and BIND.
