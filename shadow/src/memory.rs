@@ -265,7 +265,8 @@ impl Memory {
         let (address, length) = clamp(address, length);
         let mut at = address;
         if length > 56 && self.a_bits(at) & 0xff == 0 {
-            let (first, count) = (address.div_ceil(8), length / 8);
+            let first = address.div_ceil(8);
+            let count = (address + length).div_ceil(8) - first;
             at = 8 * (first + first_nonzero(self.planes.slice(Plane::A, first, count))? as u64);
         }
         Some(at + u64::from(self.a_bits(at).trailing_zeros())).filter(|&found| found < address + length)
