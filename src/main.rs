@@ -22,9 +22,9 @@ use crate::commands::Command;
 const VALGRIND_VERSION: &str = "valgrind-3.27.1";
 
 fn main() -> ExitCode {
-    let mut words = std::env::args_os();
+    let mut words = machine::take_over().into_iter();
     let own_name = words.next().unwrap_or_else(|| "shadowemu".into());
-    let (message, status) = match start(&own_name, words.collect()) {
+    let (message, status) = match machine::on_own_stack(|| start(&own_name, words.collect())) {
         Ok(status) => return ExitCode::from(status),
         Err(Failure::Usage(message)) => (message, 1),
         Err(Failure::Run(error)) => (error.to_string(), error.exit_status()),

@@ -246,7 +246,10 @@ impl Mapper<'_> {
         }
         let (shared, protection) =
             (flags & libc::MAP_SHARED != 0, protection & (PROT_READ | PROT_WRITE | PROT_EXEC));
-        self.record(Mapping { start, end: start + length, protection, shared, kind });
+        self.record_from(
+            Mapping { start, end: start + length, protection, shared, kind },
+            Some(fd).filter(|_| !shared),
+        );
         if flags & libc::MAP_GROWSDOWN != 0 {
             self.space.growing.insert(start);
         }
@@ -255,16 +258,25 @@ impl Mapper<'_> {
 
     /// Notes a mapping that the host has just made.
     pub fn record(&mut self, mapping: Mapping) {
-        self.forget(mapping.range());
-        self.guest.memory.mappings.insert(mapping.clone());
-        self.announce(&mapping);
+        self.record_from(mapping, None);
     }
 
-    fn announce(&mut self, mapping: &Mapping) {
+    /// `fd` is open on the mapping's file, which may have no name.
+    fn record_from(&mut self, mapping: Mapping, fd: Option<i32>) {
+        self.forget(mapping.range());
+        self.guest.memory.mappings.insert(mapping.clone());
+        self.announce(&mapping, fd);
+    }
+
+    fn announce(&mut self, mapping: &Mapping, fd: Option<i32>) {
         if let MappingKind::File { path, .. } = &mapping.kind
+            && mapping.is_executable()
             && let Some(contents) = self.host.contents_of(path)
         {
-            self.observer.mapped(self.guest, mapping, &contents);
+            let fd = fd.filter(|_| contents.as_os_str().as_bytes().ends_with(crate::procfs::DELETED));
+            let contents = fd.map_or(contents, |fd| format!("/proc/self/fd/{fd}").into());
+            // Without its symbols a C library's heap would go unchecked.
+            crate::with_spare_descriptors(|_| self.observer.mapped(self.guest, mapping, &contents));
         }
     }
 
@@ -334,7 +346,7 @@ impl Mapper<'_> {
             .map(|mapping| Mapping { protection, ..mapping.clipped(&range) })
             .collect();
         mappings.protect(range, protection);
-        new_code.iter().for_each(|mapping| self.announce(mapping));
+        new_code.iter().for_each(|mapping| self.announce(mapping, None));
         Ok(())
     }
 

@@ -51,7 +51,7 @@ pub trait Observer {
     /// The guest asked for something that shadowemu does not support.
     fn warning(&mut self, guest: &Guest, message: &str);
 
-    /// Part of a file was mapped, or made executable. The file can be read at `contents`.
+    /// Part of a file was mapped as code, or made executable. The file can be read at `contents`.
     fn mapped(&mut self, guest: &mut Guest, mapping: &Mapping, contents: &Path);
 
     /// Part of a file was unmapped, or mapped over.

@@ -16,6 +16,8 @@ const GENERATED: [&str; 7] = ["maps", "smaps", "cmdline", "environ", "auxv", "st
 const SYSROOT_DIRECTORIES: [&str; 6] =
     ["/lib", "/lib64", "/usr", "/opt", "/etc/ld.so.cache", "/etc/ld-musl-x86_64.path"];
 const MOST_LINKS: usize = 40;
+/// How Linux ends the path of an open file that has no name, such as one from `memfd_create`.
+pub(crate) const DELETED: &[u8] = b" (deleted)";
 
 /// What `/proc` should say of the guest.
 #[derive(Default)]

@@ -15,12 +15,16 @@ use shadow::{Finding, Guest};
 use crate::descriptors::Descriptors;
 use crate::diagnostics::Diagnostics;
 use crate::intercept::Interceptor;
+use crate::sanitizers::Sanitized;
 use crate::{Options, children};
 
 pub struct Checker {
     pub diagnostics: Diagnostics,
     pub descriptors: Descriptors,
     pub interceptor: Interceptor,
+    /// Set when a sanitizer's runtime is mapped, which ends the run.
+    pub sanitized: Option<Sanitized>,
+    pub has_warned_of_heap: bool,
 }
 
 impl Checker {
@@ -28,6 +32,8 @@ impl Checker {
         Self {
             interceptor: Interceptor::default(),
             descriptors: Descriptors::default(),
+            sanitized: None,
+            has_warned_of_heap: false,
             diagnostics: Diagnostics::new(options, reporter),
         }
     }
@@ -92,11 +98,11 @@ impl Observer for KernelObserver<'_> {
     }
 
     fn mapped(&mut self, _: &mut Guest, mapping: &Mapping, contents: &Path) {
-        let Checker { diagnostics, interceptor, .. } = self.checker;
+        let Checker { diagnostics, interceptor, sanitized, .. } = self.checker;
         if let MappingKind::File { path, offset, .. } = &mapping.kind
-            && mapping.is_executable()
             && let Some(object) = diagnostics.tracer.objects.map_code(path, contents, *offset, mapping.start)
         {
+            *sanitized = sanitized.take().or_else(|| Sanitized::find(&object));
             interceptor.object_mapped(self.engine, diagnostics, &object);
         }
     }
@@ -133,6 +139,7 @@ impl Observer for KernelObserver<'_> {
     }
 
     fn exec(&mut self, path: &Path, arguments: &[OsString]) -> Option<Vec<OsString>> {
+        self.checker.warn_of_unchecked_heap();
         let diagnostics = &mut self.checker.diagnostics;
         let closes_xml = diagnostics.reporter.before_exec();
         children::traced_command(&diagnostics.options, path, arguments, closes_xml)

@@ -6,6 +6,7 @@ use kernel_shim::{Ending, signal_name, with_spare_descriptors};
 use report::{FatalSignal, LeakListing, Verbosity};
 use shadow::layout::RED_ZONE;
 
+use crate::checker::Checker;
 use crate::leaks;
 use crate::machine::Machine;
 use crate::options::{LeakCheck, TrackFds};
@@ -20,6 +21,20 @@ const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
     If it is a stripped static binary, check the unstripped one.
 
 ";
+
+impl Checker {
+    /// For a run that prints no heap summary, because it is quiet or ends in an exec.
+    pub(crate) fn warn_of_unchecked_heap(&mut self) {
+        if !self.interceptor.has_found_allocator() && !std::mem::replace(&mut self.has_warned_of_heap, true) {
+            let program = self.diagnostics.options.command.first().cloned().unwrap_or_default();
+            let text = format!(
+                "WARNING: the heap of {} was not checked, because it has no symbol for malloc",
+                program.display()
+            );
+            self.diagnostics.reporter.warn(&text, &[]);
+        }
+    }
+}
 
 impl Machine {
     pub fn end(&mut self, ending: Ending) -> ! {
@@ -81,7 +96,10 @@ impl Machine {
     fn report_heap(&mut self, exited: bool) {
         if !self.checker.interceptor.has_found_allocator() && self.guest.memory.heap.usage().allocations == 0
         {
-            return self.checker.diagnostics.reporter.inform(UNCHECKED_HEAP);
+            return match self.checker.diagnostics.options.report.verbosity {
+                Verbosity::Quiet => self.checker.warn_of_unchecked_heap(),
+                _ => self.checker.diagnostics.reporter.inform(UNCHECKED_HEAP),
+            };
         }
         let options = &self.checker.diagnostics.options;
         let (leaks, report) = (options.leaks.clone(), &options.report);

@@ -16,20 +16,26 @@ mod naming;
 pub mod options;
 mod own_faults;
 mod requests;
+mod reserve;
+mod sanitizers;
 mod scene;
 mod tracer;
 mod undefined;
 
-pub use machine::{Machine, reserve_guest};
+pub use kernel_shim::host::take_over;
+pub use machine::Machine;
 pub use options::Options;
+pub use reserve::{on_own_stack, reserve_guest};
 
 /// Why the guest could not start.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
     #[error(transparent)]
     Reports(#[from] report::OpenError),
-    #[error("cannot reserve address space for shadow memory (is `ulimit -v` set?): {0}")]
-    AddressSpace(std::io::Error),
+    #[error(transparent)]
+    Host(#[from] reserve::HostError),
+    #[error(transparent)]
+    Sanitized(#[from] sanitizers::Sanitized),
     #[error(transparent)]
     Program(#[from] kernel_shim::StartError),
 }
@@ -38,7 +44,8 @@ impl StartError {
     pub fn exit_status(&self) -> u8 {
         match self {
             Self::Program(error) => error.exit_status() as u8,
-            Self::Reports(_) | Self::AddressSpace(_) => 1,
+            Self::Sanitized(_) => sanitizers::Sanitized::EXIT_STATUS,
+            Self::Reports(_) | Self::Host(_) => 1,
         }
     }
 }

@@ -1,20 +1,19 @@
 //! Start-up and the run loop.
 
 use std::ffi::OsString;
-use std::os::unix::process::CommandExt;
 
 use jit::{Engine, EngineOptions, Stop, Tiers};
 use kernel_shim::host::Host;
-use kernel_shim::{Kernel, Launch, with_spare_descriptors};
+use kernel_shim::{Ending, Kernel, Launch, with_spare_descriptors};
 use report::{ErrorKind, Invocation, Reporter, Verbosity};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use shadow::heap::{Heap, Settings};
 use shadow::{Fault, Guest, Shedding};
 
+use crate::StartError;
 use crate::checker::{Checker, EngineHooks, KernelObserver};
 use crate::options::{EngineChoice, Options};
 use crate::requests::Requests;
-use crate::{StartError, own_faults};
+use crate::sanitizers::Sanitized;
 
 pub struct Machine {
     pub guest: Guest,
@@ -23,13 +22,6 @@ pub struct Machine {
     pub(crate) checker: Checker,
     requests: Requests,
     shedding: Shedding,
-}
-
-/// Claims the address space of a guest. This may start the emulator afresh, so call it first.
-pub fn reserve_guest() -> Result<Guest, StartError> {
-    let guest = Guest::new().map_err(restart_with_finite_stack).map_err(StartError::AddressSpace)?;
-    own_faults::explain_panics(&guest);
-    Ok(guest)
 }
 
 impl Machine {
@@ -52,6 +44,8 @@ impl Machine {
             &mut guest,
             &mut KernelObserver { checker: &mut checker, engine: &mut engine },
         )?;
+
+        checker.sanitized.take().map_or(Ok(()), Err)?;
 
         let diagnostics = &mut checker.diagnostics;
         diagnostics.reporter.start();
@@ -112,6 +106,11 @@ impl Machine {
             &mut self.guest,
             &mut KernelObserver { checker: &mut self.checker, engine: &mut self.engine },
         );
+        if let Some(refusal) = self.checker.sanitized.take() {
+            self.kernel.finish(false);
+            self.checker.diagnostics.reporter.warn(&format!("shadowemu: {refusal}"), &[]);
+            Ending::Exited(Sanitized::EXIT_STATUS.into()).carry_out();
+        }
     }
 
     fn client_request(&mut self) {
@@ -182,18 +181,4 @@ fn launch(options: &Options) -> Launch {
 
 fn texts<'a>(words: impl IntoIterator<Item = &'a OsString>) -> Vec<String> {
     words.into_iter().map(|word| word.to_string_lossy().into()).collect()
-}
-
-/// Under a huge stack limit, Linux maps our own libraries where the shadow planes belong. Starts
-/// again with a finite limit if that may be the cause of `error`, and otherwise returns it.
-fn restart_with_finite_stack(error: std::io::Error) -> std::io::Error {
-    const LIMIT: u64 = 1 << 30;
-    let Rlimit { current, maximum } = getrlimit(Resource::Stack);
-    if current.is_some_and(|current| current <= LIMIT)
-        || setrlimit(Resource::Stack, Rlimit { current: Some(LIMIT), maximum }).is_err()
-    {
-        return error;
-    }
-    let mut words = std::env::args_os();
-    std::process::Command::new("/proc/self/exe").arg0(words.next().unwrap_or_default()).args(words).exec()
 }

@@ -2,10 +2,12 @@
 //!
 //! Compiled code does not range-check pointers. It reads an address's V plane before it writes to
 //! the address, so everything that the emulator owns must have nothing mapped at `V_PLANE` above it.
+//! The planes and the guards over their own shadows end below 85.3 TiB, the lowest address at which
+//! Linux loads a position-independent program. `guards` deals with what lies higher.
 
 use std::ops::Range;
 
-const TIB: u64 = 1 << 40;
+pub(crate) const TIB: u64 = 1 << 40;
 
 pub const PAGE: u64 = 4096;
 /// Nothing is mapped below this, so the V plane of these addresses can hold the registers.
@@ -19,18 +21,21 @@ pub const HEAP: Range<u64> = TIB..2 * TIB;
 /// way predictor's tag on AMD's processors, and the bits by which loads are matched with stores.
 const SKEW: [u64; 2] = [0x12_3900, 0x45_6500];
 
+/// Any lower would leave no room for the other planes, and any higher would put the V plane's own
+/// shadow where the emulator may be loaded.
+const V_BASE: u64 = 34 * TIB + TIB / 2;
 /// A bit for each bit of guest memory, set if it is undefined.
-pub const V_PLANE: u64 = 16 * TIB + SKEW[0];
+pub const V_PLANE: u64 = V_BASE + SKEW[0];
 /// For each four bytes, the origin of an undefined byte minus its address, or zero if the bytes
 /// are still where they were born.
-pub const ORIGIN_PLANE: u64 = 48 * TIB + SKEW[1];
+pub const ORIGIN_PLANE: u64 = 16 * TIB + SKEW[1];
 /// A bit for each byte, set if it is unaddressable. Such bytes are all ones in the V plane too.
-pub const A_PLANE: u64 = 80 * TIB;
+pub const A_PLANE: u64 = 32 * TIB;
 
 /// The running thread's [`cpu::Cpu`], placed so that its hot fields are a byte's reach from `V_PLANE`.
 pub const CPU: u64 = V_PLANE - 128;
 /// Zeroed memory for the engine's tables, within a displacement's reach of `V_PLANE`.
-pub const ENGINE_TABLES: Range<u64> = 16 * TIB - (256 << 20)..16 * TIB;
+pub const ENGINE_TABLES: Range<u64> = V_BASE - (256 << 20)..V_BASE;
 
 /// Bytes under the stack pointer that a function may use without moving it.
 pub const RED_ZONE: u64 = 128;
@@ -38,16 +43,16 @@ pub const RED_ZONE: u64 = 128;
 pub const STACK_REACH: u64 = 64 << 20;
 
 /// The areas that the emulator maps at fixed places, and whether each is readable and writable.
-/// The others are the would-be shadows of the rest and of the emulator's executable.
-pub(crate) const RESERVED: [(Range<u64>, bool); 7] = [
-    (ENGINE_TABLES.start..V_END, true),
-    (V_END..48 * TIB, false),
-    (48 * TIB..ORIGIN_END, true),
-    (ORIGIN_END..A_PLANE, false),
-    (A_PLANE..A_PLANE + 2 * TIB, true),
+/// The last holds the would-be shadows of the others.
+pub(crate) const RESERVED: [(Range<u64>, bool); 5] = [
+    (16 * TIB..ORIGIN_END, true),
+    (A_PLANE..LAZY_MAP, true),
     (LAZY_MAP..LAZY_MAP + (1 << 30), true),
-    (A_PLANE + 16 * TIB..104 * TIB, false),
+    (ENGINE_TABLES.start..V_END, true),
+    (V_END..RESERVED_END, false),
 ];
+pub(crate) const RESERVED_END: u64 = (V_END + V_PLANE).next_multiple_of(PAGE);
+pub(crate) const PLANES: Range<u64> = ORIGIN_PLANE..V_END;
 const V_END: u64 = (V_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
 const ORIGIN_END: u64 = (ORIGIN_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
 /// A bit for each chunk of the planes that is all ones but not yet backed by memory.

@@ -4,6 +4,7 @@
 //! This crate finds bugs but never words them, and knows nothing of how code is run.
 
 mod finding;
+mod guards;
 mod guest;
 pub mod heap;
 mod host;

@@ -10,6 +10,7 @@ mod debug_files;
 mod debugger;
 mod guests;
 mod histories;
+mod hosts;
 mod models;
 mod outputs;
 mod recordings;
@@ -52,6 +53,7 @@ fn is_installed(tool: &str) -> bool {
 fn main() -> std::process::ExitCode {
     let trials = [
         command_line::trials(),
+        hosts::trials(),
         models::trials(),
         outputs::trials(),
         suppressions::trials(),

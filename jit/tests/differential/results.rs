@@ -24,7 +24,7 @@ pub fn show_inputs(program: &Program, state: &State, shadow: &State) -> String {
 /// Whether the run stayed clear of the emulator's own memory, which only the host could reach.
 fn stayed_in_window(run: &Run) -> bool {
     run.ending().address.is_none_or(|address| {
-        address < shadow::layout::ENGINE_TABLES.start || address >> 63 != 0 && shadow::is_canonical(address)
+        address < shadow::layout::GUEST_END || address >> 63 != 0 && shadow::is_canonical(address)
     })
 }
 

@@ -1,7 +1,7 @@
 //! Keeps the emulator's own descriptors out of the guest's way.
 //!
 //! They lie just above the limit that the guest starts with. If the soft limit leaves no room under
-//! the hard one, the guest is told of a slightly lower limit.
+//! the hard one, the guest gets a slightly lower limit.
 
 use super::{call, raw};
 use std::sync::LazyLock;
@@ -13,7 +13,12 @@ const HIGHEST_FLOOR: u64 = 32_000;
 
 static FLOOR: LazyLock<i32> = LazyLock::new(|| {
     let [soft, hard] = swap_limit(None);
-    soft.min(hard.saturating_sub(SPARE as u64)).clamp(3, HIGHEST_FLOOR) as i32
+    let floor = soft.min(hard.saturating_sub(SPARE as u64)).clamp(3, HIGHEST_FLOOR);
+    // Otherwise a guest that opens files until it fails would take the spare ones too.
+    if floor + SPARE as u64 == hard && floor >= SPARE as u64 {
+        swap_limit(Some([floor, hard]));
+    }
+    floor as i32
 });
 /// A bit for each descriptor from `FLOOR` up that the emulator owns.
 static OWNED: AtomicU32 = AtomicU32::new(0);

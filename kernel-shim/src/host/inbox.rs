@@ -38,6 +38,13 @@ static NOTE_INHERITED_PIPE: extern "C" fn() = {
     note
 };
 
+/// For an exec before the guest has started.
+pub(super) fn restore_inherited_pipe_action() {
+    if !PIPE_WAS_IGNORED.load(Relaxed) {
+        set_disposition(libc::SIGPIPE, Disposition::Default, 0);
+    }
+}
+
 pub(super) fn ring() {
     DOORBELL.fetch_add(1, Release);
     let _ = raw::call(call!(SYS_futex, DOORBELL.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1));

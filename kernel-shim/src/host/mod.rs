@@ -4,6 +4,7 @@
 //! Every address in a [`Call`] must lie in the guest's window, or in a buffer that outlives the call.
 
 mod descriptors;
+pub(crate) mod handover;
 mod helpers;
 mod inbox;
 mod live;
@@ -11,6 +12,7 @@ mod prompt;
 mod raw;
 
 pub use descriptors::{Hidden, with_spare_descriptors};
+pub use handover::{limit, restart, take_over};
 pub(crate) use inbox::NEVER_BLOCKED;
 pub use live::Live;
 

@@ -144,6 +144,12 @@ pub(super) fn fork() -> Reply {
     u64::try_from(child).map_err(|_| std::io::Error::last_os_error().raw_os_error().unwrap_or(libc::EAGAIN))
 }
 
+/// Returns only on failure. `path` and `arguments` must have their terminators.
+pub(super) fn exec(path: &[u8], arguments: &[*const u8]) {
+    // SAFETY: the call only reads, and the kernel checks each pointer.
+    unsafe { libc::execv(path.as_ptr().cast(), arguments.as_ptr().cast()) };
+}
+
 /// Reads a clock through the vDSO.
 pub(super) fn clock(clock: i32) -> Result<libc::timespec, i32> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };

@@ -8,11 +8,12 @@ pub use program::Headers;
 pub(crate) use program::Program;
 
 use crate::address_space::{AddressSpace, PROGRAM_BASE, STACK_TOP};
-use crate::host::{Host, call};
+use crate::host::{Host, call, handover};
 use crate::procfs::Identity;
 use crate::scheduler::Turns;
 use crate::signal::ProcessSignals;
 use crate::syscall::Detour;
+use crate::table::limits::WithheldLimits;
 use crate::threads::{Thread, Threads};
 use crate::user_memory::{UserMemory, to_bytes};
 use crate::{Kernel, Observer};
@@ -68,7 +69,8 @@ impl Launch {
     fn find(&self) -> Result<(Start, Program), StartError> {
         let search_path = self.environment.iter().find_map(|entry| entry.as_bytes().strip_prefix(b"PATH="));
         let path = program::search(&self.program, search_path.map(OsStr::from_bytes))?;
-        let found = Program::open(&path, self.arguments.clone(), self.sysroot.as_deref())?;
+        let file = handover::take_program_file().unwrap_or_else(|| path.clone());
+        let found = Program::open(&path, &file, self.arguments.clone(), self.sysroot.as_deref())?;
         let start = Start {
             path,
             executable: std::fs::canonicalize(&found.main.path).unwrap_or_else(|_| found.main.path.clone()),
@@ -149,7 +151,7 @@ impl Kernel {
 
         let (signals, thread_signals) = ProcessSignals::inherit(&mut *host);
         let process = host.call(call!(SYS_getpid)).unwrap_or_default() as i32;
-        let executable = start.executable.clone();
+        let (executable, limits) = (start.executable.clone(), WithheldLimits::inherit(&mut *host));
         let mut kernel = Kernel {
             host,
             model: launch.model,
@@ -158,7 +160,7 @@ impl Kernel {
             futexes: Default::default(),
             space: AddressSpace::new(launch.main_stack_size),
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
-            limits: Default::default(),
+            limits,
             highest_descriptor: 0,
             rings: Default::default(),
             vfork_parents: Vec::new(),
@@ -171,6 +173,7 @@ impl Kernel {
             let cause = format!("cannot be mapped: {}", std::io::Error::from_raw_os_error(error));
             StartError::Unusable { path: start.path.clone(), cause }
         })?;
+        guest.memory.mappings.limit = limits.address_space();
         Ok(kernel)
     }
 

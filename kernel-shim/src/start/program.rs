@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 pub(super) type Segment = program_header::ProgramHeader;
@@ -203,12 +203,14 @@ impl OpenElf {
 }
 
 impl Program {
+    /// `path` is the program's name, and `contents` is where it can be read.
     pub(crate) fn open(
         path: &Path,
+        contents: &Path,
         mut arguments: Vec<OsString>,
         sysroot: Option<&Path>,
     ) -> Result<Program, StartError> {
-        let mut current = path.to_owned();
+        let (mut name, mut current) = (path.to_owned(), contents.to_owned());
         for depth in 0..=MOST_NESTED_SCRIPTS {
             let explain =
                 |error: StartError| if depth == 0 { error } else { error.into_interpreter_error(path) };
@@ -217,8 +219,9 @@ impl Program {
                 let main = OpenElf::read(&current, file, start).map_err(explain)?;
                 return Ok(Program { interpreter: main.open_interpreter(sysroot)?, main, arguments });
             };
-            words.push(current.into());
+            words.push(name.into());
             current = words[0].clone().into();
+            name = current.clone();
             arguments.splice(..arguments.len().min(1), words);
         }
         Err(unusable(path, "has too many levels of #! interpreters"))
@@ -226,8 +229,36 @@ impl Program {
 
     /// Whether running it would change the process's user or group.
     pub(crate) fn is_privileged(&self) -> bool {
-        use std::os::unix::fs::MetadataExt;
-        self.main.file.metadata().is_ok_and(|status| status.mode() & (libc::S_ISUID | libc::S_ISGID) != 0)
+        self.main.file.metadata().is_ok_and(|status| {
+            let changes =
+                |bit, id: u32, own| status.mode() & bit != 0 && Live::default().call(own) != Ok(id.into());
+            changes(libc::S_ISUID, status.uid(), call!(SYS_geteuid))
+                || changes(libc::S_ISGID, status.gid(), call!(SYS_getegid))
+        })
+    }
+
+    /// Whether the host might run `path`, which the emulator cannot: it is unreadable, or an ELF
+    /// file for another processor.
+    pub(crate) fn is_foreign(path: &Path) -> bool {
+        const MACHINE: usize = 18;
+        match open(path) {
+            Ok((_, start)) => {
+                let machine = start.get(MACHINE..MACHINE + 2).filter(|_| start.starts_with(header::ELFMAG));
+                machine.is_some_and(|machine| {
+                    start[header::EI_CLASS] != header::ELFCLASS64
+                        || machine != header::EM_X86_64.to_le_bytes()
+                })
+            }
+            Err(_) => path.is_file() && is_executable(path),
+        }
+    }
+
+    /// Whether the emulator should be able to run `path`, as far as can be told without a descriptor.
+    pub(crate) fn looks_ordinary(path: &Path) -> bool {
+        let is_plain = |status: std::fs::Metadata| {
+            status.is_file() && status.mode() & (libc::S_ISUID | libc::S_ISGID) == 0
+        };
+        path.metadata().is_ok_and(is_plain) && is_executable(path)
     }
 }
 

@@ -4,10 +4,9 @@ use super::memory::mapper;
 use super::prelude::*;
 use crate::address_space::STACK_TOP;
 use crate::host::Host;
+use crate::host::handover::{self, Limit, WITHHELD};
 
 const LIMIT: Size = Bytes(16);
-/// The shadow planes would break any limit on these.
-const WITHHELD: [u32; 2] = [libc::RLIMIT_AS, libc::RLIMIT_DATA];
 
 rows! {
     97 getrlimit(resource: Int, rlim: Out(LIMIT)).by(|call| exchange(call, call.args[0], None, Some(call.args[1])));
@@ -15,11 +14,25 @@ rows! {
     302 prlimit64(pid: Int, resource: Int, new_rlim: Maybe(&In(LIMIT)), old_rlim: Maybe(&Out(LIMIT))).by(exchange_of_process);
 }
 
-/// The limits that the guest has set, but that the host hears of only when it execs.
+/// The limits that the guest has, but that the host hears of only when it execs.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct WithheldLimits([Option<[u64; 2]>; WITHHELD.len()]);
+pub(crate) struct WithheldLimits(pub [Option<Limit>; WITHHELD.len()]);
 
 impl WithheldLimits {
+    /// Those that the emulator has lifted for itself, or was handed by the last one.
+    pub fn inherit(host: &mut dyn Host) -> WithheldLimits {
+        WithheldLimits(handover::withheld_limits().map(|limit| {
+            host.optional_fact(&mut || limit.is_some().into()).filter(|&is_set| is_set != 0)?;
+            let [soft, hard] = limit.unwrap_or_default().map(|part| host.optional_fact(&mut || part));
+            Some([soft?, hard?])
+        }))
+    }
+
+    /// The most that the guest may map.
+    pub fn address_space(&self) -> Option<u64> {
+        self.0[0].map(|[soft, _]| soft).filter(|&soft| soft != libc::RLIM_INFINITY)
+    }
+
     pub fn are_set(&self) -> bool {
         self.0.iter().any(Option::is_some)
     }
@@ -65,7 +78,7 @@ fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64
             libc::RLIMIT_STACK => extend_main_stack(call),
             // A vfork child has its parent's mappings, but not its limits.
             libc::RLIMIT_AS if call.kernel.vfork_parents.is_empty() => {
-                call.guest.memory.mappings.limit = Some(soft).filter(|&soft| soft != libc::RLIM_INFINITY);
+                call.guest.memory.mappings.limit = call.kernel.limits.address_space();
             }
             _ => {}
         }

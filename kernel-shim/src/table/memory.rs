@@ -8,6 +8,8 @@ use shadow::mappings::{Mapping, MappingKind};
 use std::ops::Range;
 
 const SHM_EXEC: i32 = 0o100000;
+/// A fixed mapping as large as this is probably a sanitizer's, which symbols have not given away.
+const SANITIZER_SHADOW: u64 = 256 << 30;
 
 rows! {
     9 mmap(start: Long, length: Long, prot: Int, flags: Int, fd: Varies(mapped_file), offset: Long).by(map);
@@ -90,6 +92,13 @@ fn map(call: &mut Syscall) -> Answer {
     let [address, length, _, _, _, offset] = call.args;
     let fd = if call.kernel.host.hidden().contains(call.int(4)) { -1 } else { call.int(4) };
     let request = MapRequest { address, length, protection: call.int(2), flags: call.int(3), fd, offset };
+    if call.has(3, libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE)
+        && length >= SANITIZER_SHADOW
+        && mapper(call).require_own(address, length) == fail(ENOMEM)
+    {
+        let reason = "shadowemu has that fixed range. A build with -fsanitize=address or -fsanitize=thread cannot be checked";
+        return call.refuse(ENOMEM, reason);
+    }
     super::rings::map(call, request).unwrap_or_else(|| mapper(call).map(request))
 }
 

@@ -62,6 +62,7 @@ pub fn store(member: &Member, fd: i32, status: &Status, path: &[u8]) -> Backing 
             member.append(ChunkKind::FilePiece, key, &plain);
         });
     }
-    let is_there = Status::at(path).is_some_and(|found| found.identity == status.identity);
+    let is_there = path.ends_with(b" (deleted)")
+        || Status::at(path).is_some_and(|found| found.identity == status.identity);
     Backing::File { key, size: status.size, path: is_there.then(|| path.to_vec().into()) }
 }

@@ -9,6 +9,7 @@ pub mod faults;
 mod heap;
 mod planes;
 mod prefetch;
+mod reserve;
 mod residence;
 
 pub(crate) use planes::LARGE_RUN;

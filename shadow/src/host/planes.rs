@@ -44,26 +44,7 @@ impl Planes {
         if MAPPED.swap(true, Relaxed) {
             return Err(io::Error::other("a process can hold only one guest"));
         }
-        let on_stack = 0u8;
-        let has_no_shadow = |address: u64| {
-            (A_PLANE..104 * (1 << 40) - V_PLANE).contains(&address) || address + V_PLANE >= 1 << 47
-        };
-        if !has_no_shadow(&raw const on_stack as u64) || !has_no_shadow(&raw const MAPPED as u64) {
-            return Err(io::Error::other("the emulator was loaded where a guest could overwrite it"));
-        }
-        for (range, accessible) in RESERVED {
-            let protection = if accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
-            let flags =
-                libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED_NOREPLACE;
-            // SAFETY: MAP_FIXED_NOREPLACE never replaces an existing mapping.
-            let mapped = unsafe {
-                libc::mmap(range.start as _, (range.end - range.start) as usize, protection, flags, -1, 0)
-            };
-            if mapped as u64 != range.start {
-                return Err(io::Error::last_os_error());
-            }
-            advise(range, libc::MADV_DONTDUMP);
-        }
+        super::reserve::reserve()?;
         faults::install();
         const {
             assert!(
@@ -211,9 +192,9 @@ fn protect(range: Range<u64>, protection: i32) -> bool {
 }
 
 fn lazy_bit(address: u64) -> (&'static AtomicU64, u64) {
-    assert!(address < LAZY_MAP);
+    assert!(address < PLANES.end);
     let chunk = address / CHUNK;
-    // SAFETY: the map is mapped for good, and has a bit for every chunk below itself.
+    // SAFETY: the map is mapped for good, and has a bit for every chunk up to the end of the planes.
     (unsafe { AtomicU64::from_ptr((LAZY_MAP + chunk / 64 * 8) as *mut u64) }, 1 << (chunk % 64))
 }
 
@@ -236,7 +217,7 @@ fn set_lazy(chunks: Range<u64>, lazy: bool) -> bool {
 /// Fills the chunk at `address` if it is an untouched run of ones. Runs in the fault handler.
 pub(super) fn back_lazy_chunk(address: u64) -> bool {
     let is_lazy = |address| {
-        (V_PLANE..LAZY_MAP).contains(&address) && {
+        PLANES.contains(&address) && {
             let (word, bit) = lazy_bit(address);
             word.load(Relaxed) & bit != 0
         }
