@@ -6,20 +6,14 @@ use std::process::Command;
 use std::sync::{Arc, OnceLock};
 
 use libtest_mimic::Trial;
-use serde_json::Value;
 
-use crate::case::{Case, Mark};
-use crate::workspace::{Outcome, SHADOWEMU, Workspace, finish, holds, tests_directory};
+use crate::case::Case;
+use crate::workspace::{ENGINES, Outcome, SHADOWEMU, Workspace, finish, holds, tests_directory};
 
-const ENGINES: [&str; 3] = ["interpreter", "jit", "auto"];
 /// The guests that have most to do with the host also run in these two ways.
 const REPEATING: [&str; 2] = ["replay", "deterministic"];
 const HOST_TOPICS: [&str; 8] =
     ["children", "languages", "mappings", "repeating", "requests", "signals", "syscalls", "threads"];
-
-/// Marks for secondary stacks, and where an error's JSON has each one.
-const SECONDARY: [(&str, &str); 3] =
-    [("origin", "/origin/stack"), ("allocated", "/address/allocated"), ("freed", "/address/freed")];
 
 /// One way to build a case. The engines share the binary and its native run.
 struct Build {
@@ -108,33 +102,12 @@ impl Build {
         let workspace = Workspace::new();
         let outcome = self.run(&workspace, way);
         let log = workspace.read("log");
-        let mut problems = self.misplaced_reports(&workspace.read_json_lines("json"));
+        let misplaced = self.case.misplaced_reports(&workspace.read_json_lines("json"));
+        let mut problems: Vec<_> =
+            misplaced.into_iter().map(|(problem, line)| format!("{problem} at line {line}")).collect();
         problems.extend(self.misworded_log(&log));
         problems.extend(self.wrong_behaviour(&outcome));
         assert!(problems.is_empty(), "{}\n--- log\n{log}--- stderr\n{}", problems.join("\n"), outcome.stderr);
-    }
-
-    fn misplaced_reports(&self, events: &[Value]) -> Vec<String> {
-        let file = self.case.path.file_name().unwrap();
-        let own_line = |stack: &Value| {
-            let mut sources = stack.as_array().unwrap().iter().filter_map(|frame| frame.get("source"));
-            let own = sources.find(|at| PathBuf::from(at["path"].as_str().unwrap()).ends_with(file));
-            own.map_or(0, |at| at["line"].as_u64().unwrap())
-        };
-        let (mut reports, mut secondary) = (BTreeSet::<Mark>::new(), BTreeSet::<Mark>::new());
-        for error in events.iter().filter(|event| event["event"] == "error") {
-            reports.insert((error["kind"].as_str().unwrap().into(), own_line(&error["stack"])));
-            for (name, pointer) in SECONDARY {
-                let stack = error.pointer(pointer).filter(|stack| stack.is_array());
-                secondary.extend(stack.map(|stack| (name.into(), own_line(stack))));
-            }
-        }
-        let marks = self.case.marks();
-        let missed = marks.difference(&reports).filter(|mark| !secondary.contains(mark));
-        let missed = missed.map(|(kind, line)| format!("missed {kind} at line {line}"));
-        missed
-            .chain(reports.difference(&marks).map(|(kind, line)| format!("unexpected {kind} at line {line}")))
-            .collect()
     }
 
     fn misworded_log(&self, log: &str) -> Vec<String> {

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const SHADOWEMU: &str = env!("CARGO_BIN_EXE_shadowemu");
+pub const ENGINES: [&str; 3] = ["interpreter", "jit", "auto"];
 
 /// Only turns a hang into a failure: no test should come near it.
 const PATIENCE: Duration = Duration::from_secs(180);
