@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::arena::Arena;
 use super::{Block, Family, StackId};
 use crate::layout::in_window;
 use crate::{Birth, Memory};
@@ -35,8 +36,13 @@ struct Pool {
 pub(super) struct CustomBlocks {
     unpooled: Blocks,
     pools: BTreeMap<u64, Pool>,
-    freed: VecDeque<Block>,
+    /// Each with the heap block that it lay in, if any.
+    freed: VecDeque<(Block, Option<Block>)>,
     widest_redzone: u64,
+}
+
+fn store_of(block: &Block, arena: &Arena) -> Option<Block> {
+    arena.find(block.start).map(|store| Block::of(&store))
 }
 
 impl CustomBlocks {
@@ -45,10 +51,15 @@ impl CustomBlocks {
     }
 
     /// The nearest block. Of those that hold `address`, the innermost, and a live one first.
-    pub(super) fn describe(&self, address: u64, redzone: u64) -> Option<Block> {
-        let reach = redzone.max(self.widest_redzone);
-        let nearby =
-            self.live().chain(self.freed.iter().rev()).filter(|block| block.distance(address) <= reach);
+    /// A freed one counts only while its memory belongs to the same heap block as it did then.
+    pub(super) fn describe(&self, address: u64, redzone: u64, arena: &Arena) -> Option<Block> {
+        let is_near = |block: &&Block| block.distance(address) <= redzone.max(self.widest_redzone);
+        let freed = self
+            .freed
+            .iter()
+            .rev()
+            .filter(|(block, store)| is_near(&block) && store_of(block, arena) == *store);
+        let nearby = self.live().filter(is_near).chain(freed.map(|(block, _)| block));
         nearby.min_by_key(|block| (block.distance(address), block.freed.is_some(), block.size)).copied()
     }
 
@@ -232,6 +243,6 @@ impl Memory {
         if freed.len() == FREED_REMEMBERED {
             freed.pop_front();
         }
-        freed.push_back(Block { freed: Some(stack), ..block });
+        freed.push_back((Block { freed: Some(stack), ..block }, store_of(&block, &self.heap.arena)));
     }
 }

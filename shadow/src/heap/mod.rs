@@ -188,6 +188,6 @@ impl Heap {
                 ..Block::of(&found)
             }
         });
-        self.custom.describe(address, redzone).or(placed)
+        self.custom.describe(address, redzone, &self.arena).or(placed)
     }
 }
