@@ -41,7 +41,7 @@ pub struct Journal {
     /// A watched byte that has been given undefined bits.
     pub carried: Option<u64>,
     /// Says which births to trace.
-    pub traced: Option<Box<dyn Fn(Birth) -> bool>>,
+    pub traced: Option<Box<dyn Fn(Birth) -> bool + Send>>,
     pub reads: Vec<Read>,
     pub writes: Vec<Write>,
     /// The latest write of each byte.
@@ -70,7 +70,7 @@ impl Journal {
 impl Memory {
     fn is_traced(&self, origin: Origin) -> bool {
         let Some(journal) = self.journal.as_ref().filter(|journal| !journal.is_full()) else { return false };
-        let is_chosen = |chosen: &dyn Fn(Birth) -> bool| {
+        let is_chosen = |chosen: &(dyn Fn(Birth) -> bool + Send)| {
             self.origins.explain(origin).is_some_and(|(birth, _)| chosen(birth))
         };
         journal.traced.as_deref().is_some_and(|chosen| origin.0 >= FIRST_TAG - SPACING || is_chosen(chosen))
