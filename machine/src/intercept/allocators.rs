@@ -93,11 +93,14 @@ impl Call<'_> {
         let mut request = self.request(size, alignment, Malloc);
         if let Some(retried) = self.runtime.retried.filter(|retried| retried.size == size) {
             request = retried;
+        } else if self.runtime.own_operators.are_watched {
+            request.family = self.runtime.own_operators.family_of(self.guest, size);
         }
         let memory = &mut self.guest.memory;
         let start = if zeroed { memory.allocate_zeroed(&request) } else { memory.allocate(&request) };
         if start.is_some() && request.family != Malloc {
             self.runtime.retried = None;
+            self.runtime.own_operators.fulfil(self.guest);
         }
         start.map_or_else(|| self.fail(libc::ENOMEM), Ok)
     }
@@ -145,7 +148,9 @@ impl Call<'_> {
         if start != 0
             && let Some(block) = self.owned_block(start)?
         {
-            if self.check_family(&block, family) {
+            if self.runtime.own_operators.are_watched {
+                super::own_operators::check_release(self, &block);
+            } else if self.check_family(&block, family) {
                 check(self, &block);
             }
             let stack = self.stack();

@@ -38,6 +38,8 @@ pub(super) struct Site {
     pub(super) run: Replacement,
     /// The function's library has other ways to allocate, so it may be given blocks that are not ours.
     pub(super) has_foreign_blocks: bool,
+    /// The function's own code always runs.
+    pub(super) is_only_watched: bool,
 }
 
 pub(super) struct Call<'a> {

@@ -6,6 +6,7 @@ mod access;
 mod allocators;
 mod call;
 mod excuses;
+mod own_operators;
 mod runtime;
 mod search;
 mod selection;
@@ -44,9 +45,12 @@ impl Interceptor {
         for (address, stand_in) in survey.stand_ins(object) {
             self.runtime.stand_ins.insert(address, stand_in);
             let run = |call: &mut Call| Err(Exit::Jump(call.runtime.stand_ins[&call.site.address]));
-            self.install(engine, Site { address, name: "", run, has_foreign_blocks: false });
+            self.install(
+                engine,
+                Site { address, name: "", run, has_foreign_blocks: false, is_only_watched: false },
+            );
         }
-        for (mut site, kind) in survey.select(&diagnostics.options.heap, &mut self.runtime) {
+        for (mut site, kind) in survey.select(object, &diagnostics.options.heap, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {
                 // The resolver answers with an address of this function's own, which tells `memcpy`
                 // from `memmove` although the library runs the same code for both.
@@ -54,7 +58,9 @@ impl Interceptor {
                 site.address += 1;
             }
             self.install(engine, site);
-            diagnostics.tracer.objects.replace(site.address, site.name);
+            if !site.is_only_watched {
+                diagnostics.tracer.objects.replace(site.address, site.name);
+            }
         }
     }
 

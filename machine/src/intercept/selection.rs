@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
 use super::call::{Replacement, Site};
+use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
 use super::stock_operators::are_stock;
 use super::strings::FUNCTIONS;
@@ -104,7 +105,12 @@ impl Survey {
     }
 
     /// The sites, one an address. Tells `runtime` what the object means for the others.
-    pub fn select(&self, options: &HeapOptions, runtime: &mut Runtime) -> Vec<(Site, SymbolKind)> {
+    pub fn select(
+        &self,
+        object: &Object,
+        options: &HeapOptions,
+        runtime: &mut Runtime,
+    ) -> Vec<(Site, SymbolKind)> {
         let (is_libc, is_glibc) = (self.address(C_LIBRARY).is_some(), self.address(GLIBC).is_some());
         let is_loader = self.is_dynamic_loader();
         let mut sites = Vec::<(Site, SymbolKind)>::new();
@@ -116,7 +122,13 @@ impl Survey {
                 let symbols =
                     self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc || is_loader);
                 for symbol in symbols.filter(|symbol| symbol.kind != SymbolKind::Data) {
-                    let site = Site { address: symbol.address, name, run, has_foreign_blocks: !is_glibc };
+                    let site = Site {
+                        address: symbol.address,
+                        name,
+                        run,
+                        has_foreign_blocks: !is_glibc,
+                        is_only_watched: false,
+                    };
                     match sites.iter().find(|(taken, _)| taken.address == site.address) {
                         Some((taken, _)) => are_distinct &= taken.name.get(..4) == name.get(..4),
                         None => sites.push((site, symbol.kind)),
@@ -149,17 +161,49 @@ impl Survey {
                 add(prefix, EXTENSIONS);
             }
         }
+        let mut keeps_operators = false;
         if OPERATORS.iter().any(|&(name, _)| self.address(name).is_some()) {
             // A program's own operators must run, and so must the library's, which forward to them.
             let is_replaceable = is_allocator && !is_libc || self.is_cxx_runtime && !runtime.mixes_families;
             runtime.mixes_families |= !(is_replaceable && add("", OPERATORS));
+            keeps_operators = !is_replaceable;
+            if is_replaceable {
+                runtime.own_operators.give_up();
+            }
         }
         if is_libc {
             add("", FUNCTIONS);
             self.note_c_library(runtime, is_glibc);
         }
+        if keeps_operators {
+            self.watch_operators(object, runtime, &mut sites);
+        }
         Self::allow_old_memcpy_to_overlap(&mut sites);
         sites
+    }
+
+    fn watch_operators(&self, object: &Object, runtime: &mut Runtime, sites: &mut Vec<(Site, SymbolKind)>) {
+        let own = &mut runtime.own_operators;
+        own.are_watched = true;
+        for &(name, _) in OPERATORS {
+            for symbol in self.named("", name).iter().filter(|symbol| symbol.kind == SymbolKind::Function) {
+                if !self.is_cxx_runtime {
+                    own.add(object, symbol);
+                }
+                let site = Site {
+                    address: symbol.address,
+                    name,
+                    run: own_operators::watch,
+                    has_foreign_blocks: false,
+                    is_only_watched: true,
+                };
+                match sites.iter().find(|(taken, _)| taken.address == site.address) {
+                    Some((taken, _)) if taken.name != name => own.give_up(),
+                    Some(_) => {}
+                    None => sites.push((site, symbol.kind)),
+                }
+            }
+        }
     }
 
     fn note_c_library(&self, runtime: &mut Runtime, is_glibc: bool) {
