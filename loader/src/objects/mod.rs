@@ -244,12 +244,31 @@ impl Object {
         symbols::defined_in(&self.file.elf).map(|symbol| self.relocated(symbol))
     }
 
-    /// What the Go compiler made, if anything. Without symbols, C that is linked in counts too.
+    /// What the Go compiler made, if anything.
     pub fn go_code(&self) -> Option<Range<u64>> {
         self.file.elf.header(".go.buildinfo")?;
         let address = |name| self.symbols().find(|symbol| symbol.is_named(name)).map(|symbol| symbol.address);
         let bounds = address("runtime.text").zip(address("runtime.etext"));
-        Some(bounds.map_or(self.range.clone(), |(start, end)| start..end))
+        Some(
+            bounds
+                .or_else(|| self.go_function_bounds())
+                .map_or(self.range.clone(), |(start, end)| start..end),
+        )
+    }
+
+    /// From Go's own table of functions, which stripping keeps. This is its layout since Go 1.18.
+    fn go_function_bounds(&self) -> Option<(u64, u64)> {
+        const MAGICS: [u32; 2] = [0xffff_fff0, 0xffff_fff1];
+        let elf = &self.file.elf;
+        let table = elf.section(".gopclntab").or_else(|| elf.section(".data.rel.ro.gopclntab"))?;
+        let word = |at: u64| Some(u64::from_le_bytes(*table.get(at as usize..)?.first_chunk()?));
+        let (count, start, functions) = (word(8)?, word(24)?, word(64)?);
+        // Each function's offset and data take 8 bytes, and the offset of their end comes last.
+        let length = word(functions.checked_add(count.checked_mul(8)?)?)? as u32;
+        let is_known = MAGICS.contains(&(word(0)? as u32)) && start != 0;
+        is_known
+            .then(|| start.wrapping_add(self.bias))
+            .map(|start| (start, start.wrapping_add(length.into())))
     }
 
     /// How far below the thread pointer its thread-local variables start, if it is the main program.
