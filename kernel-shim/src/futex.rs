@@ -23,7 +23,7 @@ const NEWER_INTERFACE: &str = "only the original futex call is modelled, which i
 rows! {
     202 futex(futex: Long, op: Int, val: Varies(describe), utime: Ignored, uaddr2: Ignored, val3: Ignored).by(futex);
     218 set_tid_address(tidptr: Long).by(set_tid_address);
-    273 set_robust_list(head: Long, len: Long).by(set_robust_list);
+    273 set_robust_list(head: Maybe(&In(Bytes(24))), len: Long).by(set_robust_list);
     274 get_robust_list(pid: Int, head_ptr: Out(Bytes(8)), len_ptr: Out(Bytes(8))).by(get_robust_list);
     449 futex_waitv().refused(ENOSYS, NEWER_INTERFACE);
     454 futex_wake().refused(ENOSYS, NEWER_INTERFACE);
@@ -94,6 +94,10 @@ fn describe(call: &mut Syscall, _: &'static str, _: u64) {
     }
     if is_one_of(&[FUTEX_WAIT_BITSET, FUTEX_WAKE_BITSET, FUTEX_CMP_REQUEUE, FUTEX_WAKE_OP]) {
         call.uses_int(5, "val3");
+    }
+    if is_one_of(&[FUTEX_REQUEUE, FUTEX_CMP_REQUEUE, FUTEX_CMP_REQUEUE_PI, FUTEX_WAKE_OP]) {
+        call.uses_int(3, "utime");
+        call.uses_long(4, "uaddr2");
     }
     if command == FUTEX_WAKE_OP {
         call.updates("futex2", second, 4);

@@ -9,7 +9,7 @@ use crate::user_memory::UserMemory;
 use cpu::Slot;
 
 const SET: Size = Bytes(8);
-const INFO: Size = Bytes(128);
+const INFO_SIZE: u64 = 128;
 const SENT_INFO: Kind = Fields(&[("si_code", 8, 4), ("si_pid", 16, 4), ("si_uid", 20, 4)]);
 const SA_RESTORER: u64 = 0x0400_0000;
 
@@ -20,7 +20,7 @@ rows! {
     34 pause().by(|_| wait(Awaited::Time, None));
     62 kill(pid: Int, signal: Int);
     127 rt_sigpending(set: Out(SET), sigsetsize: Long).by(list_pending);
-    128 rt_sigtimedwait(set: In(SET), info: Maybe(&Out(INFO)), timeout: Maybe(&In(TIMESPEC)), sigsetsize: Long).waits(Always).by(await_signal);
+    128 rt_sigtimedwait(set: In(SET), info: Maybe(&Custom(|call, name, info| call.may_write(name, info, INFO_SIZE, Extent::SignalInfo, ON_SUCCESS))), timeout: Maybe(&In(TIMESPEC)), sigsetsize: Long).waits(Always).by(await_signal);
     129 rt_sigqueueinfo(pid: Int, sig: Int, uinfo: Custom(sent_info)).by(queue_to_process);
     130 rt_sigsuspend(mask: In(SET), size: Long).by(suspend);
     131 sigaltstack(ss: Maybe(&Custom(stack_fields)), oss: Maybe(&Out(Bytes(24)))).by(change_alternate_stack);
@@ -55,6 +55,8 @@ fn stack_fields(call: &mut Syscall, name: &'static str, stack: u64) {
 /// The value is a union that the kernel only passes on, so it may well be partly undefined.
 fn sent_info(call: &mut Syscall, name: &'static str, info: u64) {
     call.points_to(name, info, SENT_INFO);
+    let (signal, value) = (call.count("sig") as i32, info.wrapping_add(super::values::VALUE_OFFSET));
+    call.kernel.signals.sent_values.note(&mut call.guest.memory, signal, value);
 }
 
 fn require_set_size(size: u64) -> Result<(), Detour> {
@@ -126,6 +128,7 @@ fn await_signal(call: &mut Syscall) -> Answer {
     if let Some(taken) = call.kernel.take_pending(wanted) {
         if info != 0 {
             call.guest.memory.write_words(info, &taken.padded())?;
+            call.restore_signal_value(info);
         }
         return Ok(taken.number() as u64);
     }
@@ -137,6 +140,9 @@ fn await_signal(call: &mut Syscall) -> Answer {
 /// Has the rest of the call run under the signal mask at `set`, if that is not null.
 pub(crate) fn wait_under_mask(call: &mut Syscall, set: u64, size: u64) -> Result<(), Detour> {
     if set != 0 {
+        if let Some(position) = call.row.position("sigsetsize").or(call.row.position("sigsz")) {
+            call.uses_long(position, call.row.parameters[position].0);
+        }
         require_set_size(size)?;
         let mask = SignalSet(call.guest.memory.u64_at(set)?);
         let signals = &mut call.kernel.threads.current.signals;

@@ -9,6 +9,7 @@ mod fault;
 mod float_state;
 mod frame;
 mod info;
+pub(crate) mod values;
 
 pub use info::{SignalInfo, SignalSet, signal_name};
 
@@ -139,6 +140,7 @@ pub(crate) struct ProcessSignals {
     lenders: FxHashMap<i32, Tid>,
     /// The threads that timers are aimed at, by timer id.
     pub timer_threads: FxHashMap<i32, Tid>,
+    pub sent_values: values::SentValues,
     pub host_mask_is_stale: bool,
 }
 
@@ -151,6 +153,7 @@ impl ProcessSignals {
             read_from_descriptors,
             lenders,
             timer_threads,
+            sent_values: Default::default(),
             host_mask_is_stale: true,
         }
     }
@@ -384,6 +387,9 @@ impl Kernel {
             }
             return self.set_mask(mask_after);
         }
+        // The handler's second argument.
+        self.signals.sent_values.restore(&mut guest.memory, self.threads.process, guest.cpu.get(Slot::RSI));
+        let signals = &mut self.threads.current.signals;
         let itself = if action.has(libc::SA_NODEFER) { SignalSet::EMPTY } else { SignalSet::of(signal) };
         let mask = signals.mask | action.mask | itself;
         self.set_mask(mask);

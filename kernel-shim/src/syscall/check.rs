@@ -24,6 +24,8 @@ pub(crate) enum Extent {
     },
     /// All of it, with new descriptors.
     Descriptors,
+    /// A whole `siginfo_t`.
+    SignalInfo,
     /// Control messages, as many bytes of them as the integer at `length` says.
     Control {
         length: u64,
@@ -94,6 +96,22 @@ impl Syscall<'_> {
         self.uses_bits(position, name, u64::MAX);
     }
 
+    /// For a parameter that the row ignores, unless another one gives it a meaning.
+    pub fn uses_ignored(&mut self, name: &str, check: fn(&mut Self, usize, &str)) {
+        if let Some(at) = self
+            .row
+            .position(name)
+            .filter(|&at| matches!(self.row.parameters[at].1, Kind::Ignored | Kind::Varies(_)))
+        {
+            check(self, at, name);
+        }
+    }
+
+    /// Checks the integers `arg2` to `argLAST` of a call that takes more or fewer by its first.
+    pub fn uses_ints_up_to(&mut self, last: usize) {
+        (1..last).for_each(|position| self.uses_int(position, self.row.parameters[position].0));
+    }
+
     /// The value of a parameter that counts something. A negative count is an error and counts nothing.
     pub fn count(&self, parameter: &str) -> u64 {
         let Some(position) = self.row.position(parameter) else { return 0 };
@@ -131,6 +149,7 @@ impl Syscall<'_> {
             }
             Kind::Measured(length_name) => {
                 let length = self.count(length_name);
+                self.uses_ignored(length_name, Self::uses_long);
                 self.updates(length_name, length, 4);
                 self.writes_measured(name, address, length, ON_SUCCESS);
             }
@@ -170,6 +189,11 @@ impl Syscall<'_> {
         {
             self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
         }
+    }
+
+    /// Memory that the kernel copies, although it may be undefined.
+    pub fn copies(&mut self, name: impl Display, address: u64, length: u64) {
+        self.is_addressable(name, address, length, false);
     }
 
     /// An array of bits, lowest first. The rest of its last byte may be undefined.
@@ -249,7 +273,7 @@ impl Syscall<'_> {
             }
             let stored = |address| u64::from(self.guest.memory.u32_at(address).unwrap_or(0));
             let length = capacity.min(match extent {
-                Extent::Whole | Extent::Descriptors => capacity,
+                Extent::Whole | Extent::Descriptors | Extent::SignalInfo => capacity,
                 Extent::Returned { unit, skip } => {
                     reply.unwrap_or(0).saturating_mul(unit).saturating_sub(skip)
                 }
@@ -259,6 +283,7 @@ impl Syscall<'_> {
             self.host_wrote(address, length);
             match extent {
                 Extent::Descriptors => self.note_descriptors(address, length),
+                Extent::SignalInfo => self.restore_signal_value(address),
                 Extent::Control { .. } => {
                     crate::table::network::note_received_descriptors(self, address, length)
                 }
@@ -274,6 +299,10 @@ impl Syscall<'_> {
             self.kernel.host.wrote(bytes);
             self.guest.memory.define(address, length);
         }
+    }
+
+    pub fn restore_signal_value(&mut self, info: u64) {
+        self.kernel.signals.sent_values.restore(&mut self.guest.memory, self.kernel.threads.process, info);
     }
 
     pub fn note_opened(&mut self, fd: i32) {

@@ -83,8 +83,7 @@ rows! {
     303 name_to_handle_at(dfd: DirFd, name: Text, handle: Custom(written_handle), mnt_id: Custom(mount_id), flags: Int);
     304 open_by_handle_at(mountdirfd: DirFd, handle: Custom(read_handle), flags: Int).opens();
     316 renameat2(olddfd: DirFd, oldpath: Text, newdfd: DirFd, newpath: Text, flags: Int);
-    // Rust's standard library finds out whether the call exists by passing it null pointers.
-    332 statx(dirfd: DirFd, filename: OPTIONAL_TEXT, flags: Int, mask: Int, buf: Maybe(&Out(Bytes(256)))).by(look_up);
+    332 statx(dirfd: DirFd, filename: OPTIONAL_TEXT, flags: Int, mask: Int, buf: Custom(extended_status)).by(look_up);
     428 open_tree(dfd: DirFd, filename: Text, flags: Int).opens();
     429 move_mount(from_dfd: DirFd, from_pathname: Text, to_dfd: DirFd, to_pathname: Text, flags: Int);
     430 fsopen(fs_name: Text, flags: Int).opens();
@@ -110,6 +109,13 @@ rows! {
 fn creation_mode(call: &mut Syscall, name: &'static str, _: u64) {
     if open_flags(call) & (libc::O_CREAT | libc::O_TMPFILE & !libc::O_DIRECTORY) != 0 {
         call.uses_int(call.row.parameters.len() - 1, name);
+    }
+}
+
+/// Rust's standard library finds out whether `statx` exists by passing it null pointers.
+fn extended_status(call: &mut Syscall, name: &'static str, status: u64) {
+    if status != 0 || call.args[1] != 0 {
+        call.writes(name, status, 256);
     }
 }
 

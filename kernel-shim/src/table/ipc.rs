@@ -37,8 +37,9 @@ fn segment_request(call: &mut Syscall, name: &'static str, buffer: u64) {
         IPC_INFO => call.writes(name, buffer, 72),
         SHM_INFO => call.writes(name, buffer, 48),
         IPC_SET => call.reads_fields(name, buffer, &OWNER),
-        _ => {}
+        _ => return,
     }
+    call.uses_long(2, name);
 }
 
 fn queue_request(call: &mut Syscall, name: &'static str, buffer: u64) {
@@ -46,8 +47,9 @@ fn queue_request(call: &mut Syscall, name: &'static str, buffer: u64) {
         IPC_STAT | libc::MSG_STAT | MSG_STAT_ANY => call.writes(name, buffer, 120),
         IPC_INFO | libc::MSG_INFO => call.writes(name, buffer, 32),
         IPC_SET => call.reads_fields(name, buffer, &[&OWNER[..], &[("msg_qbytes", 88, 8)]].concat()),
-        _ => {}
+        _ => return,
     }
+    call.uses_long(2, name);
 }
 
 fn semaphore_request(call: &mut Syscall, name: &'static str, argument: u64) {
@@ -65,6 +67,7 @@ fn semaphore_request(call: &mut Syscall, name: &'static str, argument: u64) {
         libc::SETVAL => return call.uses_int(3, name),
         _ => return,
     };
+    call.uses_long(3, name);
     call.points_to(name, argument, kind);
 }
 
@@ -81,6 +84,7 @@ fn received(call: &mut Syscall, _: &'static str, message: u64) {
 fn creation_attributes(call: &mut Syscall, name: &'static str, attributes: u64) {
     if call.has(1, libc::O_CREAT) {
         call.uses_int(2, "mode");
+        call.uses_long(3, name);
         call.points_to(name, attributes, Maybe(&Fields(&[("mq_maxmsg", 8, 8), ("mq_msgsize", 16, 8)])));
     }
 }

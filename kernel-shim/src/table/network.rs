@@ -36,6 +36,7 @@ fn may_block(call: &mut Syscall) -> bool {
 }
 
 fn address(call: &mut Syscall, name: &'static str, address: u64) {
+    call.uses_ignored("addrlen", Syscall::uses_int);
     reads_address(call, name, address, call.count("addrlen") as u32 as u64);
 }
 

@@ -84,6 +84,10 @@ fn registered_event(call: &mut Syscall, name: &'static str, event: u64) {
     if call.int(1) != libc::EPOLL_CTL_DEL {
         call.uses_long(3, name);
         call.reads(name, event, 4);
+        if call.guest.memory.first_undefined(event, 4).is_none() && call.guest.memory.bytes(event, 4).is_ok()
+        {
+            call.copies(name, event, 12);
+        }
     }
 }
 

@@ -70,7 +70,7 @@ rows! {
     309 getcpu(cpu: Maybe(&ID), node: Maybe(&ID));
     310 process_vm_readv(pid: Int, lvec: Custom(filled_locally), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes);
     311 process_vm_writev(pid: Int, lvec: Custom(|call, name, vector| reads_buffers(call, name, vector, call.args[2])), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes);
-    312 kcmp(pid1: Int, pid2: Int, type: Int, idx1: Ignored, idx2: Ignored);
+    312 kcmp(pid1: Int, pid2: Int, type: Int, idx1: Varies(compared_files), idx2: Ignored);
     314 sched_setattr(pid: Int, attr: In(Bytes(48)), flags: Int).by(own_thread);
     315 sched_getattr(pid: Int, attr: Out(Count("size", 1)), size: Int, flags: Int).by(own_thread);
     317 seccomp().refused(libc::EINVAL, NO_FILTERS);
@@ -85,6 +85,14 @@ rows! {
 fn yield_turn(call: &mut Syscall) -> Answer {
     call.guest.cpu.ticks_left = 0;
     if call.kernel.threads.ready.is_empty() { call.forward() } else { Ok(0) }
+}
+
+fn compared_files(call: &mut Syscall, _: &'static str, _: u64) {
+    const KCMP_FILE: i32 = 0;
+    if call.int(2) == KCMP_FILE {
+        call.uses_ignored("idx1", Syscall::uses_int);
+        call.uses_ignored("idx2", Syscall::uses_int);
+    }
 }
 
 fn capabilities_size(call: &Syscall) -> u64 {
@@ -139,10 +147,18 @@ fn control_arguments(call: &mut Syscall, name: &'static str, argument: u64) {
         }
         libc::PR_GET_TID_ADDRESS => call.writes(name, argument, 8),
         libc::PR_SET_PDEATHSIG | libc::PR_SET_DUMPABLE | libc::PR_SET_KEEPCAPS | libc::PR_SET_TIMERSLACK => {}
-        libc::PR_SET_CHILD_SUBREAPER
-        | libc::PR_SET_NO_NEW_PRIVS
-        | libc::PR_CAPBSET_READ
-        | libc::PR_CAPBSET_DROP => {}
+        libc::PR_SET_SECUREBITS | libc::PR_SET_TIMING | libc::PR_SET_PTRACER => {}
+        // Linux refuses these unless their other arguments are zero.
+        libc::PR_SET_NO_NEW_PRIVS
+        | libc::PR_GET_NO_NEW_PRIVS
+        | libc::PR_SET_THP_DISABLE
+        | libc::PR_GET_THP_DISABLE
+        | libc::PR_MCE_KILL
+        | libc::PR_MCE_KILL_GET
+        | libc::PR_CAP_AMBIENT
+        | libc::PR_GET_SPECULATION_CTRL
+        | libc::PR_SET_SPECULATION_CTRL => return call.uses_ints_up_to(5),
+        libc::PR_SET_CHILD_SUBREAPER | libc::PR_CAPBSET_READ | libc::PR_CAPBSET_DROP => {}
         _ => return,
     }
     call.uses_long(1, name);

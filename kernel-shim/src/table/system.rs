@@ -57,11 +57,15 @@ rows! {
 fn kernel_log(call: &mut Syscall, name: &'static str, buffer: u64) {
     const READING: std::ops::RangeInclusive<i32> = 2..=4;
     if READING.contains(&call.int(0)) {
+        call.uses_long(1, name);
         call.points_to(name, buffer, Filled(Count("len", 1)));
     }
 }
 
 fn key_request(call: &mut Syscall, name: &'static str, argument: u64) {
+    /// By operation, the number of its last argument.
+    const LAST_ARGUMENTS: [usize; 18] = [3, 2, 4, 2, 4, 3, 4, 2, 3, 3, 5, 4, 5, 4, 2, 3, 2, 4];
+    call.uses_ints_up_to(LAST_ARGUMENTS.get(call.int(0) as usize).copied().unwrap_or(1));
     let [_, _, third, fourth, ..] = call.args;
     match call.int(0) as u32 {
         libc::KEYCTL_JOIN_SESSION_KEYRING => call.points_to(name, argument, Maybe(&Text)),

@@ -64,6 +64,9 @@ fn adjustment(call: &mut Syscall, name: &'static str, timex: u64) {
     for (bit, field) in fields.into_iter().enumerate() {
         call.reads_fields(name, timex, &[field][..(modes >> bit & 1) as usize]);
     }
+    if modes & libc::ADJ_TICK != 0 {
+        call.reads_fields(name, timex, &[("tick", 88, 8)]);
+    }
     call.writes(name, timex, 208);
 }
 
@@ -76,6 +79,9 @@ pub(super) fn notification(call: &mut Syscall, name: &'static str, event: u64) {
         Ok(_) => 2,
     };
     call.reads_fields(name, event, &fields[..used]);
+    if let Ok(signal) = call.guest.memory.u32_at(event.wrapping_add(8)) {
+        call.kernel.signals.sent_values.note(&mut call.guest.memory, signal as i32, event);
+    }
 }
 
 fn sleep(call: &mut Syscall, clock: i32, is_absolute: bool) -> Answer {

@@ -251,7 +251,11 @@ fn registration(call: &Syscall) -> Option<Kind> {
 }
 
 fn registered(call: &mut Syscall, name: &'static str, argument: u64) {
-    call.points_to(name, argument, registration(call).unwrap_or(Ignored));
+    let kind = registration(call).unwrap_or(Ignored);
+    if !matches!(kind, Ignored) {
+        call.uses_long(2, name);
+    }
+    call.points_to(name, argument, kind);
 }
 
 /// The other operations fail as on an older kernel, which libraries expect.
