@@ -1,20 +1,13 @@
 //! What happens between the guest's last instruction and the end of the process.
 
 use cpu::Slot;
-use jit::Stop;
 use kernel_shim::{Ending, signal_name, with_spare_descriptors};
 use report::{FatalSignal, LeakListing, Verbosity};
-use shadow::layout::RED_ZONE;
 
 use crate::checker::Checker;
 use crate::leaks;
 use crate::machine::Machine;
 use crate::options::{LeakCheck, TrackFds};
-
-/// A clean-up function returns here. Nothing can be mapped so low, so the engine stops.
-const RETURN_TRAP: u64 = 0x800;
-/// A clean-up function that spins on a lock whose owner will never run is given up after this long.
-const CLEAN_UP_TICKS: u64 = 20_000_000;
 
 const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
     The heap was not checked, because the program has no symbol for malloc.
@@ -108,11 +101,7 @@ impl Machine {
             return;
         }
         if exited {
-            let clean_ups = [
-                ("_ZN9__gnu_cxx9__freeresEv", leaks.run_cxx_freeres),
-                ("__libc_freeres", leaks.run_libc_freeres),
-            ];
-            clean_ups.into_iter().filter(|&(_, wanted)| wanted).for_each(|(name, _)| self.clean_up(name));
+            self.free_libraries_memory();
             // No caller of `exit` can still have a use for these, so a pointer in one is stale.
             for register in [Slot::RAX, Slot::RDX, Slot::RSI, Slot::RDI, Slot::R8, Slot::R9, Slot::R10] {
                 self.guest.cpu.set(register, 0);
@@ -127,34 +116,6 @@ impl Machine {
             }
             LeakCheck::Full => diagnostics.check_leaks(&self.guest, self.kernel.threads(), LeakListing::All),
         }
-    }
-
-    /// Calls a library's function for freeing its own memory, if there is one. Natively it would not
-    /// run, so it may leave no trace: glibc's would flush the streams that `_exit` means to drop.
-    fn clean_up(&mut self, function: &str) {
-        let Some(entry) = self.checker.diagnostics.tracer.function_named(function) else { return };
-        let at_exit = self.guest.cpu.clone();
-        let frame = (at_exit.get(Slot::RSP).wrapping_sub(RED_ZONE) & !15).wrapping_sub(8);
-        if self.guest.memory.write(frame, &RETURN_TRAP.to_le_bytes()).is_err() {
-            return;
-        }
-        self.guest.cpu.set(Slot::RSP, frame);
-        (self.guest.cpu.rip, self.guest.cpu.ticks_left) = (entry, CLEAN_UP_TICKS);
-        self.checker.diagnostics.silence_thread(true);
-        while self.run_engine() == Stop::Syscall {
-            match self.guest.cpu.get(Slot::RAX) as i64 {
-                libc::SYS_munmap => self.syscall(),
-                libc::SYS_futex
-                    if self.guest.cpu.get(Slot::RSI) as i32 & libc::FUTEX_CMD_MASK == libc::FUTEX_WAKE =>
-                {
-                    self.guest.cpu.set(Slot::RAX, 0)
-                }
-                libc::SYS_futex => break,
-                _ => self.guest.cpu.set(Slot::RAX, -libc::EIO as u64),
-            }
-        }
-        self.checker.diagnostics.silence_thread(false);
-        *self.guest.cpu = at_exit;
     }
 }
 

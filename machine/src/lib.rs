@@ -5,6 +5,7 @@
 
 mod checker;
 mod children;
+mod clean_up;
 pub mod debugging;
 mod descriptors;
 mod diagnostics;
