@@ -209,7 +209,10 @@ fn control_segment_base(call: &mut Syscall) -> Answer {
     match option {
         ARCH_SET_FS | ARCH_SET_GS if argument >> 47 != 0 => return fail(libc::EPERM),
         ARCH_SET_FS | ARCH_SET_GS => call.guest.cpu.set(base, argument),
-        ARCH_GET_FS | ARCH_GET_GS => call.guest.memory.write_words(argument, &[call.guest.cpu.get(base)])?,
+        ARCH_GET_FS | ARCH_GET_GS => {
+            call.copies("addr", argument, 8);
+            call.guest.memory.write_words(argument, &[call.guest.cpu.get(base)])?;
+        }
         ARCH_GET_CPUID => return Ok(1),
         _ => return fail(libc::EINVAL),
     }
