@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use cpu::Value;
+use cpu::{Origin, Value};
 use report::ErrorKind;
 use shadow::{Fault, Finding, Memory};
 
@@ -82,18 +82,45 @@ impl Call<'_> {
         }
     }
 
-    /// Checks `count` pairs of characters that were compared. Defined bits that differ settle a pair.
+    /// Checks `count` pairs of characters that were compared. Defined bits that differ make a pair
+    /// unequal, unless its characters were `FOLDED` first. If undefined bits decide no more than the
+    /// order of the last pair, that draws no report yet, and their origin is returned.
     #[inline(always)]
-    pub(super) fn check_compared<const W: usize>(&mut self, left: u64, right: u64, count: u64) {
-        if !(self.is_defined(left, count * W as u64) & self.is_defined(right, count * W as u64)) {
-            let mut reported = false;
-            for (own, other) in [(left, right), (right, left)] {
-                reported |= self.report_undecided::<W>(own, count, |call, offset, bits, undefined| {
-                    let (other_bits, other_undefined) = shadowed_unit::<W>(call, other + offset);
-                    !reported && (bits ^ other_bits) & !(undefined | other_undefined) == 0
-                });
-            }
+    pub(super) fn check_compared<const W: usize, const FOLDED: bool>(
+        &mut self,
+        left: u64,
+        right: u64,
+        count: u64,
+    ) -> Option<Origin> {
+        if self.is_defined(left, count * W as u64) & self.is_defined(right, count * W as u64) {
+            return None;
         }
+        let mut reported = false;
+        for (own, other) in [(left, right), (right, left)] {
+            reported |= self.report_undecided::<W>(own, count, |call, offset, bits, undefined| {
+                let (other_bits, other_undefined) = shadowed_unit::<W>(call, other + offset);
+                !reported && (FOLDED || (bits ^ other_bits) & !(undefined | other_undefined) == 0)
+            });
+        }
+        if reported {
+            None
+        } else {
+            self.undecided_order::<W>([left, right].map(|start| start + (count - 1) * W as u64))
+        }
+    }
+
+    /// The origin of undefined bits that could make either of two characters the greater.
+    #[cold]
+    fn undecided_order<const W: usize>(&mut self, addresses: [u64; 2]) -> Option<Origin> {
+        // Wide characters are signed.
+        let sign = if W == 1 { 0 } else { 1 << 31 };
+        let pair = addresses.map(|address| shadowed_unit::<W>(self, address));
+        let [left, right] =
+            pair.map(|(bits, undefined)| (bits ^ sign) & !undefined..=(bits ^ sign) | undefined);
+        let (address, (_, undefined)) =
+            addresses.into_iter().zip(pair).max_by_key(|(_, (_, undefined))| *undefined)?;
+        (undefined != 0 && left.start() <= right.end() && right.start() <= left.end())
+            .then(|| self.guest.loaded_origin(address, W as u64, undefined.trailing_zeros() as usize / 8))
     }
 
     /// Reports the first character with undefined bits that `matters`, given its offset, bits and
@@ -184,13 +211,25 @@ impl Call<'_> {
             Ok(bytes) => bytes.as_chunks_mut().0.fill(pattern(value.bits)),
             Err(fault) => return Err(self.overrun::<W>(fault, length, [(start, true)])),
         }
-        if pattern(value.undefined) == [0; W] {
+        if pattern(value.undefined) == [0; W] || length == 0 {
             self.define_written::<W>(start, length);
-        } else if self.check_addressable::<W>(start, length, true) {
-            self.guest.memory.shadow_mut(start, length).as_chunks_mut().0.fill(pattern(value.undefined));
-            self.guest.memory.spread_origin(start, length, value.origin());
+        } else {
+            self.fill_undefined(start, length, pattern(value.undefined), value.origin());
         }
         Ok(())
+    }
+
+    #[cold]
+    fn fill_undefined<const W: usize>(&mut self, start: u64, length: u64, pattern: [u8; W], origin: Origin) {
+        let is_valid = self.check_addressable::<W>(start, length, true);
+        self.guest.memory.undefine(start, length);
+        self.guest.memory.shadow_mut(start, length).as_chunks_mut().0.fill(pattern);
+        self.guest.memory.spread_origin(start, length, origin);
+        for address in (start..start + length).take_while(|_| !is_valid) {
+            if self.guest.unaddressable_bytes(address, 1) != 0 {
+                self.guest.memory.shadow_mut(address, 1).fill(0xff);
+            }
+        }
     }
 
     /// Stores a defined integer that the caller asked for by its address.

@@ -8,6 +8,8 @@ use shadow::mappings::MappingKind;
 
 use super::call::{Call, Exit, Replacement, Returned};
 
+const OPERATOR_ALIGNMENT: &str = "should be non-zero and a power of 2";
+
 /// Where several names share an address, the first here is taken.
 pub(super) const C_FUNCTIONS: &[(&str, Replacement)] = &[
     ("malloc", malloc),
@@ -81,10 +83,21 @@ impl Call<'_> {
     #[inline(always)]
     fn size(&mut self, index: usize, function: &'static str, argument: &'static str) -> u64 {
         let size = self.number(index);
-        if (size as i64) < 0 && self.runtime.retried.is_none_or(|retried| retried.size != size) {
+        self.check_sign(size, function, argument);
+        size
+    }
+
+    #[inline(always)]
+    fn check_sign(&mut self, size: u64, function: &'static str, argument: &'static str) {
+        if (size as i64) < 0 && !self.is_retrying(size) {
             self.report(ErrorKind::FishyValue { function, argument, value: size as i64 });
         }
-        size
+    }
+
+    /// Whether the caller is the code of an `operator new` that has just failed to allocate `size` bytes.
+    fn is_retrying(&self, size: u64) -> bool {
+        self.runtime.retried.is_some_and(|retried| retried.size == size)
+            && self.guest.cpu.get(cpu::Slot::RSP) < self.runtime.retried_frame
     }
 
     /// Allocates as the C functions do.
@@ -206,8 +219,13 @@ fn malloc(call: &mut Call) -> Returned {
     call.allocate(size, None, false)
 }
 
+/// This and `reallocarray` exist to refuse a product that overflows, so that is no error.
 fn calloc(call: &mut Call) -> Returned {
-    let (count, size) = (call.size(0, "calloc", "nmemb"), call.size(1, "calloc", "size"));
+    let (count, size) = (call.number(0), call.number(1));
+    if count.checked_mul(size).is_some() {
+        call.check_sign(count, "calloc", "nmemb");
+        call.check_sign(size, "calloc", "size");
+    }
     call.allocate(count.saturating_mul(size), None, true)
 }
 
@@ -217,8 +235,9 @@ fn realloc(call: &mut Call) -> Returned {
 }
 
 fn reallocarray(call: &mut Call) -> Returned {
-    let size = call.number(1).saturating_mul(call.number(2));
-    call.resize(size, None)
+    let size = call.number(1).checked_mul(call.number(2));
+    size.inspect(|&size| call.check_sign(size, "realloc", "size"));
+    call.resize(size.unwrap_or(u64::MAX), None)
 }
 
 fn free(call: &mut Call) -> Returned {
@@ -316,12 +335,15 @@ fn new(call: &mut Call, family: Family, is_aligned: bool) -> Returned {
     let size = call.size(0, if family == New { "__builtin_new" } else { "__builtin_vec_new" }, "size");
     let alignment = is_aligned.then(|| call.number(1));
     if let Some(alignment) = alignment.filter(|alignment| !alignment.is_power_of_two()) {
-        call.report(ErrorKind::InvalidAlignment { alignment, rule: "should be non-zero and a power of 2" });
+        call.report(ErrorKind::InvalidAlignment { alignment, rule: OPERATOR_ALIGNMENT });
         return Err(Exit::Decline);
     }
     let request = call.request(size, alignment, family);
     call.guest.memory.allocate(&request).ok_or_else(|| {
         // One operator's own code calls another, and the outermost says what the block is.
+        if !call.is_retrying(size) {
+            call.runtime.retried_frame = call.guest.cpu.get(cpu::Slot::RSP);
+        }
         call.runtime.retried = call.runtime.retried.filter(|retried| retried.size == size).or(Some(request));
         Exit::Decline
     })
@@ -331,5 +353,10 @@ fn new(call: &mut Call, family: Family, is_aligned: bool) -> Returned {
 #[inline(always)]
 fn delete(call: &mut Call, family: Family, size: Option<usize>, alignment: Option<usize>) -> Returned {
     let function = if family == New { "new/delete" } else { "new[]/delete[]" };
+    if let Some(alignment) =
+        alignment.map(|index| call.unchecked(index).bits).filter(|bits| !bits.is_power_of_two())
+    {
+        call.report(ErrorKind::InvalidAlignment { alignment, rule: OPERATOR_ALIGNMENT });
+    }
     call.release(family, |call, block| call.check_shape(block, function, size, alignment))
 }

@@ -8,9 +8,9 @@ use shadow::{Fault, Guest};
 use super::runtime::Runtime;
 use crate::diagnostics::Diagnostics;
 
-const ARGUMENTS: [Slot; 4] = [Slot::RDI, Slot::RSI, Slot::RDX, Slot::RCX];
+pub(super) const ARGUMENTS: [Slot; 4] = [Slot::RDI, Slot::RSI, Slot::RDX, Slot::RCX];
 
-/// How a replaced function ends without returning.
+/// How a replaced function ends without returning a defined result.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Exit {
     Fault(Fault),
@@ -18,6 +18,8 @@ pub(super) enum Exit {
     Decline,
     /// Another of the guest's functions takes the call.
     Jump(u64),
+    /// A comparison returns this `int`, which is surely not zero, but whose sign is undefined.
+    UndefinedSign(u32, Origin),
 }
 
 impl From<Fault> for Exit {

@@ -12,6 +12,8 @@ mod search;
 mod selection;
 mod stock_operators;
 mod strings;
+#[cfg(test)]
+mod tests;
 
 use jit::{Engine, Outcome};
 use loader::{Object, SymbolKind};
@@ -79,6 +81,13 @@ impl Interceptor {
         match (site.run)(&mut call) {
             Ok(result) => {
                 call.guest.cpu.set(cpu::Slot::RAX, result);
+                Outcome::Return
+            }
+            Err(Exit::UndefinedSign(order, origin)) => {
+                let origins = cpu::OriginPair::new(origin, origin);
+                guest
+                    .cpu
+                    .write(cpu::Slot::RAX, cpu::Value { bits: order.into(), undefined: 1 << 31, origins });
                 Outcome::Return
             }
             Err(Exit::Decline) => Outcome::RunOriginal,

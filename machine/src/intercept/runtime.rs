@@ -81,6 +81,8 @@ pub(super) struct Runtime {
     pub(super) own_operators: OwnOperators,
     /// An `operator new` that failed, and whose own code is now retrying through `malloc`.
     pub(super) retried: Option<Request>,
+    /// The stack pointer at the call of that operator.
+    pub(super) retried_frame: u64,
 }
 
 impl Runtime {

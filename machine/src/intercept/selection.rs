@@ -10,7 +10,7 @@ use super::call::{Replacement, Site};
 use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
 use super::stock_operators::are_stock;
-use super::strings::FUNCTIONS;
+use super::strings::{FUNCTIONS, WATCHED};
 use crate::options::HeapOptions;
 
 /// jemalloc's, its Rust bindings', tcmalloc's and mimalloc's.
@@ -29,7 +29,7 @@ const STAND_IN: &[u8] = b"_vgr00000ZU_";
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
     let replaced =
-        [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name);
+        [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS, WATCHED].into_iter().flatten().map(|&(name, _)| name);
     replaced
         .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, NEW_HANDLER, FORTIFY_FAILURE])
         .map(str::as_bytes)
@@ -174,6 +174,16 @@ impl Survey {
         if is_libc {
             add("", FUNCTIONS);
             self.note_c_library(runtime, is_glibc);
+            sites.extend(WATCHED.iter().filter_map(|&(name, run)| {
+                let site = Site {
+                    address: self.address(name)?,
+                    name,
+                    run,
+                    has_foreign_blocks: false,
+                    is_only_watched: true,
+                };
+                Some((site, SymbolKind::Function))
+            }));
         }
         if keeps_operators {
             self.watch_operators(object, runtime, &mut sites);

@@ -8,7 +8,7 @@ use cpu::ir::Width;
 use shadow::layout::PAGE;
 
 use super::access::unit;
-use super::call::{Call, Replacement, Returned};
+use super::call::{Call, Exit, Replacement, Returned};
 use super::search::{self, difference, last_position, position, position_or_end};
 
 const UNLIMITED: u64 = u64::MAX;
@@ -76,6 +76,16 @@ pub(super) const FUNCTIONS: &[(&str, Replacement)] = &[
     ("__stpcpy_chk", |call| fortified_string(call, copy_string::<1, true>)),
 ];
 
+/// Functions whose own code runs, once their arguments have been checked.
+pub(super) const WATCHED: &[(&str, Replacement)] = &[("putenv", check_kept_string)];
+
+/// The library keeps the string for others to read, and reads only the start of it itself.
+fn check_kept_string(call: &mut Call) -> Returned {
+    // A fault is left for whoever reads that far.
+    _ = index_of::<1>(call, call.unchecked(0).bits, 0, UNLIMITED);
+    Err(Exit::Decline)
+}
+
 /// A `_FORTIFY_SOURCE` function whose fourth argument is the room for its third.
 #[inline(always)]
 fn fortified(call: &mut Call, plain: Replacement) -> Returned {
@@ -111,7 +121,7 @@ fn copy_memory<const W: usize, const RETURNS_END: bool>(call: &mut Call) -> Retu
     let (to, from, count) = (call.pointer(0), call.pointer(1), call.number(2));
     let length = count.saturating_mul(W as u64);
     // Compilers copy a struct that is assigned to itself with `memcpy`.
-    if to != from {
+    if to != from || RETURNS_END {
         call.check_disjoint((to, length), (from, length), Some(count));
     }
     call.copy::<W>(to, from, length)?;
@@ -132,9 +142,10 @@ fn measure<const W: usize, const BOUNDED: bool>(call: &mut Call) -> Returned {
 fn compare<const W: usize, const STRINGS: bool, const BOUNDED: bool>(call: &mut Call) -> Returned {
     let (left, right, limit) = (call.pointer(0), call.pointer(1), limit::<BOUNDED>(call, 2));
     let stop = search::first_pair::<W>(&call.guest.memory, (left, right), limit, difference::<W, STRINGS>)?;
-    call.check_compared::<W>(left, right, stop.map_or(limit, |(index, ..)| index + 1));
+    let undecided = call.check_compared::<W, false>(left, right, stop.map_or(limit, |(index, ..)| index + 1));
     let (left, right) = stop.map_or((0, 0), |(_, left, right)| (left as i32, right as i32));
-    Ok(u64::from(if W == 1 { left - right } else { left.cmp(&right) as i32 } as u32))
+    let order = if W == 1 { left - right } else { left.cmp(&right) as i32 } as u32;
+    undecided.map_or(Ok(order.into()), |origin| Err(Exit::UndefinedSign(order, origin)))
 }
 
 /// Compares strings by the lower case of the thread's locale, or of the one that is `GIVEN`.
@@ -147,7 +158,7 @@ fn compare_folded<const BOUNDED: bool, const GIVEN: bool>(call: &mut Call) -> Re
         left.iter().zip(right).position(|(&left, &right)| left == 0 || fold(left) != fold(right))
     })?;
     let order = stop.map_or(0, |(_, left, right)| i32::from(fold(left as u8)) - i32::from(fold(right as u8)));
-    call.check_compared::<1>(left, right, stop.map_or(limit, |(index, ..)| index + 1));
+    call.check_compared::<1, true>(left, right, stop.map_or(limit, |(index, ..)| index + 1));
     Ok(u64::from(order as u32))
 }
 
