@@ -283,6 +283,15 @@ pub struct Arguments {
     /// Given to a traced child that must finish its predecessor's XML document.
     #[arg(long, hide = true)]
     pub traced_closes_xml: bool,
+    /// Given to a child that is followed, but not checked.
+    #[arg(long, hide = true)]
+    pub traced_unchecked: bool,
+    /// For tests: changes to the guest model, as a JSON object.
+    #[arg(long, hide = true)]
+    pub guest_model: Option<String>,
+    /// For tests: has a recording's replay check all of the guest's memory after each system call.
+    #[arg(long, hide = true)]
+    pub compare_memory: bool,
     /// Given to a traced child in a deterministic run, and in a recorded one.
     #[arg(long, hide = true, value_delimiter = ',', allow_hyphen_values = true)]
     pub traced_world: Vec<i64>,

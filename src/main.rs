@@ -78,6 +78,7 @@ fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
         debugging: endpoint.map(|endpoint| replay::LiveDebugging { endpoint, after_errors, reconfigure }),
         deterministic: arguments.deterministic,
         record_to,
+        compares_memory: arguments.compare_memory,
         world: arguments.traced_world.clone(),
         recording: arguments.traced_recording.clone(),
     };

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 
 use clap::ArgMatches;
+use machine::GuestModel;
 use machine::options::{ChildOptions, HeapOptions, LeakCheck, LeakOptions, Options};
 use report::{Destination, LeakKind, LeakKinds, Verbosity};
 
@@ -28,6 +29,11 @@ pub fn options(
     let sysroot = given.sysroot.map(|directory| report.directory.join(directory));
     if let Some(directory) = sysroot.as_ref().filter(|directory| !directory.is_dir()) {
         return Err(format!("Bad option: --sysroot={}\nit is not a directory", directory.display()));
+    }
+    let mut guest_model = GuestModel::new(given.cpu, given.deterministic);
+    if let Some(changes) = &given.guest_model {
+        guest_model =
+            guest_model.amended(changes).map_err(|cause| format!("Bad option: --guest-model\n{cause}"))?;
     }
     let patterns =
         |list: Option<String>| list.iter().flat_map(|list| list.split(',')).map(String::from).collect();
@@ -66,6 +72,7 @@ pub fn options(
         },
         children: ChildOptions {
             trace: given.trace_children,
+            follows_all: false,
             skip: patterns(given.trace_children_skip),
             skip_by_argument: patterns(given.trace_children_skip_by_arg),
         },
@@ -83,6 +90,8 @@ pub fn options(
         sysroot,
         debug_directory: report.directory.join(given.debug_dir),
         seed: given.seed.or(given.deterministic.then_some(0)),
+        guest_model,
+        is_checked: !given.traced_unchecked,
         stats: given.stats == Some(true),
         perf_map: given.perf_map == Some(true),
         report,

@@ -1,6 +1,17 @@
 //! What `cpuid` and `xgetbv` answer: the same on every host.
 
 use crate::xsave;
+use std::sync::OnceLock;
+
+/// Leaves, each with its subleaf if that matters, and their answers. Any other answer is zero.
+pub type Table = Vec<(u32, Option<u32>, [u32; 4])>;
+
+static PINNED: OnceLock<Table> = OnceLock::new();
+
+/// Makes every model answer from `table` in this process, as a recording needs.
+pub fn pin(table: Table) {
+    PINNED.get_or_init(|| table);
+}
 
 /// The processor that the guest is shown. Each has the features of those before it. Instructions
 /// run whether or not the model advertises them.
@@ -86,8 +97,27 @@ impl Model {
         words.map(|word| word as u32)
     }
 
+    pub fn table(self) -> Table {
+        let mut table = Table::new();
+        for leaf in [0, 0x8000_0000].into_iter().flat_map(|first| first..=self.answer(first, 0)[0]) {
+            let has_subleaves = self.answer(leaf, 0) != self.answer(leaf, u32::MAX);
+            let subleaves = 0..if has_subleaves { 64 } else { 1 };
+            table.extend(
+                subleaves.map(|subleaf| (leaf, has_subleaves.then_some(subleaf), self.answer(leaf, subleaf))),
+            );
+        }
+        table.retain(|&(.., answer)| answer != [0; 4]);
+        table
+    }
+
     /// EAX, EBX, ECX and EDX.
     pub fn cpuid(self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        let Some(table) = PINNED.get() else { return self.answer(leaf, subleaf) };
+        let found = table.iter().find(|row| row.0 == leaf && row.1.is_none_or(|only| only == subleaf));
+        found.map_or([0; 4], |&(.., answer)| answer)
+    }
+
+    fn answer(self, leaf: u32, subleaf: u32) -> [u32; 4] {
         let text = |text: &[u8], word: usize| u32::from_le_bytes(text.as_chunks().0[word]);
         // Ways, sets and the level of a cache with 64-byte lines, in leaf 4's encoding.
         let cache = |kind: u32, level: u32, ways: u32, sets: u32| {

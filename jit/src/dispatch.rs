@@ -25,19 +25,36 @@ pub struct Run<'a> {
 #[derive(Default)]
 struct Stall {
     ticks_left: u64,
-    highest_stack: u64,
-    returns: u32,
+    /// The returns since the last tick that no later one has gone below, lowest target first.
+    targets: Vec<ReturnTarget>,
+}
+
+struct ReturnTarget {
+    pc: u64,
+    stack: u64,
+    laps: u32,
 }
 
 impl Stall {
-    /// Notes a return. True after very many that have neither ticked nor unwound the stack any further.
+    /// Notes a return, and says whether it has closed a loop very often. Compiled code hides the
+    /// returns that match their calls, so only those count that cannot: without a tick, a call is
+    /// reached again only by way of a return to a lower address. So all tiers stop at the same lap.
     #[inline(always)]
-    fn is_endless(&mut self, ticks_left: u64, stack: u64) -> bool {
-        if ticks_left != self.ticks_left || stack > self.highest_stack {
-            *self = Stall { ticks_left, highest_stack: stack, returns: 0 };
+    fn is_endless(&mut self, ticks_left: u64, pc: u64, stack: u64) -> bool {
+        if std::mem::replace(&mut self.ticks_left, ticks_left) != ticks_left {
+            self.targets.clear();
         }
-        self.returns += 1;
-        self.returns > 1 << 22
+        while self.targets.pop_if(|last| last.pc > pc || last.pc == pc && last.stack < stack).is_some() {}
+        match self.targets.last_mut() {
+            Some(last) if last.pc == pc => {
+                last.laps += 1;
+                last.laps >= 1 << 22
+            }
+            _ => {
+                self.targets.push(ReturnTarget { pc, stack, laps: 0 });
+                false
+            }
+        }
     }
 }
 
@@ -80,18 +97,21 @@ impl<'a> Run<'a> {
 
     pub fn until_stop(mut self) -> Stop {
         let mut pc = self.executor.guest.cpu.rip;
+        let mut has_returned = false;
         loop {
             if self.engine.tiering.is_outdated(&self.engine.blocks) {
                 self.engine.drop_compiled_code();
             }
             self.engine.blocks.recycle();
-            let next = self.return_to(pc).reached_by(Next::Arrival);
+            let next =
+                if has_returned { self.return_to(pc) } else { self.find(pc) }.reached_by(Next::Arrival);
             let continuation = self.run_frames(next, 0);
             pc = if continuation.code == 0 { continuation.pc } else { self.enter(continuation) };
             if let Some(stop) = self.stop {
                 return stop;
             }
-            if std::mem::take(&mut self.unwinding) {
+            has_returned = !std::mem::take(&mut self.unwinding);
+            if !has_returned {
                 pc = self.executor.guest.cpu.rip;
             }
         }
@@ -226,12 +246,11 @@ impl<'a> Run<'a> {
         Next::Block(self.engine.blocks.find(pc, &mut self.executor.guest.memory))
     }
 
-    /// As `find`, but an endless loop of returns uses up the slice, so that signals get through.
+    /// As `find`, but an endless loop of returns stops with ticks left, so that signals get through.
     #[inline(always)]
     fn return_to(&mut self, pc: u64) -> Next {
         let cpu = &mut *self.executor.guest.cpu;
-        if self.stall.is_endless(cpu.ticks_left, cpu.get(Slot::RSP)) {
-            cpu.ticks_left = 0;
+        if self.stall.is_endless(cpu.ticks_left, pc, cpu.get(Slot::RSP)) {
             return self.stop(pc, Stop::OutOfTicks);
         }
         self.find(pc)

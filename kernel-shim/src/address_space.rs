@@ -2,7 +2,8 @@
 //!
 //! Placement depends only on what the guest has mapped so far, so it repeats from run to run.
 
-use crate::host::{Host, call};
+use crate::host::{Call, Host, Input, call};
+use crate::model::Layout;
 use crate::syscall::{Answer, Detour, fail};
 use crate::{Kernel, Observer};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE};
@@ -18,16 +19,7 @@ use std::path::Path;
 
 const GIB: u64 = 1 << 30;
 
-pub(crate) const PROGRAM_BASE: u64 = 0x10_8000;
-/// Files go here while there is room: compiled code is smaller for addresses under 2 GiB.
-const LOW_FILES: Range<u64> = 0x400_0000..GIB;
 const LOW_32_BIT: Range<u64> = GIB..2 * GIB;
-const BRK_START: u64 = 4 * GIB;
-pub(crate) const STACK_TOP: u64 = 0xff0_0000_0000;
-/// The size of the main stack when its limit is higher, or absent.
-const LARGEST_STACK: u64 = 4 * GIB;
-/// Everything else goes here, from the top down.
-const GENERAL: Range<u64> = HEAP.end..STACK_TOP - LARGEST_STACK - GIB;
 const HUGE_PAGE: u64 = 2 << 20;
 /// How far a `MAP_GROWSDOWN` mapping reaches in one step: the usual stack limit.
 const LARGEST_GROWTH: u64 = 8 << 20;
@@ -47,11 +39,12 @@ pub(crate) fn host_protection(protection: i32) -> i32 {
 
 #[derive(Default)]
 pub(crate) struct AddressSpace {
+    pub layout: Layout,
     program_break: u64,
     /// The main stack's size, if the user chose one.
     stack_size: Option<u64>,
-    /// The length of each attached System V segment, by address.
-    pub segments: FxHashMap<u64, u64>,
+    /// What is left of each attached System V segment, by the address at which it was attached.
+    pub segments: FxHashMap<u64, Pages>,
     /// Where the `MAP_GROWSDOWN` mappings start now.
     growing: BTreeSet<u64>,
     /// The pages that a forked child does not get, and those that it gets zeroed.
@@ -60,14 +53,14 @@ pub(crate) struct AddressSpace {
 }
 
 impl AddressSpace {
-    pub fn new(stack_size: Option<u64>) -> AddressSpace {
-        AddressSpace { program_break: BRK_START, stack_size, ..Default::default() }
+    pub fn new(layout: Layout, stack_size: Option<u64>) -> AddressSpace {
+        AddressSpace { program_break: layout.brk_start, layout, stack_size, ..Default::default() }
     }
 }
 
 /// A set of ranges.
 #[derive(Default)]
-pub(crate) struct Pages(Vec<Range<u64>>);
+pub(crate) struct Pages(pub Vec<Range<u64>>);
 
 impl Pages {
     pub fn set(&mut self, range: &Range<u64>, is_member: bool) {
@@ -182,18 +175,20 @@ impl Mapper<'_> {
     pub fn place_anywhere(&self, length: u64) -> Answer {
         let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { PAGE };
         let under = |end: u64| end.saturating_sub(length) & !(alignment - 1);
-        let mut start = under(GENERAL.end);
-        for mapping in self.guest.memory.mappings.overlapping(GENERAL).rev() {
+        let general = self.space.layout.general();
+        let mut start = under(general.end);
+        for mapping in self.guest.memory.mappings.overlapping(general.clone()).rev() {
             if mapping.end <= start {
                 break;
             }
             start = start.min(under(mapping.start));
         }
-        if start >= GENERAL.start { Ok(start) } else { fail(libc::ENOMEM) }
+        if start >= general.start { Ok(start) } else { fail(libc::ENOMEM) }
     }
 
     pub fn place_file(&self, length: u64) -> Answer {
-        self.lowest_gap(LOW_FILES, length).map_or_else(|| self.place_anywhere(length), Ok)
+        self.lowest_gap(self.space.layout.low_files.clone(), length)
+            .map_or_else(|| self.place_anywhere(length), Ok)
     }
 
     fn place(&self, request: &MapRequest, length: u64) -> Answer {
@@ -203,7 +198,7 @@ impl Mapper<'_> {
             let clashes = has(MAP_FIXED_NOREPLACE) && !self.is_free(hint, length);
             return if clashes { fail(libc::EEXIST) } else { Ok(hint) };
         }
-        let limit = if has(libc::MAP_32BIT) { LOW_32_BIT.end } else { GENERAL.end };
+        let limit = if has(libc::MAP_32BIT) { LOW_32_BIT.end } else { self.space.layout.general().end };
         match () {
             _ if self.is_free(hint, length) && hint + length <= limit => Ok(hint),
             _ if has(libc::MAP_32BIT) => {
@@ -240,9 +235,10 @@ impl Mapper<'_> {
             offset
         ))?;
         if flags & MAP_ANONYMOUS == 0 {
-            let (status, path) = (self.host.status(fd)?, self.host.path_of(fd).unwrap_or_default());
+            let ([device, inode], path) =
+                (self.host.file_identity(fd)?, self.host.file_path(fd).unwrap_or_default());
             let path = Path::new(OsStr::from_bytes(&path)).into();
-            kind = MappingKind::File { path, offset, device: status.device(), inode: status.inode() };
+            kind = MappingKind::File { path, offset, device, inode };
         }
         let (shared, protection) =
             (flags & libc::MAP_SHARED != 0, protection & (PROT_READ | PROT_WRITE | PROT_EXEC));
@@ -285,6 +281,7 @@ impl Mapper<'_> {
         self.space.growing.retain(|start| !range.contains(start));
         self.space.withheld.set(&range, false);
         self.space.wiped.set(&range, false);
+        self.space.segments.values_mut().for_each(|segment| segment.set(&range, false));
         for part in self.guest.memory.mappings.remove(range) {
             self.clear_shadow(part.range());
             if matches!(part.kind, MappingKind::File { .. }) {
@@ -314,10 +311,36 @@ impl Mapper<'_> {
 
     /// Passes on `advice` that drops the contents of mapped pages.
     pub fn discard(&mut self, range: Range<u64>, advice: i32) -> Result<(), Detour> {
-        self.host.call(call!(SYS_madvise, range.start, range.end - range.start, advice))?;
-        self.guest.memory.mappings.discard_contents(range.clone());
-        self.clear_shadow(range);
-        Ok(())
+        let (range, outcome) = self.apply(call!(SYS_madvise, range.start, range.end - range.start, advice));
+        if !range.is_empty() {
+            self.guest.memory.mappings.discard_contents(range.clone());
+            self.clear_shadow(range);
+        }
+        outcome
+    }
+
+    /// Makes a call that starts with a range of pages, and says which of them it has changed. Linux
+    /// stops at the first mapping that refuses, such as a locked one, and does not say where.
+    fn apply(&mut self, call: Call) -> (Range<u64>, Result<(), Detour>) {
+        let [start, length, ..] = call.args;
+        let Err(error) = self.host.call(call) else { return (start..start + length, Ok(())) };
+        let first_part = |length| Call::new(call.number as i64, [start, length, call.args[2]]);
+        let [applied] = self
+            .host
+            .input(Input::AppliedLength, |host| {
+                let (mut works, mut fails) = (0, length / PAGE);
+                while fails - works > 1 {
+                    let middle = works.midpoint(fails);
+                    *if host.probe(first_part(middle * PAGE)).is_ok() { &mut works } else { &mut fails } =
+                        middle;
+                }
+                Ok([works * PAGE])
+            })
+            .unwrap_or_default();
+        // A replay has yet to do it.
+        let applied = page_down(applied.min(length));
+        let _ = self.host.probe(first_part(applied));
+        (start..start + applied, fail(error))
     }
 
     /// Leaves alone whatever part of `range` is the emulator's or its allocator's.
@@ -334,12 +357,15 @@ impl Mapper<'_> {
 
     /// `range` must be mapped.
     pub fn protect(&mut self, range: Range<u64>, protection: i32) -> Result<(), Detour> {
-        self.host.call(call!(
+        let (range, outcome) = self.apply(call!(
             SYS_mprotect,
             range.start,
             range.end - range.start,
             host_protection(protection)
-        ))?;
+        ));
+        if range.is_empty() {
+            return outcome;
+        }
         let mappings = &mut self.guest.memory.mappings;
         let new_code: Vec<Mapping> = (mappings.overlapping(range.clone()))
             .filter(|mapping| protection & PROT_EXEC != 0 && !mapping.is_executable())
@@ -347,13 +373,14 @@ impl Mapper<'_> {
             .collect();
         mappings.protect(range, protection);
         new_code.iter().for_each(|mapping| self.announce(mapping, None));
-        Ok(())
+        outcome
     }
 
     /// Returns the break, which stays where it was if it cannot be moved.
     pub fn move_break(&mut self, new: u64) -> u64 {
         let old = self.space.program_break;
-        if (BRK_START..HEAP.start).contains(&new) && self.resize_brk_area(old, new).is_ok() {
+        if (self.space.layout.brk_start..HEAP.start).contains(&new) && self.resize_brk_area(old, new).is_ok()
+        {
             self.space.program_break = new;
             // Only whole pages come back zeroed, and programs count on that much.
             if new < old {
@@ -378,8 +405,10 @@ impl Mapper<'_> {
     }
 
     fn stack_limit(&mut self) -> Answer {
-        let [limit, _] = self.host.query(|out| call!(SYS_getrlimit, libc::RLIMIT_STACK, out))?;
-        Ok(page_down(self.space.stack_size.unwrap_or(limit).min(LARGEST_STACK)))
+        let [limit, _] = self.host.input(Input::Limit(libc::RLIMIT_STACK), |host| {
+            host.query(|out| call!(SYS_getrlimit, libc::RLIMIT_STACK, out))
+        })?;
+        Ok(page_down(self.space.stack_size.unwrap_or(limit).min(self.space.layout.largest_stack)))
     }
 
     fn map_stack_pages(&mut self, range: Range<u64>, protection: i32) -> Answer {
@@ -392,20 +421,21 @@ impl Mapper<'_> {
 
     /// Maps all that the main stack may grow to, and at least room for `contents` bytes.
     pub fn map_main_stack(&mut self, contents: u64, executable: bool) -> Result<Range<u64>, Detour> {
-        let stack = STACK_TOP - self.stack_limit()?.max(page_up(contents)? + 16 * PAGE)..STACK_TOP;
+        let top = self.space.layout.stack_top;
+        let stack = top - self.stack_limit()?.max(page_up(contents)? + 16 * PAGE)..top;
         self.map_stack_pages(stack.clone(), PROT_READ | PROT_WRITE | if executable { PROT_EXEC } else { 0 })?;
         Ok(stack)
     }
 
     /// Extends the main stack if its limit has been raised, and returns where it then starts.
     pub fn follow_stack_limit(&mut self) -> Answer {
-        let start = STACK_TOP - self.stack_limit()?;
+        let start = self.space.layout.stack_top - self.stack_limit()?;
         let is_stack = |mapping: &&Mapping| mapping.kind == MappingKind::Stack;
         let lowest = self
             .guest
             .memory
             .mappings
-            .overlapping(GENERAL.end..STACK_TOP)
+            .overlapping(self.space.layout.general().end..self.space.layout.stack_top)
             .find(is_stack)
             .ok_or(libc::ENOMEM)?;
         let (old_start, protection) = (lowest.start, lowest.protection);

@@ -26,9 +26,9 @@ rows! {
     57 fork().by(|call| create(call, Request { flags: SIGCHLD as u64, ..Default::default() }));
     58 vfork().by(|call| create(call, Request { flags: (CLONE_VM | CLONE_VFORK | SIGCHLD) as u64, ..Default::default() }));
     60 exit(status: Int).by(exit_thread);
-    61 wait4(pid: Int, status: Maybe(&Custom(wait_status)), options: Int, rusage: Maybe(&Custom(wait_usage))).waits(When(|call| !call.has(2, libc::WNOHANG)));
+    61 wait4(pid: Pid, status: Maybe(&Custom(wait_status)), options: Int, rusage: Maybe(&Custom(wait_usage))).waits(When(|call| !call.has(2, libc::WNOHANG))).does(|args| Operation::Ids(IdCall::Reaps { address: None, usage: args[3] }));
     231 exit_group(status: Int).by(exit_process);
-    247 waitid(which: Int, pid: Int, infop: Maybe(&Custom(wait_info)), options: Int, ru: Maybe(&Out(RUSAGE))).waits(When(|call| !call.has(3, libc::WNOHANG)));
+    247 waitid(which: Int, pid: Pid, infop: Maybe(&Custom(wait_info)), options: Int, ru: Maybe(&Out(RUSAGE))).waits(When(|call| !call.has(3, libc::WNOHANG))).does(|args| Operation::Ids(IdCall::Reaps { address: Some(args[2].wrapping_add(16)), usage: args[4] }));
     435 clone3(cl_args: In(Count("size", 1)), size: Long).by(clone3);
 }
 
@@ -205,6 +205,9 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
     if request.has(CLONE_PIDFD) {
         return fail(EINVAL);
     }
+    if call.kernel.threads.is_alone() {
+        call.kernel.turns.reseed();
+    }
     let (tid, threads) = (call.kernel.host.start_helper()?, &mut call.kernel.threads);
     let signals = threads.current.signals.for_new_thread();
     let thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
@@ -215,6 +218,9 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
 }
 
 fn fork(call: &mut Syscall, request: &Request) -> Answer {
+    if call.kernel.threads.is_alone() {
+        call.kernel.turns.reseed();
+    }
     call.observer.before_fork();
     let forked = call.kernel.host.fork(request.host_flags(), request.pidfd);
     call.kernel.signals.host_mask_is_stale = true;
@@ -233,7 +239,7 @@ fn fork(call: &mut Syscall, request: &Request) -> Answer {
 fn vfork(call: &mut Syscall, request: Request) -> Answer {
     let kernel = &mut *call.kernel;
     // The child has the inbox of signals too, so the parent's must be out of it first.
-    kernel.host.set_signal_mask(crate::signal::SignalSet::ALL);
+    kernel.host.set_signal_mask(!crate::signal::SignalSet::of_all(&shadow::faults::SIGNALS));
     kernel.signals.host_mask_is_stale = true;
     kernel.take_events();
     call.observer.before_fork();
@@ -268,7 +274,7 @@ fn exit_thread(call: &mut Syscall) -> Answer {
 impl Kernel {
     /// Makes this the state of a new process with one thread, and returns the parent's.
     fn become_child(&mut self, guest: &mut Guest, request: &Request) -> (Threads, ProcessSignals, Futexes) {
-        let process = self.host.call(call!(SYS_getpid)).unwrap_or_default() as Tid;
+        let process = self.host.input_call(Input::ProcessId, call!(SYS_getpid)).unwrap_or_default() as Tid;
         let parent = &self.threads.current;
         let thread = child_thread(process, parent.number, guest, request, parent.signals.for_new_process());
         guest.cpu.clone_from(&thread.cpu);

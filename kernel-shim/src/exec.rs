@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 rows! {
     59 execve(filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings))).by(execve);
-    322 execveat(dirfd: DirFd, filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings)), flags: Int).by(execveat);
+    322 execveat(dirfd: DirFd, filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings)), flags: Int).by(execveat).does(|_| Operation::Exec);
 }
 
 /// The pointers before the null one, or before the first that cannot be read.
@@ -66,7 +66,7 @@ fn execveat(call: &mut Syscall) -> Answer {
         let sysroot = call.kernel.identity.sysroot.as_deref();
         // A failed exec would leave the emulator under limits that it cannot live with.
         let will_run = &mut || with_spare_descriptors(|_| target.open(sysroot).is_ok()).into();
-        if call.kernel.host.fact(will_run) != 0 {
+        if call.kernel.host.fact(Input::IsRunnable, will_run) != 0 {
             call.kernel.limits.impose(&mut *call.kernel.host);
         }
     }
@@ -128,11 +128,11 @@ fn can_follow(call: &mut Syscall, target: &Target, successor: &mut Successor) ->
         *successor = prepared.map_err(|found| obstacle = found).ok();
         successor.is_some().into()
     };
-    if host.fact(prepare) != 0 {
+    if host.fact(Input::CanFollow, prepare) != 0 {
         return true;
     }
-    let obstacle = host.optional_fact(&mut || obstacle as u64);
-    if let Some((_, reason)) = OBSTACLES.iter().find(|&&(known, _)| Some(known as u64) == obstacle) {
+    let obstacle = host.fact(Input::Obstacle, &mut || obstacle as u64);
+    if let Some((_, reason)) = OBSTACLES.iter().find(|&&(known, _)| known as u64 == obstacle) {
         let message = format!("{} runs unchecked, since {reason}", target.name.display());
         call.kernel.warn(call.guest, call.observer, message);
     }
@@ -188,7 +188,7 @@ fn target(call: &mut Syscall) -> Option<Target> {
         let name = if is_bare { PathBuf::from(".").join(path) } else { path };
         return Some(Target { contents: name.clone(), name });
     }
-    let mut base = call.kernel.host.path_of(directory).ok()?;
+    let mut base = call.kernel.host.file_path(directory).ok()?;
     if base.ends_with(procfs::DELETED) {
         base = format!("/dev/fd/{directory}").into();
     }

@@ -21,10 +21,10 @@ const ROBUST_LIST_LIMIT: usize = 2048;
 const NEWER_INTERFACE: &str = "only the original futex call is modelled, which its users fall back on";
 
 rows! {
-    202 futex(futex: Long, op: Int, val: Varies(describe), utime: Ignored, uaddr2: Ignored, val3: Ignored).by(futex);
+    202 futex(futex: Long, op: Int, val: Varies(describe), utime: Ignored, uaddr2: Ignored, val3: Ignored).by(futex).times_out(timeout);
     218 set_tid_address(tidptr: Long).by(set_tid_address);
     273 set_robust_list(head: Maybe(&In(Bytes(24))), len: Long).by(set_robust_list);
-    274 get_robust_list(pid: Int, head_ptr: Out(Bytes(8)), len_ptr: Out(Bytes(8))).by(get_robust_list);
+    274 get_robust_list(pid: Pid, head_ptr: Out(Bytes(8)), len_ptr: Out(Bytes(8))).by(get_robust_list);
     449 futex_waitv().refused(ENOSYS, NEWER_INTERFACE);
     454 futex_wake().refused(ENOSYS, NEWER_INTERFACE);
     455 futex_wait().refused(ENOSYS, NEWER_INTERFACE);
@@ -69,6 +69,16 @@ impl Futexes {
 
     fn has_waiters(&self, address: u64) -> bool {
         self.queues.contains_key(&address)
+    }
+}
+
+fn timeout([_, operation, ..]: [u64; 6]) -> Timeout {
+    match operation as i32 {
+        operation if operation & libc::FUTEX_CMD_MASK == FUTEX_WAIT => Timeout::relative(3, false),
+        operation if operation & libc::FUTEX_CLOCK_REALTIME == 0 => {
+            Timeout::Absolute { position: 3, clock: libc::CLOCK_MONOTONIC }
+        }
+        _ => Timeout::Absolute { position: 3, clock: libc::CLOCK_REALTIME },
     }
 }
 
@@ -250,6 +260,7 @@ fn unlock(call: &mut Syscall, address: u64) -> Answer {
 
 fn set_tid_address(call: &mut Syscall) -> Answer {
     call.kernel.threads.current.clear_tid = call.args[0];
+    call.kernel.turns.renew_first(call.guest.cpu);
     Ok(call.kernel.threads.current.tid as u64)
 }
 

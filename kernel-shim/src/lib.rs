@@ -6,10 +6,12 @@
 
 mod address_space;
 mod children;
+mod clock;
 mod ending;
 mod exec;
 mod futex;
 pub mod host;
+pub mod model;
 mod observer;
 mod procfs;
 mod scheduler;
@@ -47,6 +49,7 @@ pub struct Kernel {
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
     turns: scheduler::Turns,
+    clock: clock::Clock,
     ending: Option<Ending>,
 }
 
@@ -89,9 +92,10 @@ impl Kernel {
         self.host.finish(wanted)
     }
 
-    /// Passes on a number for the guest that depends on the options. A replay gets the recorded one.
-    pub fn fact(&mut self, value: u64) -> u64 {
-        self.host.fact(&mut || value)
+    /// Passes on a count that depends on the options, which the guest gets at `address`, or as a result
+    /// if that is zero. A replay gets the recorded one.
+    pub fn fact(&mut self, address: u64, value: u64) -> u64 {
+        self.host.fact(host::Input::Count(address), &mut || value)
     }
 
     /// What `rdtsc` reads: nanoseconds, as from a 1 GHz counter.
@@ -101,6 +105,8 @@ impl Kernel {
 
     /// What `rdrand` reads.
     pub fn random(&mut self) -> u64 {
-        self.host.query(|out| host::call!(SYS_getrandom, out, 8, 0)).map_or(0, |[word]| word)
+        self.host
+            .input(host::Input::Random, |host| host.query(|out| host::call!(SYS_getrandom, out, 8, 0)))
+            .map_or(0, |[word]| word)
     }
 }

@@ -2,7 +2,7 @@
 //! must describe the guest and not the emulator, and files that a sysroot stands in for.
 
 use crate::DescriptorEvent;
-use crate::host::{self, call};
+use crate::host::{self, Input, call};
 use crate::syscall::{Answer, Detour, Syscall, fail};
 use crate::user_memory::{UserMemory, to_bytes};
 use shadow::mappings::{Mapping, MappingKind};
@@ -119,7 +119,7 @@ pub(crate) fn redirect(call: &mut Syscall, directory: usize, position: usize) ->
     {
         let mut found = None;
         let mut find = || under_sysroot(root, as_path).map(|path| found = Some(path)).is_some().into();
-        match (call.kernel.host.fact(&mut find) != 0).then(|| found.unwrap_or_default()) {
+        match (call.kernel.host.fact(Input::IsInSysroot, &mut find) != 0).then(|| found.unwrap_or_default()) {
             Some(path) => path,
             // The host's cache would lead the sysroot's ld.so to the host's libraries.
             None if as_path.starts_with("/etc") => return fail(libc::ENOENT),
@@ -143,6 +143,14 @@ pub(crate) fn look_up(call: &mut Syscall) -> Answer {
 }
 
 pub(crate) fn open(call: &mut Syscall) -> Answer {
+    let mut is_own_memory = false;
+    let answer = call.at_boundary(|call| open_on_host(call, &mut is_own_memory));
+    let was_own_memory = call.kernel.host.fact(Input::OpensOwnMemory, &mut || is_own_memory.into()) != 0;
+    call.kernel.identity.may_write_own_memory |= is_own_memory || was_own_memory;
+    answer
+}
+
+fn open_on_host(call: &mut Syscall, is_own_memory: &mut bool) -> Answer {
     let (directory, position) = path_of_call(call);
     let flags = open_flags(call);
     if flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) == libc::O_RDONLY
@@ -158,7 +166,7 @@ pub(crate) fn open(call: &mut Syscall) -> Answer {
     if flags & libc::O_ACCMODE != libc::O_RDONLY
         && let Ok(path) = call.text(position)
     {
-        call.kernel.identity.may_write_own_memory |= own_entry(call, directory, &path, &["mem"]).is_some();
+        *is_own_memory = own_entry(call, directory, &path, &["mem"]).is_some();
     }
     redirect(call, 0, position)?;
     call.forward()
@@ -167,13 +175,15 @@ pub(crate) fn open(call: &mut Syscall) -> Answer {
 /// `write` and `pwrite64`. Through `/proc/self/mem` they change memory, even code that is read-only.
 pub(crate) fn write(call: &mut Syscall) -> Answer {
     let fd = call.int(0);
-    let path = call.kernel.identity.may_write_own_memory.then(|| call.kernel.host.path_of(fd));
+    let path = call.kernel.identity.may_write_own_memory.then(|| call.kernel.host.file_path(fd));
     if path.is_none_or(|path| within_own_directory(call, &path.unwrap_or_default()) != Some("/mem")) {
         return call.forward();
     }
     let address = match call.row.position("offset") {
         Some(offset) => call.args[offset],
-        None => call.kernel.host.call(call!(SYS_lseek, fd, 0, libc::SEEK_CUR))?,
+        None => {
+            call.kernel.host.input_call(Input::FilePosition(fd), call!(SYS_lseek, fd, 0, libc::SEEK_CUR))?
+        }
     };
     if !shadow::layout::in_window(address, call.args[2]) {
         return fail(libc::EIO);
@@ -287,7 +297,7 @@ pub(crate) fn read_link(call: &mut Syscall) -> Answer {
     let capacity =
         usize::try_from(call.int(position + 2)).ok().filter(|&size| size > 0).ok_or(libc::EINVAL)?;
     let length = capacity.min(target.len());
-    call.guest.memory.write(call.args[position + 1], &target[..length])?;
+    call.write_for_host(call.args[position + 1], &target[..length])?;
     Ok(length as u64)
 }
 
@@ -320,7 +330,7 @@ pub(crate) fn list_directory(call: &mut Syscall) -> Answer {
             entries = rest;
         }
         if !shown.is_empty() {
-            call.guest.memory.write(buffer, &shown)?;
+            call.write_for_host(buffer, &shown)?;
             return Ok(shown.len() as u64);
         }
         call.points_to(outputs.0, buffer, outputs.1);
@@ -329,7 +339,7 @@ pub(crate) fn list_directory(call: &mut Syscall) -> Answer {
 
 /// `close_range`, around the emulator's own descriptors.
 pub(crate) fn close_range(call: &mut Syscall) -> Answer {
-    let (mut first, last, flags) = (call.args[0] as u32, call.args[1] as u32, call.args[2] as u32);
+    let (first, last, flags) = (call.args[0] as u32, call.args[1] as u32, call.args[2] as u32);
     if first > last {
         return fail(libc::EINVAL);
     }
@@ -338,6 +348,10 @@ pub(crate) fn close_range(call: &mut Syscall) -> Answer {
     if flags & libc::CLOSE_RANGE_CLOEXEC == 0 {
         call.observer.descriptor(call.guest, DescriptorEvent::ClosedRange(first, last));
     }
+    call.at_boundary(|call| close_around_hidden(call, first, last, flags))
+}
+
+fn close_around_hidden(call: &mut Syscall, mut first: u32, last: u32, flags: u32) -> Answer {
     for hidden in call.kernel.host.hidden().iter().map(|fd| fd as u32).filter(|&fd| fd <= last) {
         if first < hidden {
             call.kernel.host.call(call!(SYS_close_range, first, hidden - 1, flags))?;

@@ -2,20 +2,33 @@
 //! its ticks.
 
 use crate::host::Event;
+use crate::model::Schedule;
 use crate::syscall::{Answer, Detour};
 use crate::threads::{Awaited, State, Tid, Wait};
 use crate::{Ending, Kernel, Observer};
+use cpu::Cpu;
 use shadow::Guest;
 
-/// The ticks in a turn: under a millisecond of compiled code. Signals wait at most this long.
-const TIME_SLICE: u64 = 50_000;
+/// How often a program's first turn can begin anew. Start-up needs a few times for each library.
+const MOST_RENEWALS: u32 = 4096;
 
 /// The order and length of turns. They are part of what a recording means.
 pub(crate) struct Turns {
+    schedule: Schedule,
+    seed: Option<u64>,
     /// With a seed, both are drawn at random.
     chance: Option<Chance>,
     /// The ticks that the turn in progress was given.
     granted: u64,
+    /// What its work without ticks, such as long copies, counts as.
+    bulk_ticks: u64,
+    /// Whether it must end although it has ticks left.
+    is_cut_short: bool,
+    /// Its ticks that are kept from the engine, so that it stops.
+    held_ticks: u64,
+    has_begun: bool,
+    renewals_left: u32,
+    reseedings: u64,
 }
 
 /// SplitMix64. It is spelt out here because no release may change its sequence.
@@ -32,18 +45,50 @@ impl Chance {
 }
 
 impl Turns {
-    pub fn new(seed: Option<u64>) -> Turns {
-        Turns { chance: seed.map(Chance), granted: 0 }
+    pub fn new(schedule: Schedule, seed: Option<u64>) -> Turns {
+        Turns {
+            schedule,
+            seed,
+            chance: seed.map(Chance),
+            granted: 0,
+            bulk_ticks: 0,
+            is_cut_short: false,
+            held_ticks: 0,
+            has_begun: false,
+            renewals_left: 0,
+            reseedings: 0,
+        }
     }
 
-    /// Which of so many `ready` threads runs next. Seeded turns last 2 to 131,071 ticks, evenly
-    /// on a logarithmic scale, so that both narrow and wide races get their chance.
+    /// Forgets the ticks that a seeded program's first turn has used. C libraries search the
+    /// environment as they start, and then call `set_tid_address` or `mprotect`, which call this.
+    pub fn renew_first(&mut self, cpu: &mut Cpu) {
+        if self.renewals_left > 0 {
+            (self.renewals_left, cpu.ticks_left) = (self.renewals_left - 1, self.granted);
+        }
+    }
+
+    /// Call as a lone thread gets company. What follows then does not depend on how long it ran alone.
+    pub fn reseed(&mut self) {
+        if let Some(seed) = self.seed.filter(|_| self.schedule.first_slice > 0) {
+            self.reseedings += 1;
+            (self.chance, self.is_cut_short) = (Some(Chance(Chance(seed).draw() ^ self.reseedings)), true);
+        }
+    }
+
+    /// Which of so many `ready` threads runs next. The lengths of seeded turns are even on a
+    /// logarithmic scale, so that both narrow and wide races get their chance.
     fn grant(&mut self, ready: usize) -> usize {
+        (self.is_cut_short, self.renewals_left) = (false, 0);
         let Some(chance) = &mut self.chance else {
-            self.granted = TIME_SLICE;
+            self.granted = self.schedule.slice;
             return 0;
         };
-        let least = 2 << (chance.draw() % 16);
+        if !std::mem::replace(&mut self.has_begun, true) && self.schedule.first_slice > 0 {
+            (self.granted, self.renewals_left) = (self.schedule.first_slice, MOST_RENEWALS);
+            return 0;
+        }
+        let least = 2 << (chance.draw() % self.schedule.seeded_doublings);
         self.granted = least + chance.draw() % least;
         (chance.draw() % ready as u64) as usize
     }
@@ -59,24 +104,54 @@ impl Kernel {
 
     /// The same, but it sleeps at most once. False if it did, and must be called again.
     pub fn try_schedule(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
+        self.pause(guest.cpu, false);
         while self.ending.is_none() {
             self.take_events();
             let is_runnable = matches!(self.threads.current.state, State::Runnable);
-            if (!is_runnable || guest.cpu.ticks_left == 0) && !self.start_next_turn(guest, observer) {
+            if (!is_runnable || self.is_turn_over(guest.cpu)) && !self.start_next_turn(guest, observer) {
                 self.update_host_mask();
                 self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
                 return false;
             } else if self.deliver_signals(guest, observer) {
                 self.exchange_rings(guest, observer);
+                self.resume(guest);
                 break;
             }
         }
         true
     }
 
+    pub fn is_turn_over(&self, cpu: &Cpu) -> bool {
+        cpu.ticks_left == 0 || self.turns.is_cut_short
+    }
+
+    /// Ends the turn as if it had taken its full time.
+    pub fn cut_turn_short(&mut self) {
+        self.turns.bulk_ticks += self.turns.granted;
+        self.turns.is_cut_short = true;
+    }
+
+    /// Notes a replaced function's long copy or fill, so that a loop of them does not hold up signals
+    /// for minutes. If the turn must end, the function's own tick stops the engine. The call still
+    /// counts as one tick, which a debugger needs to find its place.
+    pub fn charge_bulk_work(&mut self, cpu: &mut Cpu, bytes: u64) {
+        let turns = &mut self.turns;
+        turns.bulk_ticks += bytes.checked_div(turns.schedule.bytes_per_tick).unwrap_or(0);
+        if turns.bulk_ticks >= turns.granted.max(1) {
+            turns.is_cut_short = true;
+            turns.held_ticks += std::mem::replace(&mut cpu.ticks_left, 1) - 1;
+        }
+    }
+
+    /// Call when the engine has stopped, to undo what `charge_bulk_work` did to the count.
+    pub fn return_held_ticks(&mut self, cpu: &mut Cpu) {
+        cpu.ticks_left += std::mem::take(&mut self.turns.held_ticks);
+    }
+
     /// False if no thread can run.
     fn start_next_turn(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
-        let ticks = std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left);
+        let ticks = std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left)
+            + std::mem::take(&mut self.turns.bulk_ticks);
         self.host.turn_ended(ticks);
         self.threads.charge(ticks);
         self.expire_deadlines();
@@ -90,6 +165,7 @@ impl Kernel {
         };
         self.threads.switch_to(next, guest.cpu);
         guest.cpu.ticks_left = self.turns.granted;
+        self.step();
         if let State::Woken(answer) = std::mem::replace(&mut self.threads.current.state, State::Runnable) {
             self.resume_syscall(guest, observer, answer);
         }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
-use jit::{Engine, Hooks, Outcome};
+use jit::{Engine, Hooks, Outcome, Stop};
 use kernel_shim::{
     BadParameter, DescriptorEvent, Ending, Kernel, Observer, Problem, Side, Threads, with_spare_descriptors,
 };
@@ -44,6 +44,18 @@ pub struct EngineHooks<'a> {
     pub kernel: &'a mut Kernel,
 }
 
+impl EngineHooks<'_> {
+    /// Call when the engine has stopped. Its ticks are then one for each beat that has passed.
+    pub fn settle_ticks(&mut self, guest: &mut Guest, stop: Option<Stop>) {
+        // Only an endless loop of returns stops with ticks left.
+        if stop == Some(Stop::OutOfTicks) && guest.cpu.ticks_left > 0 {
+            guest.cpu.ticks_left -= 1;
+            self.kernel.cut_turn_short();
+        }
+        self.kernel.return_held_ticks(guest.cpu);
+    }
+}
+
 impl Hooks for EngineHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
         let grows = matches!(finding, Finding::InvalidAccess { address, .. } if self.kernel.growth(guest, address).is_some());
@@ -53,7 +65,13 @@ impl Hooks for EngineHooks<'_> {
     }
 
     fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {
-        self.checker.interceptor.call(guest, &mut self.checker.diagnostics, id)
+        let outcome = self.checker.interceptor.call(guest, &mut self.checker.diagnostics, id);
+        if let bytes @ 1.. = self.checker.interceptor.take_bulk_bytes()
+            && outcome == Outcome::Return
+        {
+            self.kernel.charge_bulk_work(guest.cpu, bytes);
+        }
+        outcome
     }
 
     fn timestamp(&mut self) -> u64 {

@@ -206,6 +206,7 @@ impl Diagnostics {
     fn is_wanted(&self, kind: &ErrorKind) -> bool {
         let is_silenced = self.silenced.get(&self.surroundings.thread).is_some_and(|&depth| depth > 0);
         !is_silenced
+            && self.options.is_checked
             && !self.reporter.has_given_up()
             && (self.options.undef_value_errors || !kind.is_about_undefined_bits())
     }

@@ -13,6 +13,7 @@ mod ending;
 mod intercept;
 mod leaks;
 mod machine;
+mod model;
 mod naming;
 pub mod options;
 mod own_faults;
@@ -25,6 +26,7 @@ mod undefined;
 
 pub use kernel_shim::host::take_over;
 pub use machine::Machine;
+pub use model::GuestModel;
 pub use options::Options;
 pub use reserve::{on_own_stack, reserve_guest};
 

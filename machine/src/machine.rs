@@ -11,7 +11,7 @@ use shadow::{Fault, Guest, Shedding};
 
 use crate::StartError;
 use crate::checker::{Checker, EngineHooks, KernelObserver};
-use crate::options::{EngineChoice, Options};
+use crate::options::{EngineChoice, LeakCheck, Options};
 use crate::requests::Requests;
 use crate::sanitizers::Sanitized;
 
@@ -25,7 +25,12 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn start(options: Options, mut guest: Guest, host: Box<dyn Host>) -> Result<Self, StartError> {
+    pub fn start(mut options: Options, mut guest: Guest, host: Box<dyn Host>) -> Result<Self, StartError> {
+        if !options.is_checked {
+            options.write_no_reports();
+            (options.error_exitcode, options.leaks.check, options.track_origins) =
+                (None, LeakCheck::No, false);
+        }
         configure(&mut guest, &options);
         let mut engine = Engine::new(engine_options(&options));
 
@@ -68,12 +73,6 @@ impl Machine {
     }
 
     /// Runs the guest, and ends this process in the way that the guest ends.
-    /// Lets long copies shorten a turn, so that a loop of them does not hold up signals for minutes.
-    /// Only for a run that is never repeated: a debugger finds its place by counting calls as one tick.
-    pub fn weigh_bulk_work(&mut self) {
-        self.checker.interceptor.weigh_bulk_work();
-    }
-
     pub fn run(mut self) -> ! {
         loop {
             let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };
@@ -87,6 +86,8 @@ impl Machine {
     }
 
     pub(crate) fn attend_to(&mut self, stop: Stop) {
+        self.kernel
+            .pause(self.guest.cpu, matches!(stop, Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));
         match stop {
             Stop::Syscall => self.syscall(),
             Stop::ClientRequest => self.client_request(),
@@ -97,8 +98,10 @@ impl Machine {
     }
 
     pub fn run_engine(&mut self) -> Stop {
-        self.engine
-            .run(&mut self.guest, &mut EngineHooks { checker: &mut self.checker, kernel: &mut self.kernel })
+        let mut hooks = EngineHooks { checker: &mut self.checker, kernel: &mut self.kernel };
+        let stop = self.engine.run(&mut self.guest, &mut hooks);
+        hooks.settle_ticks(&mut self.guest, Some(stop));
+        stop
     }
 
     pub fn syscall(&mut self) {
@@ -139,6 +142,7 @@ impl Machine {
 }
 
 fn configure(guest: &mut Guest, options: &Options) {
+    options.guest_model.configure_processor();
     guest.memory.origins.enabled = options.track_origins;
     guest.memory.partial_loads_ok = options.partial_loads_ok;
     guest.memory.heap = Heap::new(Settings {
@@ -147,6 +151,7 @@ fn configure(guest: &mut Guest, options: &Options) {
         quarantine: options.heap.freelist_volume,
         allocation_fill: options.heap.malloc_fill,
         free_fill: options.heap.free_fill,
+        placement: options.guest_model.placement,
     });
 }
 
@@ -176,6 +181,8 @@ fn launch(options: &Options) -> Launch {
         sysroot: options.sysroot.clone(),
         model: options.cpu,
         seed: options.seed,
+        layout: options.guest_model.layout.clone(),
+        schedule: options.guest_model.schedule,
     }
 }
 

@@ -38,6 +38,17 @@ pub struct Options {
     pub perf_map: bool,
     /// Varies the order and length of the threads' turns.
     pub seed: Option<u64>,
+    pub guest_model: crate::GuestModel,
+    /// False for a program that is emulated only so that it can be recorded, or run deterministically.
+    pub is_checked: bool,
+}
+
+impl Options {
+    pub fn write_no_reports(&mut self) {
+        let report = &mut self.report;
+        (report.xml, report.json_file, report.sarif_file) = (None, None, None);
+        report.log = report::Destination::File("/dev/null".into());
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -83,7 +94,9 @@ pub struct Heuristics {
 #[derive(Clone, Debug, Default)]
 pub struct ChildOptions {
     pub trace: bool,
-    /// Wildcard patterns for programs that run natively all the same.
+    /// Whether the programs that are not checked are emulated all the same.
+    pub follows_all: bool,
+    /// Wildcard patterns for programs that are not checked all the same.
     pub skip: Vec<String>,
     /// The same, matched against each argument.
     pub skip_by_argument: Vec<String>,

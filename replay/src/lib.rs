@@ -1,11 +1,14 @@
 //! Runs that can be repeated: `--deterministic`, recording and replay, the gdb server and `why`.
 //!
-//! The first three are implementations of the kernel shim's one door to the host. This crate words
+//! The first three are implementations of the kernel shim's host interface. This crate words
 //! no error report, and leaves the guest's every instruction and system call to `machine`.
 
+mod checksums;
 mod deterministic;
+mod format1;
 mod gdb;
 mod link;
+mod pages;
 mod play;
 mod position;
 mod progress;
@@ -28,8 +31,7 @@ use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use kernel_shim::host::{Completion, Event, Host, Live, SignalInfo, Tid};
-use machine::options::ChildOptions;
+use kernel_shim::host::{Call, Completion, Event, Host, Input, Live, Operation, SignalInfo, Tid};
 use machine::{Machine, Options};
 
 use deterministic::Deterministic;
@@ -76,6 +78,8 @@ impl Error {
 pub struct LiveRun {
     pub deterministic: bool,
     pub record_to: Option<PathBuf>,
+    /// Has the replay check all of the guest's memory after each system call.
+    pub compares_memory: bool,
     pub debugging: Option<LiveDebugging>,
     /// What the emulator before an exec has passed in `--traced-world` and `--traced-recording`.
     pub world: Vec<i64>,
@@ -91,22 +95,32 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
         (true, []) => Box::new(Deterministic::create(options.seed.unwrap_or_default())?),
         (true, numbers) => Box::new(Deterministic::resume(numbers)?),
     };
-    let is_repeatable = how.deterministic || how.record_to.is_some() || !how.recording.is_empty();
-    if is_repeatable {
-        follow_every_exec(&mut options);
-    }
+    // A program that ran natively would be out of reach.
+    options.children.follows_all = how.deterministic || how.record_to.is_some() || !how.recording.is_empty();
     let unwritable = |source| Error::Unwritable { path: how.record_to.clone().unwrap_or_default(), source };
     let mut draft = None;
     if let Some(path) = &how.record_to {
-        let created = Recorder::create(path, &options, host, how.deterministic).map_err(unwritable)?;
-        (host, draft) = (Box::new(created.0), Some(created.1));
+        match record::Beginning::create(path, &options, how.compares_memory) {
+            Ok((beginning, created)) => {
+                (host, draft) =
+                    (Box::new(Recorder::new(beginning, &options, host, how.deterministic)), Some(created))
+            }
+            Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+                let text = format!("nothing is recorded, because {error}");
+                let _ = io::stderr().write_all(message(&text).as_bytes());
+                options.children.follows_all = how.deterministic;
+            }
+            Err(error) => return Err(unwritable(error)),
+        }
     } else if !how.recording.is_empty() {
-        host = Box::new(Recorder::resume(&how.recording, &options, host, how.deterministic)?);
+        host = Box::new(Recorder::new(
+            record::Beginning::resume(&how.recording)?,
+            &options,
+            host,
+            how.deterministic,
+        ));
     }
-    let mut machine = Machine::start(options, guest, host)?;
-    if !is_repeatable && how.debugging.is_none() {
-        machine.weigh_bulk_work();
-    }
+    let machine = Machine::start(options, guest, host)?;
     draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
     match how.debugging.zip(doorway) {
         Some((debugging, doorway)) => {
@@ -170,17 +184,21 @@ impl Replay {
 
     /// For a replay that goes over the same ground many times, and so must write no log.
     fn silent_stage(&self, mut options: Options) -> Result<Stage, Error> {
-        let report = &mut options.report;
-        (report.xml, report.json_file, report.sarif_file) = (None, None, None);
-        report.log = report::Destination::File("/dev/null".into());
+        options.write_no_reports();
         options.exit_on_first_error = false;
         Ok(Stage::new(self.recording.clone(), options)?)
     }
 }
 
-/// A program that ran natively would be out of reach.
-fn follow_every_exec(options: &mut Options) {
-    options.children = ChildOptions { trace: true, ..ChildOptions::default() };
+/// For a call that changes the guest's mappings, the input that holds its error.
+fn mapping_error(call: Call, operation: Operation) -> Option<Input> {
+    use Operation::{Advise, Attach, Map, Protect, Remap, Unmap};
+    let [address, length, ..] = call.args;
+    matches!(
+        operation,
+        Advise { .. } | Attach { .. } | Map { .. } | Protect { .. } | Remap { .. } | Unmap { .. }
+    )
+    .then_some(Input::MappingError { number: call.number, address, length })
 }
 
 /// The thread whose write has raised a signal, among the calls that were made in place of a helper.

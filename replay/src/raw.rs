@@ -6,7 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
-use kernel_shim::host::{Call, Disposition, Host, Live, Reply, call};
+use kernel_shim::host::{Buffers, Call, Disposition, Flags, Host, Live, Reply, call, limit};
 use kernel_shim::with_spare_descriptors;
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -26,6 +26,13 @@ pub fn memory_file(name: &str) -> io::Result<File> {
 /// Maps `file` for good. An empty one is filled with zeros first.
 pub fn share<T: Shareable>(file: &File) -> io::Result<&'static T> {
     if file.metadata()?.len() != size_of::<T>() as u64 {
+        // Going past the limit would raise SIGXFSZ.
+        if size_of::<T>() as u64 > soft_limit(libc::RLIMIT_FSIZE) {
+            return Err(io::Error::new(
+                io::ErrorKind::FileTooLarge,
+                "the limit on file sizes (`ulimit -f`) is too low",
+            ));
+        }
         file.set_len(size_of::<T>() as u64)?;
     }
     let protection = libc::PROT_READ | libc::PROT_WRITE;
@@ -58,6 +65,25 @@ pub fn system(call: Call) -> Reply {
     Live::default().call(call)
 }
 
+pub fn must(call: Call) -> io::Result<()> {
+    system(call).map(drop).map_err(io::Error::from_raw_os_error)
+}
+
+/// Takes over the descriptor that a call returns.
+pub fn open_by(call: Call) -> io::Result<OwnedFd> {
+    let fd = system(call).map_err(io::Error::from_raw_os_error)?;
+    // SAFETY: by the contract it is new.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd as RawFd) })
+}
+
+pub fn soft_limit(resource: u32) -> u64 {
+    limit(resource)[0]
+}
+
+pub fn lift_soft_limit(resource: u32) {
+    let _ = system(call!(SYS_setrlimit, resource, [limit(resource)[1]; 2].as_ptr()));
+}
+
 /// The child's id, or `None` in the child. The process must have no other thread at work.
 pub fn fork() -> io::Result<Option<i32>> {
     // SAFETY: by the contract, no other thread holds a lock that the child could need.
@@ -67,15 +93,9 @@ pub fn fork() -> io::Result<Option<i32>> {
     }
 }
 
-fn transfer(number: i64, own: [u64; 2], address: u64) -> usize {
-    let (process, other) = (std::process::id().into(), [address, own[1]]);
-    system(Call::new(number, [process, own.as_ptr() as u64, 1, other.as_ptr() as u64, 1, 0])).unwrap_or(0)
-        as usize
-}
-
 /// Copies as much from `address` as can be read, and says how much that was.
 pub fn read(address: u64, buffer: &mut [u8]) -> usize {
-    transfer(libc::SYS_process_vm_readv, [buffer.as_mut_ptr() as u64, buffer.len() as u64], address)
+    shadow::faults::copy_in(address, buffer)
 }
 
 pub fn read_words<const N: usize>(address: u64) -> Result<[u64; N], i32> {
@@ -86,27 +106,29 @@ pub fn read_words<const N: usize>(address: u64) -> Result<[u64; N], i32> {
 
 /// Writes where a system call would, which is in guest memory or in a buffer lent to the call.
 pub fn write(address: u64, bytes: &[u8]) -> Result<(), i32> {
-    let written = transfer(libc::SYS_process_vm_writev, [bytes.as_ptr() as u64, bytes.len() as u64], address);
-    if written == bytes.len() { Ok(()) } else { Err(libc::EFAULT) }
+    if shadow::faults::copy_out(address, bytes) == bytes.len() { Ok(()) } else { Err(libc::EFAULT) }
 }
 
 pub fn write_words(address: u64, words: &[u64]) -> Result<(), i32> {
     write(address, &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
 }
 
-/// The first `length` bytes that a call of the `write` family offers, or as many as can be read.
-pub fn offered_bytes(call: Call, length: u64) -> Vec<u8> {
-    let [_, address, count, ..] = call.args;
-    let vectors = |at: u64, count: u64| {
-        (0..count.min(1024)).map_while(|index| read_words(at.wrapping_add(16 * index)).ok()).collect()
-    };
-    let buffers: Vec<[u64; 2]> = match call.number as i64 {
-        libc::SYS_write | libc::SYS_pwrite64 | libc::SYS_sendto => vec![[address, count]],
-        libc::SYS_sendmsg => read_words(address).map_or(Vec::new(), |[_, _, at, count]| vectors(at, count)),
-        _ => vectors(address, count),
-    };
+/// The address and length of each buffer.
+pub fn list(buffers: Buffers) -> Vec<[u64; 2]> {
+    match buffers {
+        Buffers::One { address, length } => vec![[address, length]],
+        Buffers::Vector { address, count } => (0..count.min(1024))
+            .map_while(|index| read_words(address.wrapping_add(16 * index)).ok())
+            .collect(),
+        Buffers::Message { address } => read_words(address)
+            .map_or(Vec::new(), |[_, _, address, count]| list(Buffers::Vector { address, count })),
+    }
+}
+
+/// The first `length` bytes of `buffers`, or as many as can be read.
+pub fn gather(buffers: Buffers, length: u64) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for [address, size] in buffers {
+    for [address, size] in list(buffers) {
         let before = bytes.len();
         // Linux writes under 2 GiB at a time.
         bytes.resize(before + size.min(length.min(1 << 31) - before as u64) as usize, 0);
@@ -142,4 +164,25 @@ pub fn thread_times() -> [Duration; 2] {
     let mut usage = [0u64; size_of::<libc::rusage>() / 8];
     let _ = system(call!(SYS_getrusage, libc::RUSAGE_THREAD, usage.as_mut_ptr()));
     [0, 2].map(|at| Duration::from_secs(usage[at]) + Duration::from_micros(usage[at + 1]))
+}
+
+/// The letter by which `/proc` gives a process's state, or `X` if it has gone.
+pub fn state_of(process: i32) -> char {
+    let read = |_| std::fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
+    let text = with_spare_descriptors(read);
+    text.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1)).map_or('X', |&letter| letter.into())
+}
+
+pub fn open_flags(flags: Flags) -> i32 {
+    match flags {
+        Flags::Given(flags) => flags,
+        Flags::StoredAt(address) => read_words(address).map_or(0, |[flags]| flags as i32),
+    }
+}
+
+/// Writes `bytes` to one buffer after another.
+pub fn scatter(buffers: &[[u64; 2]], mut bytes: &[u8]) -> Result<(), i32> {
+    buffers.iter().try_for_each(|&[address, size]| {
+        write(address, bytes.split_off(..bytes.len().min(size as usize)).unwrap_or_default())
+    })
 }

@@ -10,7 +10,8 @@ use libtest_mimic::Trial;
 use crate::case::Case;
 use crate::workspace::{ENGINES, Outcome, SHADOWEMU, Workspace, finish, holds, tests_directory};
 
-/// The guests that have most to do with the host also run in these two ways.
+/// The guests that have most to do with the host also run in these two ways. Of the others, the
+/// first build is replayed.
 const REPEATING: [&str; 2] = ["replay", "deterministic"];
 const HOST_TOPICS: [&str; 8] =
     ["children", "languages", "mappings", "repeating", "requests", "signals", "syscalls", "threads"];
@@ -36,11 +37,12 @@ pub fn trials() -> Vec<Trial> {
             .words("needs-cpu")
             .into_iter()
             .find(|needed| !host_cpu.split_whitespace().any(|has| has == *needed));
-        for command in case.builds() {
+        for (index, command) in case.builds().into_iter().enumerate() {
             let (binary, native) = (OnceLock::new(), OnceLock::new());
             let build = Arc::new(Build { case: case.clone(), command: command.into(), binary, native });
             let uses_host = HOST_TOPICS.iter().any(|topic| case.path.starts_with(root.join(topic)));
-            for engine in ENGINES.into_iter().chain(REPEATING.into_iter().filter(|_| uses_host)) {
+            let repeating = REPEATING.into_iter().filter(|&way| uses_host || way == "replay" && index == 0);
+            for engine in ENGINES.into_iter().chain(repeating) {
                 let build = build.clone();
                 let words = || command.split_whitespace();
                 let tools = words().take(1).chain(words().filter(|word| word.starts_with("-l"))).collect();
@@ -87,9 +89,10 @@ impl Build {
         match way {
             "deterministic" => run_with(&["--deterministic"]),
             "replay" => {
-                let (recorded, log) = (run_with(&["record", "-o", "trace"]), workspace.read("log"));
-                let replayed =
-                    workspace.run(SHADOWEMU, [&["replay", "--engine=jit", "trace"], &OUTPUTS[..]].concat());
+                let (recorded, log) =
+                    (run_with(&["record", "--compare-memory", "-o", "trace"]), workspace.read("log"));
+                let words = [&["replay", "--engine=jit", "trace"], &OUTPUTS[..], &self.case.words("options")];
+                let replayed = workspace.run(SHADOWEMU, words.concat());
                 assert_eq!(replayed, recorded);
                 assert_eq!(workspace.read("log"), log);
                 replayed

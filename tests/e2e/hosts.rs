@@ -120,7 +120,7 @@ fn an_exec_is_followed_without_a_path_or_a_descriptor() {
         for (checker, program) in [
             (CHECK, "hosted"),
             (CHECK, "static"),
-            ("\"$shadowemu\" record -q --error-exitcode=9 -o run", "static"),
+            ("\"$shadowemu\" record -q --trace-children=yes --error-exitcode=9 -o run", "static"),
         ] {
             let script = format!("cp {program} copy; ulimit -n 64; {checker} ./hosted {mode} ./copy");
             shell(&workspace, &script)

@@ -3,17 +3,29 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::workspace::{SHADOWEMU, Workspace, assert_holds, tests_directory};
+use crate::workspace::{
+    Outcome, SHADOWEMU, Workspace, assert_holds, assert_in_order, finish, tests_directory,
+};
 
 crate::trials! {
     a_seed_decides_the_whole_run,
-    the_guest_model_is_version_1,
-    the_kept_version_1_recording_replays,
+    a_seed_ignores_the_environment,
+    files_of_a_deterministic_run_repeat,
+    plain_and_recorded_runs_share_their_schedule,
+    format_1_keeps_its_guest_model,
+    the_kept_recordings_replay,
+    a_recording_outlives_changes_to_the_guest_model,
+    a_recording_carries_its_processors_estimates,
+    children_are_checked_only_as_asked,
+    a_sparse_mapping_costs_only_its_data,
+    a_run_may_outnumber_the_descriptors,
+    a_container_may_forbid_the_optional_calls,
+    a_file_size_limit_spares_the_program,
     a_replay_needs_and_touches_no_file,
     a_replay_may_check_more_but_not_change_the_guest,
     a_recording_does_not_grow_with_computation,
     a_cut_recording_replays_up_to_the_cut,
-    a_full_disk_spares_the_program,
+    a_full_disk_is_named,
     bad_recordings_are_refused_with_the_cause,
     a_failed_start_spares_the_old_recording,
     divergence_shows_both_events,
@@ -42,31 +54,191 @@ fn a_seed_decides_the_whole_run() {
     assert!(second[0] == first[0] && second[1] != first[1] && second[2] != first[2], "{first:?} {second:?}");
 }
 
-/// If this fails, older recordings no longer mean what they did: see docs/recording-format.md.
-fn the_guest_model_is_version_1() {
-    let workspace = Workspace::with_freestanding("model");
-    for engine in ENGINES {
-        let run =
-            |words: String| workspace.check(&format!("-q --undef-value-errors=no {engine} {words}")).stdout;
-        let cpuid = |model| {
-            format!("{model} {}\n", run(format!("--cpu={model} ./model brief")).lines().last().unwrap())
-        };
-        let models = ["x86-64", "x86-64-v2", "x86-64-v4", "max"].map(cpuid).concat();
-        assert_eq!(run("./model".into()) + &models, kept_text("model-1.txt"));
+fn a_seed_ignores_the_environment() {
+    let workspace = Workspace::with_program("varying");
+    let run = |seed: u32, variables: u32| {
+        let mut command = workspace.command(SHADOWEMU);
+        command.envs((0..variables).map(|number| (format!("UNREAD_{number}"), "some value")));
+        finish(command.args(["-q", "--deterministic", &format!("--seed={seed}"), "./varying", "world"]))
+    };
+    (1..4).for_each(|seed| assert_eq!(run(seed, 0), run(seed, 40)));
+}
+
+fn files_of_a_deterministic_run_repeat() {
+    let script = "mkdir new; echo > new/a; echo > new/b; echo >> old; stat -c '%i %y %z %n' new new/*; \
+                  find new -newer new/a -name b -printf '%i newer\\n'; stat -c %y old; touch -d 2001-02-03 old; stat -c %y old";
+    let run = || {
+        let workspace = Workspace::new();
+        workspace.write("old", "");
+        workspace.run("env", ["TZ=UTC", SHADOWEMU, "-q", "--deterministic", "sh", "-c", script]).stdout
+    };
+    let first = run();
+    assert_eq!(run(), first);
+    assert_in_order(
+        &first,
+        &["5000000000001 2026-01-01 * new/a", "5000000000002 newer", "2026-01-01", "2001-02-03"],
+    );
+}
+
+fn plain_and_recorded_runs_share_their_schedule() {
+    let workspace = Workspace::with_program("varying");
+    for options in ["-q", "-q --seed=5"] {
+        let plain = workspace.check(&format!("{options} ./varying fill"));
+        assert_eq!(workspace.check(&format!("record -o run {options} ./varying fill")).stdout, plain.stdout);
+        assert_holds(&workspace.check("why run").stdout, &workspace.marked("varying.c", "after the fills"));
     }
 }
 
-fn the_kept_version_1_recording_replays() {
-    let workspace = Workspace::new();
-    workspace.write("tour.trace", kept("tour-1.trace"));
+/// If this fails, recordings of format 1 no longer mean what they did: see docs/recording-format.md.
+fn format_1_keeps_its_guest_model() {
+    let workspace = Workspace::with_freestanding("model");
+    workspace.write("model.trace", kept("model-1.trace"));
+    let cpuid = |model| {
+        let printed =
+            workspace.check(&format!("-q --undef-value-errors=no --cpu={model} ./model brief")).stdout;
+        format!("{model} {}\n", printed.lines().last().unwrap())
+    };
+    let models = ["x86-64", "x86-64-v2", "x86-64-v4", "max"].map(cpuid).concat();
     for engine in ENGINES {
-        let outcome = workspace.check(&format!("replay {engine} tour.trace"));
-        outcome
-            .assert_status("3")
-            .assert_says("at 0x*: start (tour.c:49)")
-            .assert_says("1 errors from 1 contexts");
-        assert_eq!(outcome.stdout, kept_text("tour-1.txt"));
+        assert_eq!(
+            workspace.check(&format!("replay {engine} model.trace")).stdout + &models,
+            kept_text("model-1.txt")
+        );
     }
+}
+
+fn the_kept_recordings_replay() {
+    let workspace = Workspace::new();
+    for format in [1, 2] {
+        workspace.write("tour.trace", kept(&format!("tour-{format}.trace")));
+        for engine in ENGINES {
+            let outcome = workspace.check(&format!("replay {engine} tour.trace"));
+            outcome
+                .assert_status("3")
+                .assert_says("at 0x*: start (tour.c:49)")
+                .assert_says("1 errors from 1 contexts");
+            assert_eq!(outcome.stdout, kept_text(&format!("tour-{format}.txt")));
+        }
+        assert_holds(&workspace.check("why tour.trace").stdout, "tour.c:49");
+    }
+}
+
+/// The recording is made as by an earlier release, which placed things otherwise and replaced fewer functions.
+fn a_recording_outlives_changes_to_the_guest_model() {
+    const EARLIER: &str = r#"--guest-model={
+        "placement": {"gap_percent": 400, "smallest_stride": 128, "smallest_span": 32768, "big_block": 50},
+        "layout": {"stack_top": 8796093022208},
+        "schedule": {"slice": 30000},
+        "cpuid": [[0, null, [1, 2, 3, 4]]],
+        "replaced": ["malloc", "calloc", "realloc", "free", "memalign", "aligned_alloc"]
+    }"#;
+    let workspace = Workspace::with_freestanding("model");
+    let today = workspace.check("-q --undef-value-errors=no ./model").stdout;
+    let earlier =
+        workspace.run(SHADOWEMU, ["record", "-q", "--undef-value-errors=no", EARLIER, "./model"]).stdout;
+    for part in ["stack top", "cpuid", "second block", "blocks after churn", "not replaced", "forward_jump"] {
+        let line = |text: &str| text.lines().find(|line| line.starts_with(part)).unwrap().to_owned();
+        assert_ne!(line(&earlier), line(&today));
+    }
+    for engine in ENGINES {
+        assert_eq!(
+            workspace.check(&format!("replay {engine} model.trace")).assert_status("0").stdout,
+            earlier
+        );
+    }
+}
+
+fn a_recording_carries_its_processors_estimates() {
+    const HEADER: usize = 25;
+    let workspace = Workspace::with_program("varying");
+    let native = workspace.run("./varying", ["estimate"]);
+    assert_eq!(workspace.check("record -q -o run ./varying estimate"), native);
+    assert_eq!(workspace.check("replay run"), native);
+    workspace.check("-q --deterministic ./varying estimate").assert_status(&(50_000 % 256).to_string());
+
+    // Puts in the table of a processor for which every reciprocal from 1 to 2 is three quarters.
+    let bytes = fs::read(workspace.path("run")).unwrap();
+    let (mut changed, mut rest) = (bytes[..16].to_vec(), &bytes[16..]);
+    while let Some(header) = rest.first_chunk::<HEADER>() {
+        let chunk = rest
+            .split_off(..HEADER + u32::from_le_bytes(header[9..13].try_into().unwrap()) as usize)
+            .unwrap();
+        if header[..9] != [2, 0, 0, 0, 0, 0, 0, 0, 0] {
+            changed.extend(chunk);
+            continue;
+        }
+        let piece = [&[0, 4][..], &0.75f32.to_le_bytes()].concat();
+        let header =
+            [&header[..9], [6, 6, crc32fast::hash(&piece)].map(u32::to_le_bytes).as_flattened()].concat();
+        changed.extend([&header[..], &crc32fast::hash(&header).to_le_bytes(), &piece].concat());
+    }
+    workspace.write("other", changed);
+    for engine in ENGINES {
+        workspace
+            .check(&format!("replay {engine} other"))
+            .assert_status("125")
+            .assert_says("actual: *exit_group(0x927c)");
+    }
+}
+
+fn children_are_checked_only_as_asked() {
+    const FINDING: &str = "write(buf) points to uninit";
+    let workspace = Workspace::with_program("varying");
+    let run = |options: &str| workspace.check(&format!("{options} -q --error-exitcode=1 ./varying spawn"));
+    let plain = run("");
+    for way in
+        ["--deterministic", "record -o run --trace-children=yes --trace-children-skip=*/sh", "record -o run"]
+    {
+        assert_eq!(run(way), plain);
+    }
+    assert_eq!(workspace.check("replay run"), plain);
+    workspace.check("replay --trace-children=yes run").assert_says(FINDING);
+    assert_ne!(run("record -o run --trace-children=yes").assert_says(FINDING).stdout, plain.stdout);
+    workspace.check("replay run").assert_says(FINDING);
+}
+
+/// Reading the holes would outlast any test.
+fn a_sparse_mapping_costs_only_its_data() {
+    let workspace = Workspace::with_program("varying");
+    let recorded = workspace.check("record -q -o run ./varying sparse");
+    assert!(
+        recorded.stdout.ends_with("= 3\n") && fs::metadata(workspace.path("run")).unwrap().len() < 8 << 20
+    );
+    assert_eq!(workspace.check("replay run"), recorded);
+}
+
+fn limited(workspace: &Workspace, limit: &str, words: &str) -> Outcome {
+    workspace.run("sh", ["-c", &format!("ulimit {limit}; exec '{SHADOWEMU}' {words}")])
+}
+
+fn a_run_may_outnumber_the_descriptors() {
+    let workspace = Workspace::with_program("varying");
+    let recorded = limited(&workspace, "-n 64", "record -q -o run ./varying crowd 70");
+    assert_eq!(recorded.stdout, "sum = 2415\n");
+    assert_eq!(limited(&workspace, "-n 64", "replay run"), recorded);
+}
+
+fn a_container_may_forbid_the_optional_calls() {
+    let workspace = Workspace::with_program("varying");
+    let confined =
+        |words: &str| workspace.run("./varying", ["confine", SHADOWEMU].into_iter().chain(words.split(' ')));
+    for way in ["-q", "--deterministic"] {
+        let recorded = confined(&format!("record {way} -q -o run ./varying crowd 5"));
+        assert_eq!(recorded.stdout, "sum = 10\n");
+        assert_eq!(confined("replay run"), recorded);
+    }
+}
+
+fn a_file_size_limit_spares_the_program() {
+    let workspace = Workspace::with_program("varying");
+    let record = |limit| limited(&workspace, limit, "record -q -o run ./varying crowd 2");
+    assert_eq!(record("-f 8").assert_status("0").assert_says("nothing is recorded").stdout, "sum = 1\n");
+    // Room for the dynamic loader, which is stored before the program starts, but not for the C library.
+    assert_eq!(
+        record("-f 1200").assert_status("0").assert_says("the recording ends here").stdout,
+        "sum = 1\n"
+    );
+    workspace.check("replay run").assert_status("125").assert_says("cut short");
 }
 
 fn a_replay_needs_and_touches_no_file() {
@@ -112,20 +284,19 @@ fn a_cut_recording_replays_up_to_the_cut() {
         workspace.check("replay killed").assert_status("125").assert_says("cut short").stdout,
         "last words\n"
     );
-    let (whole, printed) = (kept("tour-1.trace"), kept_text("tour-1.txt"));
-    for length in (12..whole.len()).step_by(whole.len() / 40) {
-        workspace.write("part", &whole[..length]);
-        assert!(printed.starts_with(&workspace.check("replay part").assert_says("cut short").stdout));
+    for format in [1, 2] {
+        let (whole, printed) =
+            (kept(&format!("tour-{format}.trace")), kept_text(&format!("tour-{format}.txt")));
+        for length in (12..whole.len()).step_by(whole.len() / 40) {
+            workspace.write("part", &whole[..length]);
+            assert!(printed.starts_with(&workspace.check("replay part").assert_says("cut short").stdout));
+        }
     }
 }
 
-fn a_full_disk_spares_the_program() {
+fn a_full_disk_is_named() {
     let workspace = Workspace::with_program("varying");
     workspace.check("record -o /dev/full ./varying send").assert_status("1").assert_says("No space left");
-    // Room for the dynamic loader, which is stored before the program starts, but not for the C library.
-    let limited = format!("trap '' XFSZ; ulimit -f 1200; exec '{SHADOWEMU}' record -o run ./varying send");
-    workspace.run("sh", ["-c", &limited]).assert_status("0").assert_says("the recording ends here");
-    workspace.check("replay run").assert_status("125").assert_says("cut short");
 }
 
 fn bad_recordings_are_refused_with_the_cause() {
@@ -159,7 +330,11 @@ fn a_failed_start_spares_the_old_recording() {
 fn divergence_shows_both_events() {
     let workspace = Workspace::with_program("varying");
     workspace.write("input", "old\n");
-    let recorded = workspace.check("record -o run ./varying rewrite");
+    // The file changes behind the recorder's back, while the program waits at the gate.
+    let script = format!(
+        "mkfifo gate; {{ printf new 1<> input; }} > gate & exec '{SHADOWEMU}' record -q -o run ./varying rewrite"
+    );
+    let recorded = workspace.run("sh", ["-c", &script]);
     assert_eq!(recorded.assert_says("input changed while the program had it mapped").stdout, "new\n");
     let replayed = workspace.check("replay run");
     assert_holds(

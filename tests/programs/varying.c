@@ -1,12 +1,54 @@
 // Each argument does something whose outcome differs from run to run, or is out of a recording's reach.
 #include "linux.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 #include <sys/random.h>
+#include <xmmintrin.h>
 
 static volatile unsigned counter;
 
 static void *race(void *unused) {
     for (int round = 0; round < 300000; round++) counter = counter * 31 + round;
     return unused;
+}
+
+static void *fill(void *block) {
+    for (int round = 0; round < 40; round++) counter = counter * 31 + (memset(block, round, 1 << 20) == block) + (uintptr_t)block;
+    return NULL;
+}
+
+// As containers do.
+static void forbid_calls(void) {
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 3, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_userfaultfd, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+    };
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){6, steps})) abort();
+}
+
+// Has so many mapped files, shared mappings and live children at once.
+static void crowd(int count) {
+    char *views[count], *cells[count];
+    int gate[2], sum = 0;
+    pipe(gate);
+    for (int index = 0; index < count; index++) {
+        int file = memfd_create("part", 0);
+        write(file, &index, 1);
+        views[index] = mmap(NULL, 1, PROT_READ, MAP_PRIVATE, file, 0), cells[index] = pages(1, MAP_SHARED);
+        close(file);
+    }
+    for (int index = 0; index < count; index++)
+        if (!fork()) close(gate[1]), read(gate[0], &sum, 1), *cells[index] = *views[index], _exit(0);
+    close(gate[1]);
+    while (wait(NULL) > 0) {}
+    for (int index = 0; index < count; index++) sum += *cells[index];
+    SHOW(sum);
 }
 
 int main(int count, char **arguments) {
@@ -34,8 +76,29 @@ int main(int count, char **arguments) {
         int file = open("input", O_RDWR);
         char *text = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE, file, 0);
         usleep(20000);
-        pwrite(file, "new", 3, 0);
+        read(open("gate", O_RDONLY), &file, 1);
         write(1, text, 4);
+    } else if (!strcmp(task, "fill")) {
+        pthread_t first = start(fill, malloc(1 << 20)), second = start(fill, malloc(1 << 20));
+        join(first), join(second);
+        SHOW(counter);
+        USE(*(int *)malloc(4)); // after the fills
+    } else if (!strcmp(task, "estimate")) {
+        return 100000 * _mm_cvtss_f32(_mm_rcp_ss(_mm_set_ss(count)));
+    } else if (!strcmp(task, "sparse")) {
+        int file = memfd_create("sparse", 0);
+        ftruncate(file, 1L << 36), pwrite(file, "\1", 1, 1L << 35);
+        char *shared = mmap(NULL, 1L << 36, PROT_WRITE, MAP_SHARED, file, 0);
+        if (!fork()) _exit(shared[1L << 34] = 2);
+        wait(NULL);
+        SHOW(shared[1L << 34] + ((char *)mmap(NULL, 1L << 36, PROT_READ, MAP_PRIVATE, file, 0))[1L << 35]);
+    } else if (!strcmp(task, "crowd")) {
+        crowd(atoi(arguments[2]));
+    } else if (!strcmp(task, "confine")) {
+        forbid_calls();
+        execv(arguments[2], arguments + 2);
+    } else if (!strcmp(task, "spawn")) {
+        SHOW(system("./varying send"));
     } else if (!strcmp(task, "send")) {
         char *message = malloc(8);
         message[0] = 'a';

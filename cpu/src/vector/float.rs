@@ -77,9 +77,12 @@ fn lane_result(op: &VectorOp, float_op: FloatOp, lane: usize, operands: [u64; 3]
     }
 }
 
-/// `rcpss` and `rsqrtss` differ between processors. Here they give what AVX-512's estimates do, except
+/// `rcpss` and `rsqrtss` differ between processors. The portable ones are AVX-512's estimates, except
 /// that tiny operands and results always count as zero.
 fn older_estimate(function: FloatFunction, value: u64) -> u64 {
+    if let Some(table) = super::vendor_estimates::table(matches!(function, FloatFunction::ReciprocalRoot14)) {
+        return table.estimate(value as u32).into();
+    }
     let compute = || functions::evaluate(function, Width::W32, 0, [0, value, 0]);
     host::isolated(host::FLUSH_OPERANDS | host::FLUSH_RESULTS, compute).0
 }

@@ -1,4 +1,5 @@
-//! The host's own instructions, for results that the architecture fixes on every processor.
+//! The host's own instructions, for results that the architecture fixes on every processor, and for
+//! measuring the estimates that it does not.
 //!
 //! Invariant: [`host_is_supported`] holds before anything else here runs, and the host's exceptions
 //! stay masked.
@@ -113,6 +114,35 @@ pub fn arithmetic(op: FloatOp, width: Width, a: u64, b: u64) -> u64 {
         FloatOp::Maximum => sized!(width, "max", "{a}, {b}", a, b),
         _ => sized!(width, "sqrt", "{a}, {b}", a, b),
     }
+}
+
+/// `rsqrtss`, or else `rcpss`.
+pub fn estimate(root: bool, operand: u32) -> u32 {
+    if root { run!("rsqrtss {a}, {b}", 0u32, operand) } else { run!("rcpss {a}, {b}", 0u32, operand) }
+}
+
+/// The bits of all those `operands`, other than the first, whose estimate differs from the one before.
+pub fn estimate_steps(root: bool, operands: std::ops::Range<u32>) -> u32 {
+    use std::arch::x86_64::*;
+    #[target_feature(enable = "avx2")]
+    fn search(root: bool, operands: std::ops::Range<u32>) -> [u32; 8] {
+        let estimates = |operands| {
+            let operands = _mm256_castsi256_ps(operands);
+            _mm256_castps_si256(if root { _mm256_rsqrt_ps(operands) } else { _mm256_rcp_ps(operands) })
+        };
+        let mut steps = _mm256_setzero_si256();
+        for first in operands.step_by(8) {
+            let earlier =
+                _mm256_add_epi32(_mm256_set1_epi32(first as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+            let later = _mm256_add_epi32(earlier, _mm256_set1_epi32(1));
+            let is_level = _mm256_cmpeq_epi32(estimates(earlier), estimates(later));
+            steps = _mm256_or_si256(steps, _mm256_andnot_si256(is_level, later));
+        }
+        // SAFETY: both types are 32 bytes of plain data.
+        unsafe { std::mem::transmute(steps) }
+    }
+    // SAFETY: the host has AVX2; see the invariant.
+    unsafe { search(root, operands) }.into_iter().fold(0, |all, lane| all | lane)
 }
 
 pub fn fused(width: Width, negate: bool, subtract: bool, [first, second, addend]: [u64; 3]) -> u64 {

@@ -11,6 +11,7 @@ mod host;
 mod integer;
 mod sha;
 mod strings;
+pub mod vendor_estimates;
 
 pub use extension::{LOW_52_BITS, permuted_from, quads, rows_matched};
 pub use float::accepted_orders;

@@ -17,10 +17,6 @@ fn is_shift(mnemonic: Mnemonic) -> bool {
     matches!(mnemonic, Shl | Sal | Shr | Sar | Rol | Ror | Rcl | Rcr | Shld | Shrd)
 }
 
-fn is_estimate(mnemonic: Mnemonic) -> bool {
-    matches!(mnemonic, Rcpps | Rcpss | Rsqrtps | Rsqrtss | Vrcpps | Vrcpss | Vrsqrtps | Vrsqrtss)
-}
-
 fn is_transcendental(mnemonic: Mnemonic) -> bool {
     matches!(mnemonic, Fsin | Fcos | Fsincos | Fptan | Fpatan | F2xm1 | Fyl2x | Fyl2xp1)
 }
@@ -47,7 +43,7 @@ fn is_double_shift_of_word(form: Code) -> bool {
     matches!(form.mnemonic(), Shld | Shrd) && form.op_code().operand_size() == 16
 }
 
-/// Whether every processor gives the form one result, from any values in its operands.
+/// Whether the host and the emulator give the form one result, from any values in its operands.
 pub fn fits_a_sequence(form: Code) -> bool {
     let (mnemonic, table) = (form.mnemonic(), form.op_code());
     matches!(form.flow_control(), FlowControl::Next | FlowControl::ConditionalBranch)
@@ -59,8 +55,7 @@ pub fn fits_a_sequence(form: Code) -> bool {
         })
         && !matches!(mnemonic, Lar | Lsl | Lss | Lfs | Lgs)
         && !(table.is_nop() || table.is_reserved_nop() || table.memory_size().size() > 64)
-        && !(is_estimate(mnemonic)
-            || is_transcendental(mnemonic)
+        && !(is_transcendental(mnemonic)
             || is_question(mnemonic)
             || is_dot_product(mnemonic)
             || is_double_shift_of_word(form))
@@ -334,15 +329,6 @@ impl Reconciler<'_> {
                 }
                 // The host may run out of entropy.
                 self.allow_flags(instruction.rflags_written());
-            }
-            mnemonic if is_estimate(mnemonic) => {
-                for place in
-                    before.places(instruction.op0_register()).into_iter().flatten().step_by(4).take(size / 4)
-                {
-                    // A relative error of 1.5 in 2^12, by which the smallest results may be flushed.
-                    let is_smallest = self.ours.get(place, 4) & 0x7fff_ffff < 0x80_1000;
-                    self.allow_error(place, 4, if is_smallest { 0x80_1000 } else { 3 << 11 });
-                }
             }
             // Intel's processors extend 32-bit pointers even if a repeat takes no step.
             _ if instruction

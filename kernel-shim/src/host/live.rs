@@ -79,11 +79,17 @@ impl Live {
         self.set_signal_mask(SignalSet::ALL);
     }
 
+    /// Call after a fork. A fault in guest memory would be fatal while its signal is blocked.
+    fn allow_faults(&mut self) {
+        self.set_signal_mask(!SignalSet::of_all(&shadow::faults::SIGNALS));
+    }
+
     fn note_return_to_parent(&mut self, completion: Completion) -> Completion {
         if let Completion::InVforkParent { .. } = completion {
             self.helpers = self.parents_helpers.pop().unwrap_or_default();
             self.blocked = None;
             inbox::ARRIVED.store(0, Release);
+            self.allow_faults();
         }
         completion
     }
@@ -91,17 +97,7 @@ impl Live {
     /// libc's `fork` cannot ask for a pidfd, but the child's id stays ours until we reap it.
     fn store_pidfd(child: u64, address: u64) {
         if let Ok(fd) = raw::call(call!(SYS_pidfd_open, child, 0)) {
-            let fd = fd as i32;
-            let (from, to) = ([&raw const fd as u64, 4], [address, 4]);
-            let _ = raw::call(call!(
-                SYS_process_vm_writev,
-                std::process::id(),
-                from.as_ptr(),
-                1,
-                to.as_ptr(),
-                1,
-                0
-            ));
+            shadow::faults::copy_out(address, &(fd as i32).to_le_bytes());
         }
     }
 }
@@ -200,7 +196,9 @@ impl Host for Live {
         self.block_every_signal();
         let wants_pidfd = flags & libc::CLONE_PIDFD as u64 != 0;
         let is_plain = flags & !(libc::CLONE_PIDFD as u64) == libc::SIGCHLD as u64;
-        let child = if is_plain { raw::fork() } else { raw::call(call!(SYS_clone, flags, 0, pidfd)) }?;
+        let child = if is_plain { raw::fork() } else { raw::call(call!(SYS_clone, flags, 0, pidfd)) };
+        self.allow_faults();
+        let child = child?;
         if child == 0 {
             // Their channels may have been in use by threads that the child does not have.
             std::mem::forget(std::mem::take(&mut self.helpers));
@@ -214,7 +212,9 @@ impl Host for Live {
 
     fn vfork(&mut self, flags: u64, pidfd: u64) -> Result<(), i32> {
         self.block_every_signal();
-        raw::vfork(flags, pidfd)?;
+        let started = raw::vfork(flags, pidfd);
+        self.allow_faults();
+        started?;
         self.parents_helpers.push(std::mem::take(&mut self.helpers));
         Ok(())
     }

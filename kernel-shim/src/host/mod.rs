@@ -1,5 +1,5 @@
-//! The one door to the host. Results, time, entropy, signals and the order of completions all come
-//! through [`Host`], so an implementation that logs its answers can replay a run.
+//! The host interface. Results, time, entropy, signals and the order of completions all come through
+//! [`Host`], so an implementation can record, replay or virtualise a run.
 //!
 //! Every address in a [`Call`] must lie in the guest's window, or in a buffer that outlives the call.
 
@@ -8,6 +8,8 @@ pub(crate) mod handover;
 mod helpers;
 mod inbox;
 mod live;
+mod log;
+mod operation;
 mod prompt;
 mod raw;
 
@@ -15,6 +17,8 @@ pub use descriptors::{Hidden, with_spare_descriptors};
 pub use handover::{limit, restart, take_over};
 pub(crate) use inbox::NEVER_BLOCKED;
 pub use live::Live;
+pub use log::{EventLog, Input, Stamp};
+pub use operation::{Buffers, ClockCall, FileName, Flags, IdCall, Operation, Timeout};
 
 use crate::StartError;
 pub use crate::ending::on_abrupt_end;
@@ -97,15 +101,15 @@ pub trait Host {
     /// The guest has ended. Returns what its open descriptors refer to, if that is `wanted`.
     fn finish(&mut self, wanted: bool) -> Vec<(i32, String)>;
 
-    /// Anything else that decides what the guest sees, and that `find` could answer differently.
-    /// Zero takes no room in a recording.
-    fn fact(&mut self, find: &mut dyn FnMut() -> u64) -> u64 {
-        find()
+    /// The recording that is being written or replayed, if it is one of the guest's events.
+    fn log(&mut self) -> Option<&mut dyn EventLog> {
+        None
     }
 
-    /// Like `fact`, for a question that older recordings may not answer.
-    fn optional_fact(&mut self, find: &mut dyn FnMut() -> u64) -> Option<u64> {
-        Some(find())
+    /// An input that is found without this interface. Zero takes no room in a recording, and is also
+    /// the answer of one that was made before the input was asked for.
+    fn fact(&mut self, _input: Input, find: &mut dyn FnMut() -> u64) -> u64 {
+        find()
     }
 
     fn hidden(&mut self) -> Hidden {
@@ -132,6 +136,12 @@ pub trait Host {
 
     /// Makes a call that does not block.
     fn call(&mut self, call: Call) -> Reply;
+
+    /// Like `call`, for one that format 1 recordings do not hold: they list every other, in order.
+    /// Use it for each call that is added to the shim.
+    fn probe(&mut self, call: Call) -> Reply {
+        self.call(call)
+    }
 
     /// Makes a call that may block, or that a vfork child may not come back from.
     fn call_blocking(&mut self, call: Call) -> Completion;
@@ -218,14 +228,14 @@ impl dyn Host + '_ {
             value
         };
         let find = &mut || {
-            u64::from(
+            1 + u64::from(
                 option(libc::SOL_SOCKET, libc::SO_TYPE) == libc::SOCK_STREAM
                     && [libc::IPPROTO_TCP, libc::IPPROTO_MPTCP]
                         .contains(&option(libc::SOL_SOCKET, libc::SO_PROTOCOL))
                     && option(libc::IPPROTO_TCP, libc::TCP_ULP) == 0,
             )
         };
-        self.optional_fact(find).map(|fact| fact != 0)
+        self.fact(Input::IsPlainTcp(fd), find).checked_sub(1).map(|fact| fact != 0)
     }
 
     /// The path by which `fd` was opened.

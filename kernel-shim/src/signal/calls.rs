@@ -18,19 +18,19 @@ rows! {
     14 rt_sigprocmask(how: Int, set: Maybe(&In(SET)), oldset: Maybe(&Out(SET)), sigsetsize: Long).by(change_mask);
     15 rt_sigreturn().by(return_from_handler);
     34 pause().by(|_| wait(Awaited::Time, None));
-    62 kill(pid: Int, signal: Int);
-    127 rt_sigpending(set: Out(SET), sigsetsize: Long).by(list_pending);
-    128 rt_sigtimedwait(set: In(SET), info: Maybe(&Custom(|call, name, info| call.may_write(name, info, INFO_SIZE, Extent::SignalInfo, ON_SUCCESS))), timeout: Maybe(&In(TIMESPEC)), sigsetsize: Long).waits(Always).by(await_signal);
-    129 rt_sigqueueinfo(pid: Int, sig: Int, uinfo: Custom(sent_info)).by(queue_to_process);
+    62 kill(pid: Pid, signal: Int).does(|args| Operation::signal(args[0], args[1]));
+    127 rt_sigpending(set: Out(SET), sigsetsize: Long).stateless(list_pending);
+    128 rt_sigtimedwait(set: In(SET), info: Maybe(&Custom(|call, name, info| call.may_write(name, info, INFO_SIZE, Extent::SignalInfo, ON_SUCCESS))), timeout: Maybe(&In(TIMESPEC)), sigsetsize: Long).waits(Always).by(await_signal).does(|args| Operation::Ids(IdCall::StoresSignal(args[1]))).times_out(|_| Timeout::relative(2, false));
+    129 rt_sigqueueinfo(pid: Pid, sig: Int, uinfo: Custom(sent_info)).by(queue_to_process);
     130 rt_sigsuspend(mask: In(SET), size: Long).by(suspend);
     131 sigaltstack(ss: Maybe(&Custom(stack_fields)), oss: Maybe(&Out(Bytes(24)))).by(change_alternate_stack);
-    200 tkill(tid: Int, sig: Int).by(|call| send_to_thread(call, call.int(0), call.int(1), None));
+    200 tkill(tid: Pid, sig: Int).by(|call| send_to_thread(call, call.int(0), call.int(1), None)).does(|args| Operation::signal(args[0], args[1]));
     219 restart_syscall().by(|_| fail(libc::EINTR));
-    234 tgkill(tgid: Int, tid: Int, sig: Int).by(|call| send_within(call, None));
+    234 tgkill(tgid: Pid, tid: Pid, sig: Int).by(|call| send_within(call, None)).does(|args| Operation::signal(args[0], args[2]));
     282 signalfd(fd: DirFd, sigmask: In(SET), sigsetsize: Long).by(make_descriptor).opens();
     289 signalfd4(fd: DirFd, sigmask: In(SET), sigsetsize: Long, flags: Int).by(make_descriptor).opens();
-    297 rt_tgsigqueueinfo(tgid: Int, tid: Int, sig: Int, uinfo: Custom(sent_info)).by(queue_to_thread);
-    424 pidfd_send_signal(pidfd: DirFd, sig: Int, info: Maybe(&Custom(sent_info)), flags: Int);
+    297 rt_tgsigqueueinfo(tgid: Pid, tid: Pid, sig: Int, uinfo: Custom(sent_info)).by(queue_to_thread);
+    424 pidfd_send_signal(pidfd: DirFd, sig: Int, info: Maybe(&Custom(sent_info)), flags: Int).does(|args| Operation::signal(args[0], args[1]));
 }
 
 fn action_fields(call: &mut Syscall, name: &'static str, action: u64) {
@@ -115,7 +115,7 @@ fn list_pending(call: &mut Syscall) -> Answer {
     require_set_size(call.args[1])?;
     let [in_host] = call.kernel.host.query(|out| call!(SYS_rt_sigpending, out, 8))?;
     let pending = (SignalSet(in_host) | call.kernel.pending()) & call.kernel.threads.current.signals.mask;
-    call.guest.memory.write_words(call.args[0], &[pending.0])?;
+    call.write_for_host(call.args[0], &pending.0.to_le_bytes())?;
     Ok(0)
 }
 
@@ -216,7 +216,8 @@ fn send_to_thread(call: &mut Syscall, tid: Tid, signal: i32, info: Option<Signal
     } else if STOPPING.contains(signal) {
         kernel.discard_pending(SignalSet::of(libc::SIGCONT));
     }
-    let sender = kernel.host.call(call!(SYS_getuid))? << 32 | kernel.threads.process as u64;
+    let sender = kernel.host.input_call(Input::Credential(libc::AT_UID), call!(SYS_getuid))? << 32
+        | kernel.threads.process as u64;
     kernel.post(tid, info.unwrap_or(SignalInfo::new(signal, libc::SI_TKILL, sender)));
     Ok(0)
 }

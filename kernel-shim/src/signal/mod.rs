@@ -259,6 +259,7 @@ impl Kernel {
     /// Makes those of `signals` that wait here wait in the host instead, which must be blocking them.
     fn return_to_host(&mut self, signals: SignalSet) {
         while let Some(info) = self.take_pending(signals) {
+            self.step();
             let whole = info.padded();
             let _ = self.host.call(call!(
                 SYS_rt_sigqueueinfo,
@@ -348,6 +349,7 @@ impl Kernel {
             let (fault, mask) =
                 (self.threads.current.signals.fault.take(), self.threads.current.signals.mask);
             let Some(info) = fault.or_else(|| self.take_pending(!mask)) else { break };
+            self.step();
             let (signal, action) = (info.number(), self.signals.action(info.number()));
             let is_refused = mask.contains(signal) || action.ignores(signal);
             if fault.is_some() && is_refused || action.is_default() && FATAL_BY_DEFAULT.contains(signal) {
@@ -364,6 +366,7 @@ impl Kernel {
         if self.threads.current.signals.interruption.take().is_some() {
             guest.cpu.rip -= SYSCALL_LENGTH;
             self.end_temporary_mask();
+            self.step();
         }
         !self.update_host_mask()
     }

@@ -7,8 +7,9 @@ mod program;
 pub use program::Headers;
 pub(crate) use program::Program;
 
-use crate::address_space::{AddressSpace, PROGRAM_BASE, STACK_TOP};
-use crate::host::{Host, call, handover};
+use crate::address_space::AddressSpace;
+use crate::host::{Host, Input, call, handover};
+use crate::model::{Layout, Schedule};
 use crate::procfs::Identity;
 use crate::scheduler::Turns;
 use crate::signal::ProcessSignals;
@@ -49,6 +50,8 @@ pub struct Launch {
     pub model: cpu::cpuid::Model,
     /// Varies the order and length of the threads' turns.
     pub seed: Option<u64>,
+    pub layout: Layout,
+    pub schedule: Schedule,
 }
 
 /// A program that has been found and opened.
@@ -150,7 +153,7 @@ impl Kernel {
         let (elf, interpreter) = (parse(&start.program)?, start.interpreter.as_ref().map(parse).transpose()?);
 
         let (signals, thread_signals) = ProcessSignals::inherit(&mut *host);
-        let process = host.call(call!(SYS_getpid)).unwrap_or_default() as i32;
+        let process = host.input_call(Input::ProcessId, call!(SYS_getpid)).unwrap_or_default() as i32;
         let (executable, limits) = (start.executable.clone(), WithheldLimits::inherit(&mut *host));
         let mut kernel = Kernel {
             host,
@@ -158,14 +161,15 @@ impl Kernel {
             threads: Threads::new(Thread::new(process, 1, guest.cpu, thread_signals)),
             signals,
             futexes: Default::default(),
-            space: AddressSpace::new(launch.main_stack_size),
+            space: AddressSpace::new(launch.layout.clone(), launch.main_stack_size),
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
             limits,
             highest_descriptor: 0,
             rings: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),
-            turns: Turns::new(launch.seed),
+            turns: Turns::new(launch.schedule, launch.seed),
+            clock: Default::default(),
             ending: None,
         };
         kernel.load(&start, &elf, interpreter.as_ref(), guest, observer).map_err(|detour| {
@@ -185,20 +189,24 @@ impl Kernel {
         guest: &mut Guest,
         observer: &mut dyn Observer,
     ) -> Result<(), Detour> {
+        let Layout { program_base, stack_top, .. } = self.space.layout;
         let mut mapper = self.mapper(guest, observer);
-        let main = image::load(&mut mapper, elf, Some(PROGRAM_BASE))?;
+        let main = image::load(&mut mapper, elf, Some(program_base))?;
         let interpreter = interpreter.map(|elf| image::load(&mut mapper, elf, None)).transpose()?;
         let runs_code_on_stack = elf.segment(PT_GNU_STACK).is_some_and(|segment| segment.p_flags & PF_X != 0);
         let strings: usize = arguments.iter().chain(environment).map(|string| string.len() + 9).sum();
         let stack = mapper.map_main_stack(strings as u64, runs_code_on_stack)?;
 
-        let mut writer = StackWriter { memory: &mut guest.memory, pointer: STACK_TOP - 8 };
+        let mut writer = StackWriter { memory: &mut guest.memory, pointer: stack_top - 8 };
         let (name, _) = writer.push_strings(&[path.into()])?;
         let (environment_text, environment) = writer.push_strings(environment)?;
         let (argument_text, pointers) = writer.push_strings(arguments)?;
         let platform = writer.push(b"x86_64\0")?;
-        let random =
-            writer.push(&to_bytes(&self.host.query::<2>(|out| call!(SYS_getrandom, out, 16, 0))?))?;
+        let random = writer.push(&to_bytes(
+            &self
+                .host
+                .input(Input::Random, |host| host.query::<2>(|out| call!(SYS_getrandom, out, 16, 0)))?,
+        ))?;
         let mut auxiliary = self.auxiliary_vector(elf, &main, interpreter.as_ref())?;
         auxiliary.extend([
             libc::AT_RANDOM,
@@ -222,11 +230,11 @@ impl Kernel {
         (identity.arguments, identity.environment) = (argument_text, environment_text);
         (identity.auxiliary_vector, identity.first_stack_pointer) = (auxiliary, pointer);
         let command = [path.file_name().unwrap_or_default().as_bytes(), &[0]].concat();
-        self.host.call(call!(SYS_prctl, libc::PR_SET_NAME, command.as_ptr()))?;
+        let _ = self.host.call(call!(SYS_prctl, libc::PR_SET_NAME, command.as_ptr()));
         Ok(())
     }
 
-    /// The entries that hold no stack address. There is no vDSO: time must come through the host door.
+    /// The entries that hold no stack address. There is no vDSO: time must come through the host interface.
     fn auxiliary_vector(
         &mut self,
         elf: &Elf,
@@ -234,6 +242,8 @@ impl Kernel {
         interpreter: Option<&Image>,
     ) -> Result<Vec<u64>, i32> {
         let [.., features] = self.model.cpuid(1, 0);
+        let mut credential =
+            |key, call| self.host.input_call(Input::Credential(key), call).map(|id| [key, id]);
         let entries = [
             [AT_MINSIGSTKSZ, MINIMUM_SIGNAL_STACK],
             [libc::AT_HWCAP, features.into()],
@@ -245,10 +255,10 @@ impl Kernel {
             [libc::AT_BASE, interpreter.map_or(0, |image| image.bias)],
             [libc::AT_FLAGS, 0],
             [libc::AT_ENTRY, main.entry],
-            [libc::AT_UID, self.host.call(call!(SYS_getuid))?],
-            [libc::AT_EUID, self.host.call(call!(SYS_geteuid))?],
-            [libc::AT_GID, self.host.call(call!(SYS_getgid))?],
-            [libc::AT_EGID, self.host.call(call!(SYS_getegid))?],
+            credential(libc::AT_UID, call!(SYS_getuid))?,
+            credential(libc::AT_EUID, call!(SYS_geteuid))?,
+            credential(libc::AT_GID, call!(SYS_getgid))?,
+            credential(libc::AT_EGID, call!(SYS_getegid))?,
             [libc::AT_SECURE, 0],
             [libc::AT_HWCAP2, HWCAP2_FSGSBASE],
         ];

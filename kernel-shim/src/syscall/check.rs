@@ -40,6 +40,8 @@ pub(crate) enum Outcomes {
     Interrupted,
     /// Any result, or this error.
     SuccessOr(i32),
+    /// None, as far as definedness goes.
+    Never,
 }
 
 pub(crate) const ON_SUCCESS: Outcomes = Outcomes::AtLeast(0);
@@ -50,6 +52,17 @@ pub(crate) struct Output {
     capacity: u64,
     extent: Extent,
     when: Outcomes,
+    /// In a recorded run, what a small buffer held before the call.
+    before: Option<Box<[u8]>>,
+}
+
+/// Calls that fail leave sizes and versions in small structures, and no list of them is complete.
+const LARGEST_COMPARED: u64 = 512;
+
+impl Output {
+    pub fn range(&self) -> std::ops::Range<u64> {
+        self.address..self.address.saturating_add(self.capacity)
+    }
 }
 
 impl Syscall<'_> {
@@ -57,7 +70,7 @@ impl Syscall<'_> {
         for (position, &(name, kind)) in self.row.parameters.iter().enumerate() {
             match kind {
                 Kind::Ignored | Kind::Varies(_) => {}
-                Kind::Int | Kind::Fd | Kind::DirFd => self.uses_int(position, name),
+                Kind::Int | Kind::Pid | Kind::Fd | Kind::DirFd => self.uses_int(position, name),
                 _ => self.uses_long(position, name),
             }
             if matches!(kind, Kind::Fd | Kind::DirFd)
@@ -131,7 +144,7 @@ impl Syscall<'_> {
     /// Describes the memory behind a pointer.
     pub fn points_to(&mut self, name: &'static str, address: u64, kind: Kind) {
         match kind {
-            Kind::Int | Kind::Long | Kind::Ignored | Kind::Fd | Kind::DirFd => {}
+            Kind::Int | Kind::Pid | Kind::Long | Kind::Ignored | Kind::Fd | Kind::DirFd => {}
             Kind::Text => self.reads_text(name, address),
             Kind::In(size) => self.reads(name, address, self.size(size)),
             Kind::Fields(fields) => self.reads_fields(name, address, fields),
@@ -229,7 +242,26 @@ impl Syscall<'_> {
     ) {
         if capacity > 0 {
             self.is_addressable(name, address, capacity, true);
-            self.outputs.push(Output { address, capacity, extent, when });
+            self.add_output(address, capacity, extent, when);
+        }
+    }
+
+    fn add_output(&mut self, address: u64, capacity: u64, extent: Extent, when: Outcomes) {
+        let is_compared = capacity <= LARGEST_COMPARED && self.kernel.host.is_recording();
+        let before =
+            is_compared.then(|| self.guest.memory.bytes(address, capacity).ok().map(Box::from)).flatten();
+        self.outputs.push(Output { address, capacity, extent, when, before });
+    }
+
+    /// For an argument that may be a pointer to anything. Only a recording looks at what happens there.
+    pub fn may_change(&mut self, address: u64) {
+        let end = self
+            .guest
+            .memory
+            .mappings
+            .extent(address..address.saturating_add(LARGEST_COMPARED), Mapping::is_writable);
+        if end > address {
+            self.add_output(address, end - address, Extent::Whole, Outcomes::Never);
         }
     }
 
@@ -239,7 +271,7 @@ impl Syscall<'_> {
 
     pub fn updates(&mut self, name: impl Display, address: u64, length: u64) {
         self.reads(name, address, length);
-        self.outputs.push(Output { address, capacity: length, extent: Extent::Whole, when: ON_SUCCESS });
+        self.add_output(address, length, Extent::Whole, ON_SUCCESS);
     }
 
     /// A buffer with its size, and afterwards its length, in the integer at `length`.
@@ -260,7 +292,8 @@ impl Syscall<'_> {
     }
 
     pub fn define_outputs_of(&mut self, outputs: Vec<Output>, reply: Reply) {
-        for Output { address, capacity, extent, when } in outputs {
+        for output in outputs {
+            let Output { address, capacity, extent, when, .. } = output;
             let is_written = match (when, reply) {
                 (Outcomes::AtLeast(least), Ok(result)) => result >= least,
                 (Outcomes::SuccessOr(_), Ok(_)) => true,
@@ -269,6 +302,7 @@ impl Syscall<'_> {
                 _ => false,
             };
             if !is_written {
+                self.note_stray_write(&output, 0, reply == Err(libc::EFAULT));
                 continue;
             }
             let stored = |address| u64::from(self.guest.memory.u32_at(address).unwrap_or(0));
@@ -281,6 +315,7 @@ impl Syscall<'_> {
                 Extent::Control { length } => stored(length),
             });
             self.host_wrote(address, length);
+            self.note_stray_write(&output, length, reply == Err(libc::EFAULT));
             match extent {
                 Extent::Descriptors => self.note_descriptors(address, length),
                 Extent::SignalInfo => self.restore_signal_value(address),
@@ -292,12 +327,35 @@ impl Syscall<'_> {
         }
     }
 
+    /// For a call that will be made again.
+    pub(super) fn note_stray_writes(&mut self) {
+        self.take_outputs().iter().for_each(|output| self.note_stray_write(output, 0, false));
+    }
+
+    /// Tells a recording of what the host wrote past the bytes that the call accounts for. A copy
+    /// that `has_faulted` leaves its start behind.
+    fn note_stray_write(&mut self, output: &Output, written: u64, has_faulted: bool) {
+        let (memory, rest) = (&self.guest.memory, output.address.saturating_add(written)..output.range().end);
+        let end = match &output.before {
+            Some(before)
+                if memory.bytes(rest.start, rest.end - rest.start) != Ok(&before[written as usize..]) =>
+            {
+                rest.end
+            }
+            None if has_faulted => memory.mappings.extent(rest.clone(), Mapping::is_writable),
+            _ => return,
+        };
+        self.kernel.host.changed(rest.start, end - rest.start);
+    }
+
     pub fn host_wrote(&mut self, address: u64, length: u64) {
-        if length > 0
-            && let Ok(bytes) = self.guest.memory.bytes_mut(address, length)
-        {
-            self.kernel.host.wrote(bytes);
-            self.guest.memory.define(address, length);
+        match self.guest.memory.bytes_mut(address, length) {
+            Ok([]) => {}
+            Ok(bytes) => {
+                self.kernel.host.wrote(bytes);
+                self.guest.memory.define(address, length);
+            }
+            Err(_) => self.kernel.host.changed(address, length),
         }
     }
 

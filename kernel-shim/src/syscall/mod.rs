@@ -1,5 +1,6 @@
 //! Takes a system call from the guest's registers to its result.
 
+mod boundary;
 mod check;
 mod row;
 mod spelling;
@@ -7,7 +8,7 @@ mod spelling;
 pub(crate) use check::{Extent, ON_SUCCESS, Outcomes, Output};
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};
 
-use crate::host::{Call, Completion, Reply, call};
+use crate::host::{Call, Completion, Input, Reply, call};
 use crate::signal::Interruption;
 use crate::threads::{Awaited, Wait};
 use crate::user_memory::UserMemory;
@@ -31,6 +32,10 @@ pub(crate) enum Detour {
     Wait(Wait),
     /// The registers are already what they should be.
     Jumped,
+    /// The vfork child that made the call is gone, and this is its parent.
+    InVforkParent {
+        child: i32,
+    },
 }
 
 pub(crate) type Answer = Result<u64, Detour>;
@@ -62,7 +67,7 @@ impl From<Completion> for Answer {
             Completion::Returned(reply) => Ok(reply?),
             Completion::NotStarted => Err(Detour::Restart),
             Completion::Restartable => Err(Detour::Interrupted { restartable: true }),
-            Completion::InVforkParent { .. } => Err(Detour::Jumped),
+            Completion::InVforkParent { child } => Err(Detour::InVforkParent { child }),
         }
     }
 }
@@ -80,6 +85,8 @@ pub(crate) struct Syscall<'a> {
     kept: Vec<Box<[u8]>>,
     /// Whether a pointer lies outside the guest's window.
     is_wild: bool,
+    /// Whether `at_boundary` is at work.
+    is_at_boundary: bool,
     /// The result, if the call has done enough that nothing can change it.
     pub settled_result: Option<u64>,
 }
@@ -100,21 +107,27 @@ impl Kernel {
         let number = guest.cpu.get(Slot::RAX) as u32;
         guest.cpu.set(Slot::RCX, guest.cpu.rip);
         guest.cpu.set(Slot::R11, guest.cpu.rflags());
+        let args = ARGUMENT_REGISTERS.map(|register| guest.cpu.get(register));
+        if let Some(log) = self.host.log() {
+            log.enter_syscall(Call { number: number.into(), args });
+        }
         let Some(row) = table::row(number) else {
             self.warn(guest, observer, format!("unknown syscall {} fails with ENOSYS", number as i32));
-            return guest.cpu.set(Slot::RAX, -libc::ENOSYS as u64);
+            guest.cpu.set(Slot::RAX, -libc::ENOSYS as u64);
+            return self.leave_syscall(fail(libc::ENOSYS));
         };
-        let args = ARGUMENT_REGISTERS.map(|register| guest.cpu.get(register));
         self.exchange_rings(guest, observer);
         let mut call = Syscall::new(self, guest, observer, row, args);
         call.check_parameters();
         let answer = call.require_tame().and_then(|()| match row.action {
             Action::Forward => call.forward(),
             Action::Shim(handler) => handler(&mut call),
+            Action::Stateless(handler) => call.at_boundary(handler),
             Action::Refuse(error, reason) => call.refuse(error, reason),
             Action::Absent(_) => fail(libc::ENOSYS),
         });
         call.conclude(answer);
+        self.leave_syscall(answer);
     }
 
     /// Finishes the call that the current thread was waiting in.
@@ -153,7 +166,18 @@ impl<'a> Syscall<'a> {
         args: [u64; 6],
     ) -> Self {
         let (outputs, kept) = (Vec::new(), Vec::new());
-        Syscall { kernel, guest, observer, row, args, outputs, kept, is_wild: false, settled_result: None }
+        Syscall {
+            kernel,
+            guest,
+            observer,
+            row,
+            args,
+            outputs,
+            kept,
+            is_wild: false,
+            is_at_boundary: false,
+            settled_result: None,
+        }
     }
 
     /// An argument of type `int`.
@@ -207,66 +231,67 @@ impl<'a> Syscall<'a> {
 
     /// Passes the call to the host. Among several threads, one that may block goes to a helper.
     pub fn forward(&mut self) -> Answer {
-        let is_alone = self.kernel.threads.is_alone();
-        let may_block = match self.row.waits {
-            Waits::Never => false,
-            Waits::Always => true,
-            Waits::OnDescriptor => is_alone || self.descriptor_may_block(self.int(0)),
-            Waits::When(may_block) => is_alone || may_block(self),
-        };
-        self.forward_as(may_block)
+        self.at_boundary(|call| {
+            let is_alone = call.kernel.threads.is_alone();
+            let may_block = match call.row.waits {
+                Waits::Never => false,
+                Waits::Always => true,
+                Waits::OnDescriptor => is_alone || call.descriptor_may_block(call.int(0)),
+                Waits::When(may_block) => is_alone || may_block(call),
+            };
+            call.forward_as(may_block)
+        })
     }
 
     pub fn forward_as(&mut self, may_block: bool) -> Answer {
-        let call = self.host_call();
-        if may_block && !self.kernel.threads.is_alone() {
-            self.kernel.host.submit(self.kernel.threads.current.tid, call)?;
-            return wait(Awaited::Helper, None);
-        }
-        if may_block || !self.kernel.vfork_parents.is_empty() {
-            return self.call_inline(call);
-        }
-        let reply = self.kernel.host.call(call);
-        self.complete(Completion::Returned(reply))
+        self.at_boundary(|this| {
+            let call = this.host_call();
+            if may_block && !this.kernel.threads.is_alone() {
+                this.kernel.host.submit(this.kernel.threads.current.tid, call)?;
+                return wait(Awaited::Helper, None);
+            }
+            if may_block || !this.kernel.vfork_parents.is_empty() {
+                return this.call_inline(call);
+            }
+            let reply = this.kernel.host.call(call);
+            this.complete(Completion::Returned(reply))
+        })
     }
 
     /// Makes a call that may block or never return, on the emulator's own thread.
     pub fn call_inline(&mut self, call: Call) -> Answer {
-        let completion = self.kernel.host.call_blocking(call);
-        self.complete(completion)
+        self.at_boundary(|this| {
+            let completion = this.kernel.host.call_blocking(call);
+            this.complete(completion)
+        })
     }
 
     fn complete(&mut self, completion: Completion) -> Answer {
-        match completion {
-            Completion::InVforkParent { child } => {
-                self.kernel.resume_vfork_parent(self.guest, self.observer, child)
-            }
-            Completion::Returned(Err(libc::EPIPE | libc::EFBIG)) => {
-                self.kernel.take_events_raised_by(Some(self.kernel.threads.current.tid));
-            }
-            _ => {}
-        }
         self.take_host_answer(completion.into());
         completion.into()
     }
 
     /// Forwards a call about the calling thread to the host thread that has its id.
     pub fn forward_to_own_thread(&mut self) -> Answer {
-        let (tid, call) = (self.kernel.threads.current.tid, self.host_call());
-        let is_main = tid == self.kernel.threads.process;
-        let Some(reply) = (!is_main).then(|| self.kernel.host.call_on_helper(tid, call)).flatten() else {
-            return self.forward();
-        };
-        self.define_outputs(reply);
-        Ok(reply?)
+        self.at_boundary(|this| {
+            let (tid, call) = (this.kernel.threads.current.tid, this.host_call());
+            let is_main = tid == this.kernel.threads.process;
+            let Some(reply) = (!is_main).then(|| this.kernel.host.call_on_helper(tid, call)).flatten() else {
+                return this.forward();
+            };
+            this.define_outputs(reply);
+            Ok(reply?)
+        })
     }
 
     /// Forwards a change to the calling thread's rights, which its helper needs too.
     pub fn forward_to_both_threads(&mut self) -> Answer {
-        let result = self.forward()?;
-        let call = self.host_call();
-        self.kernel.host.call_on_helper(self.kernel.threads.current.tid, call);
-        Ok(result)
+        self.at_boundary(|this| {
+            let result = this.forward()?;
+            let call = this.host_call();
+            this.kernel.host.call_on_helper(this.kernel.threads.current.tid, call);
+            Ok(result)
+        })
     }
 
     pub fn descriptor_may_block(&mut self, fd: i32) -> bool {
@@ -283,6 +308,7 @@ impl<'a> Syscall<'a> {
             Ok(result) => Ok(result),
             Err(Detour::Error(error)) => Err(error),
             Err(Detour::Interrupted { .. }) => Err(libc::EINTR),
+            Err(Detour::Restart) => return self.note_stray_writes(),
             Err(_) => return,
         };
         self.define_outputs(reply);
@@ -292,7 +318,12 @@ impl<'a> Syscall<'a> {
     fn note_invalid_descriptor(&mut self) {
         for (register, (_, kind)) in ARGUMENT_REGISTERS.into_iter().zip(self.row.parameters) {
             let fd = self.guest.cpu.get(register) as i32;
-            if matches!(kind, Kind::Fd) && self.kernel.host.call(call!(SYS_fcntl, fd, libc::F_GETFD)).is_err()
+            if matches!(kind, Kind::Fd)
+                && self
+                    .kernel
+                    .host
+                    .input_call(Input::IsOpen(fd), call!(SYS_fcntl, fd, libc::F_GETFD))
+                    .is_err()
             {
                 return self.observer.descriptor(self.guest, DescriptorEvent::Invalid(fd));
             }
@@ -311,7 +342,7 @@ impl<'a> Syscall<'a> {
         let restart = match answer {
             Ok(result) => return kernel.return_from_syscall(guest.cpu, result),
             Err(Detour::Error(error)) => return kernel.return_from_syscall(guest.cpu, -error as u64),
-            Err(Detour::Jumped) => return,
+            Err(Detour::Jumped | Detour::InVforkParent { .. }) => return,
             Err(Detour::Wait(wait)) => {
                 kernel.threads.current.suspended =
                     Some(Suspended { row, args, outputs, kept, settled_result, wait });

@@ -1,7 +1,8 @@
 //! The description of a system call. One row drives the checking of arguments, the marking of what
-//! the kernel wrote, the choice of host thread, and the table in the manual.
+//! the kernel wrote, the choice of host thread, the recording, and the table in the manual.
 
 use super::{Answer, Syscall};
+use crate::host::{Operation, Timeout};
 
 /// How long a buffer is.
 #[derive(Clone, Copy)]
@@ -22,6 +23,8 @@ pub(crate) type Describe = fn(&mut Syscall, &'static str, u64);
 pub(crate) enum Kind {
     /// An integer of which 32 bits count.
     Int,
+    /// An `Int` that names a process, a thread or a group.
+    Pid,
     Long,
     Ignored,
     Fd,
@@ -64,6 +67,8 @@ pub(crate) enum Action {
     Forward,
     /// A function answers it, perhaps with the host's help.
     Shim(fn(&mut Syscall) -> Answer),
+    /// The same for a function that keeps no state in the shim. A replay does not run it.
+    Stateless(fn(&mut Syscall) -> Answer),
     /// It fails with this error, for this reason.
     Refuse(i32, &'static str),
     /// It fails with `ENOSYS` and no warning, as on a kernel without it: programs expect that.
@@ -78,11 +83,22 @@ pub(crate) struct Row {
     pub action: Action,
     /// Whether the result is a new descriptor.
     pub opens: bool,
+    pub operation: fn([u64; 6]) -> Operation,
+    pub timeout: Option<fn([u64; 6]) -> Timeout>,
 }
 
 impl Row {
     pub const fn new(number: u64, name: &'static str, parameters: &'static [(&'static str, Kind)]) -> Row {
-        Row { number, name, parameters, waits: Waits::Never, action: Action::Forward, opens: false }
+        Row {
+            number,
+            name,
+            parameters,
+            waits: Waits::Never,
+            action: Action::Forward,
+            opens: false,
+            operation: |_| Operation::Other,
+            timeout: None,
+        }
     }
 
     pub const fn waits(self, waits: Waits) -> Row {
@@ -91,6 +107,18 @@ impl Row {
 
     pub const fn by(self, handler: fn(&mut Syscall) -> Answer) -> Row {
         Row { action: Action::Shim(handler), ..self }
+    }
+
+    pub const fn stateless(self, handler: fn(&mut Syscall) -> Answer) -> Row {
+        Row { action: Action::Stateless(handler), ..self }
+    }
+
+    pub const fn does(self, operation: fn([u64; 6]) -> Operation) -> Row {
+        Row { operation, ..self }
+    }
+
+    pub const fn times_out(self, timeout: fn([u64; 6]) -> Timeout) -> Row {
+        Row { timeout: Some(timeout), ..self }
     }
 
     pub const fn refused(self, error: i32, reason: &'static str) -> Row {

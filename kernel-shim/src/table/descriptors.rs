@@ -4,27 +4,29 @@ use super::prelude::*;
 use crate::DescriptorEvent;
 
 const MOST_BUFFERS: u64 = 1024;
+const F_SETOWN_EX: i32 = 15;
+const F_GETOWN_EX: i32 = 16;
 const OFFSET: Kind = Maybe(&InOut(LONG));
 const NO_AIO: &str = "the kernel would write to guest memory after the call has returned";
 
 rows! {
-    0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor);
-    1 write(fd: Fd, buf: In(Count("count", 1)), count: Long).waits(OnDescriptor).by(crate::procfs::write);
-    3 close(fd: Fd).by(close);
+    0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor).does(Operation::read);
+    1 write(fd: Fd, buf: In(Count("count", 1)), count: Long).waits(OnDescriptor).by(crate::procfs::write).does(|args| Operation::write(args, None));
+    3 close(fd: Fd).by(close).does(|[fd, ..]| Operation::Close { first: fd as u32, last: fd as u32 });
     8 lseek(fd: Fd, offset: Long, whence: Int);
-    17 pread64(fd: Fd, buf: Filled(Count("count", 1)), count: Long, offset: Long);
-    18 pwrite64(fd: Fd, buf: In(Count("count", 1)), count: Long, offset: Long).by(crate::procfs::write);
-    19 readv(fd: Fd, vector: Custom(scattered), count: Int).waits(OnDescriptor);
-    20 writev(fd: Fd, vector: Custom(gathered), count: Int).waits(OnDescriptor);
+    17 pread64(fd: Fd, buf: Filled(Count("count", 1)), count: Long, offset: Long).does(Operation::read);
+    18 pwrite64(fd: Fd, buf: In(Count("count", 1)), count: Long, offset: Long).by(crate::procfs::write).does(|args| Operation::write(args, Some(args[3])));
+    19 readv(fd: Fd, vector: Custom(scattered), count: Int).waits(OnDescriptor).does(Operation::read_vector);
+    20 writev(fd: Fd, vector: Custom(gathered), count: Int).waits(OnDescriptor).does(|args| Operation::write_vector(args, u64::MAX));
     22 pipe(filedes: FdPair);
-    32 dup(oldfd: Fd).opens();
-    33 dup2(oldfd: Fd, newfd: DirFd).opens();
-    40 sendfile(out_fd: Fd, in_fd: Fd, offset: OFFSET, count: Long).waits(OnDescriptor);
-    72 fcntl(fd: Fd, cmd: Int, arg: Varies(control_argument)).waits(When(awaits_lock)).by(control);
+    32 dup(oldfd: Fd).opens().does(Operation::duplicate);
+    33 dup2(oldfd: Fd, newfd: DirFd).opens().does(Operation::duplicate);
+    40 sendfile(out_fd: Fd, in_fd: Fd, offset: OFFSET, count: Long).waits(OnDescriptor).does(|args| Operation::transfer(args[0], 0));
+    72 fcntl(fd: Fd, cmd: Int, arg: Varies(control_argument)).waits(When(awaits_lock)).by(control).does(control_operation);
     73 flock(fd: Fd, operation: Int).waits(When(|call| !call.has(1, libc::LOCK_NB | libc::LOCK_UN)));
     74 fsync(fd: Fd);
     75 fdatasync(fd: Fd);
-    77 ftruncate(fd: Fd, length: Long);
+    77 ftruncate(fd: Fd, length: Long).does(|[fd, ..]| Operation::Resize { fd: fd as i32, start: 0, end: 0 });
     187 readahead(fd: Fd, offset: Long, count: Long);
     206 io_setup().refused(ENOSYS, NO_AIO);
     207 io_destroy().refused(ENOSYS, NO_AIO);
@@ -32,24 +34,24 @@ rows! {
     209 io_submit().refused(ENOSYS, NO_AIO);
     210 io_cancel().refused(ENOSYS, NO_AIO);
     221 fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
-    275 splice(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).waits(Always);
-    276 tee(fd_in: Fd, fd_out: Fd, len: Long, flags: Int).waits(Always);
+    275 splice(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[2], args[3]));
+    276 tee(fd_in: Fd, fd_out: Fd, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[1], 0));
     277 sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Int);
-    278 vmsplice(fd: Fd, iov: Custom(spliced), count: Long, flags: Int).waits(Always);
+    278 vmsplice(fd: Fd, iov: Custom(spliced), count: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[0], 0));
     284 eventfd(count: Int).opens();
-    285 fallocate(fd: Fd, mode: Int, offset: Long, len: Long);
+    285 fallocate(fd: Fd, mode: Int, offset: Long, len: Long).does(allocation);
     290 eventfd2(count: Int, flags: Int).opens();
-    292 dup3(oldfd: Fd, newfd: DirFd, flags: Int).opens();
+    292 dup3(oldfd: Fd, newfd: DirFd, flags: Int).opens().does(Operation::duplicate);
     293 pipe2(filedes: FdPair, flags: Int);
-    295 preadv(fd: Fd, vector: Custom(scattered), count: Int, offset: Long);
-    296 pwritev(fd: Fd, vector: Custom(gathered), count: Int, offset: Long);
+    295 preadv(fd: Fd, vector: Custom(scattered), count: Int, offset: Long).does(Operation::read_vector);
+    296 pwritev(fd: Fd, vector: Custom(gathered), count: Int, offset: Long).does(|args| Operation::write_vector(args, args[3]));
     306 syncfs(fd: Fd);
-    319 memfd_create(uname: Text, flags: Int).opens();
-    326 copy_file_range(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int);
-    327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
-    328 pwritev2(fd: Fd, vector: Custom(gathered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor);
+    319 memfd_create(uname: Text, flags: Int).opens().does(|_| Operation::CreateUnnamed);
+    326 copy_file_range(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).does(|args| Operation::transfer(args[2], args[3]));
+    327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor).does(Operation::read_vector);
+    328 pwritev2(fd: Fd, vector: Custom(gathered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor).does(|args| Operation::write_vector(args, args[3]));
     333 io_pgetevents().refused(ENOSYS, NO_AIO);
-    436 close_range(first: Int, last: Int, flags: Int).by(crate::procfs::close_range);
+    436 close_range(first: Int, last: Int, flags: Int).by(crate::procfs::close_range).does(closed_range);
     451 cachestat(fd: Fd, cstat_range: In(Bytes(16)), cstat: Out(Bytes(40)), flags: Int);
 }
 
@@ -95,7 +97,11 @@ fn scattered(call: &mut Syscall, name: &'static str, vector: u64) {
 
 /// The direction is that of the pipe's end.
 fn spliced(call: &mut Syscall, name: &'static str, vector: u64) {
-    match call.kernel.host.call(call!(SYS_fcntl, call.args[0], libc::F_GETFL)) {
+    match call
+        .kernel
+        .host
+        .input_call(Input::FileFlags(call.args[0] as i32), call!(SYS_fcntl, call.args[0], libc::F_GETFL))
+    {
         Ok(flags) if flags as i32 & libc::O_ACCMODE == libc::O_RDONLY => scattered(call, name, vector),
         _ => gathered(call, name, vector),
     }
@@ -107,6 +113,36 @@ fn close(call: &mut Syscall) -> Answer {
         call.observer.descriptor(call.guest, DescriptorEvent::Closed(fd));
     }
     answer
+}
+
+fn closed_range([first, last, flags, ..]: [u64; 6]) -> Operation {
+    match flags as u32 & libc::CLOSE_RANGE_CLOEXEC {
+        0 => Operation::Close { first: first as u32, last: last as u32 },
+        _ => Operation::Control,
+    }
+}
+
+fn allocation([fd, mode, start, length, ..]: [u64; 6]) -> Operation {
+    let has = |modes: i32| mode as i32 & modes != 0;
+    let end = match () {
+        _ if has(libc::FALLOC_FL_COLLAPSE_RANGE | libc::FALLOC_FL_INSERT_RANGE) => u64::MAX,
+        _ if has(libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_ZERO_RANGE) => start.saturating_add(length),
+        _ => start,
+    };
+    Operation::Resize { fd: fd as i32, start, end }
+}
+
+fn control_operation(args: [u64; 6]) -> Operation {
+    match args[1] as i32 {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => Operation::duplicate(args),
+        libc::F_SETLKW | libc::F_OFD_SETLKW => Operation::Other,
+        libc::F_SETOWN => Operation::Ids(IdCall::Takes(2)),
+        libc::F_GETOWN => Operation::returns_id(args),
+        F_SETOWN_EX => Operation::loads_id(args[2], 4),
+        F_GETOWN_EX => Operation::stores_ids(args[2], 4, 1),
+        libc::F_GETLK | libc::F_OFD_GETLK => Operation::stores_ids(args[2], 24, 1),
+        _ => Operation::Control,
+    }
 }
 
 fn awaits_lock(call: &mut Syscall) -> bool {
@@ -124,8 +160,6 @@ fn control(call: &mut Syscall) -> Answer {
 fn control_argument(call: &mut Syscall, name: &'static str, argument: u64) {
     use libc::{F_GET_SEALS, F_GETFD, F_GETFL, F_GETLEASE, F_GETOWN, F_GETPIPE_SZ};
     const F_GETSIG: i32 = 11;
-    const F_SETOWN_EX: i32 = 15;
-    const F_GETOWN_EX: i32 = 16;
     const F_GETOWNER_UIDS: i32 = 17;
     const F_CREATED_QUERY: i32 = 1028;
     const F_GET_RW_HINT: i32 = 1035;

@@ -1,6 +1,7 @@
 //! Names, directories, attributes and file systems.
 
 use super::prelude::*;
+use crate::host::Flags;
 use crate::procfs::{list_directory, look_up, open, open_flags, open_may_block, read_link};
 
 const STAT: Kind = Out(Bytes(144));
@@ -8,35 +9,36 @@ const STATFS: Kind = Out(Bytes(120));
 const VALUE_IN: Kind = In(Count("size", 1));
 const VALUE_OUT: Kind = Filled(Count("size", 1));
 const OPTIONAL_TEXT: Kind = Maybe(&Text);
+const CREAT_FLAGS: u64 = (libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u64;
 const NO_QUOTAS: &str = "its many request formats are not modelled";
 
 rows! {
-    2 open(filename: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens();
-    4 stat(file_name: Text, buf: STAT).by(look_up);
-    5 fstat(fd: Fd, buf: STAT);
-    6 lstat(file_name: Text, buf: STAT);
-    21 access(pathname: Text, mode: Int).by(look_up);
-    76 truncate(path: Text, length: Long);
+    2 open(filename: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens().does(|[path, flags, ..]| Operation::open(FileName::plain(path), flags));
+    4 stat(file_name: Text, buf: STAT).stateless(look_up).does(|[_, address, ..]| Operation::Status { address });
+    5 fstat(fd: Fd, buf: STAT).does(|[_, address, ..]| Operation::Status { address });
+    6 lstat(file_name: Text, buf: STAT).does(|[_, address, ..]| Operation::Status { address });
+    21 access(pathname: Text, mode: Int).stateless(look_up);
+    76 truncate(path: Text, length: Long).does(|[path, ..]| Operation::Truncate(FileName::plain(path)));
     78 getdents(fd: Fd, dirp: Filled(Count("count", 1)), count: Int);
     79 getcwd(buf: Filled(Count("size", 1)), size: Long);
     80 chdir(path: Text);
     81 fchdir(fd: Fd);
     82 rename(oldpath: Text, newpath: Text);
-    83 mkdir(pathname: Text, mode: Int);
+    83 mkdir(pathname: Text, mode: Int).does(create);
     84 rmdir(pathname: Text);
-    85 creat(pathname: Text, mode: Int).waits(When(open_may_block)).opens();
+    85 creat(pathname: Text, mode: Int).waits(When(open_may_block)).opens().does(|[path, ..]| Operation::open(FileName::plain(path), CREAT_FLAGS));
     86 link(oldpath: Text, newpath: Text);
     87 unlink(pathname: Text);
-    88 symlink(oldpath: Text, newpath: Text);
-    89 readlink(path: Text, buf: Filled(Count("bufsiz", 1)), bufsiz: Int).by(read_link);
+    88 symlink(oldpath: Text, newpath: Text).does(|[_, path, ..]| Operation::Create(FileName::plain(path)));
+    89 readlink(path: Text, buf: Filled(Count("bufsiz", 1)), bufsiz: Int).stateless(read_link).does(|[path, buffer, capacity, ..]| Operation::ReadLink { name: FileName::plain(path), buffer, capacity });
     90 chmod(path: Text, mode: Int);
     91 fchmod(fildes: Fd, mode: Int);
     92 chown(path: Text, owner: Int, group: Int);
     93 fchown(fd: Fd, owner: Int, group: Int);
     94 lchown(path: Text, owner: Int, group: Int);
     95 umask(mask: Int);
-    132 utime(filename: Text, buf: Maybe(&In(Bytes(16))));
-    133 mknod(pathname: Text, mode: Int, dev: Int);
+    132 utime(filename: Text, buf: Maybe(&In(Bytes(16)))).does(touch);
+    133 mknod(pathname: Text, mode: Int, dev: Int).does(create);
     136 ustat(dev: Int, ubuf: Out(Bytes(32)));
     137 statfs(path: Text, buf: STATFS);
     138 fstatfs(fd: Fd, buf: STATFS);
@@ -58,40 +60,40 @@ rows! {
     197 removexattr(path: Text, name: Text);
     198 lremovexattr(path: Text, name: Text);
     199 fremovexattr(fd: Fd, name: Text);
-    217 getdents64(fd: Fd, dirp: Filled(Count("count", 1)), count: Int).by(list_directory);
-    235 utimes(filename: Text, tvp: Maybe(&In(Bytes(32))));
+    217 getdents64(fd: Fd, dirp: Filled(Count("count", 1)), count: Int).stateless(list_directory).does(|[fd, buffer, capacity, ..]| Operation::ListDirectory { fd: fd as i32, buffer, capacity });
+    235 utimes(filename: Text, tvp: Maybe(&In(Bytes(32)))).does(touch);
     253 inotify_init().opens();
     254 inotify_add_watch(fd: Fd, path: Text, mask: Int);
     255 inotify_rm_watch(fd: Fd, wd: Int);
-    257 openat(dfd: DirFd, pathname: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens();
-    258 mkdirat(dfd: DirFd, pathname: Text, mode: Int);
-    259 mknodat(dfd: DirFd, pathname: Text, mode: Int, dev: Int);
+    257 openat(dfd: DirFd, pathname: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens().does(|[directory, path, flags, ..]| Operation::open(FileName::at(directory, path), flags));
+    258 mkdirat(dfd: DirFd, pathname: Text, mode: Int).does(create_at);
+    259 mknodat(dfd: DirFd, pathname: Text, mode: Int, dev: Int).does(create_at);
     260 fchownat(dfd: DirFd, path: Text, owner: Int, group: Int, flags: Int);
-    261 futimesat(dfd: DirFd, filename: OPTIONAL_TEXT, tvp: Maybe(&In(Bytes(32))));
-    262 newfstatat(dfd: DirFd, file_name: Custom(path_or_nothing), buf: STAT, flags: Int).by(look_up);
+    261 futimesat(dfd: DirFd, filename: OPTIONAL_TEXT, tvp: Maybe(&In(Bytes(32)))).does(touch_at);
+    262 newfstatat(dfd: DirFd, file_name: Custom(path_or_nothing), buf: STAT, flags: Int).stateless(look_up).does(|[_, _, address, ..]| Operation::Status { address });
     263 unlinkat(dfd: DirFd, pathname: Text, flags: Int);
     264 renameat(olddfd: DirFd, oldpath: Text, newdfd: DirFd, newpath: Text);
     265 linkat(olddfd: DirFd, oldpath: Text, newdfd: DirFd, newpath: Text, flags: Int);
-    266 symlinkat(oldpath: Text, newdfd: DirFd, newpath: Text);
-    267 readlinkat(dfd: DirFd, path: Text, buf: Filled(Count("bufsiz", 1)), bufsiz: Int).by(read_link);
+    266 symlinkat(oldpath: Text, newdfd: DirFd, newpath: Text).does(|[_, directory, path, ..]| Operation::Create(FileName::at(directory, path)));
+    267 readlinkat(dfd: DirFd, path: Text, buf: Filled(Count("bufsiz", 1)), bufsiz: Int).stateless(read_link).does(|[directory, path, buffer, capacity, ..]| Operation::ReadLink { name: FileName::at(directory, path), buffer, capacity });
     268 fchmodat(dfd: DirFd, path: Text, mode: Int);
-    269 faccessat(dfd: DirFd, pathname: Text, mode: Int).by(look_up);
-    280 utimensat(dfd: DirFd, filename: OPTIONAL_TEXT, times: Maybe(&Custom(file_times)), flags: Int);
+    269 faccessat(dfd: DirFd, pathname: Text, mode: Int).stateless(look_up);
+    280 utimensat(dfd: DirFd, filename: OPTIONAL_TEXT, times: Maybe(&Custom(file_times)), flags: Int).does(touch_at);
     294 inotify_init1(flags: Int).opens();
     300 fanotify_init(flags: Int, event_f_flags: Int).opens();
     301 fanotify_mark(fanotify_fd: Fd, flags: Int, mask: Long, dfd: DirFd, pathname: OPTIONAL_TEXT);
     303 name_to_handle_at(dfd: DirFd, name: Text, handle: Custom(written_handle), mnt_id: Custom(mount_id), flags: Int);
     304 open_by_handle_at(mountdirfd: DirFd, handle: Custom(read_handle), flags: Int).opens();
     316 renameat2(olddfd: DirFd, oldpath: Text, newdfd: DirFd, newpath: Text, flags: Int);
-    332 statx(dirfd: DirFd, filename: OPTIONAL_TEXT, flags: Int, mask: Int, buf: Custom(extended_status)).by(look_up);
+    332 statx(dirfd: DirFd, filename: OPTIONAL_TEXT, flags: Int, mask: Int, buf: Custom(extended_status)).stateless(look_up).does(|args| Operation::ExtendedStatus { address: args[4] });
     428 open_tree(dfd: DirFd, filename: Text, flags: Int).opens();
     429 move_mount(from_dfd: DirFd, from_pathname: Text, to_dfd: DirFd, to_pathname: Text, flags: Int);
     430 fsopen(fs_name: Text, flags: Int).opens();
     431 fsconfig(fd: Fd, cmd: Int, key: OPTIONAL_TEXT, value: Maybe(&In(Bytes(1))), aux: Int);
     432 fsmount(fd: Fd, flags: Int, ms_flags: Int).opens();
     433 fspick(dfd: DirFd, path: Text, flags: Int).opens();
-    437 openat2(dfd: DirFd, filename: Text, how: In(Count("size", 1)), size: Long).waits(When(open_may_block)).by(open).opens();
-    439 faccessat2(dfd: DirFd, pathname: Text, mode: Int, flags: Int).by(look_up);
+    437 openat2(dfd: DirFd, filename: Text, how: In(Count("size", 1)), size: Long).waits(When(open_may_block)).by(open).opens().does(|[directory, path, how, ..]| Operation::Open { name: FileName::at(directory, path), flags: Flags::StoredAt(how) });
+    439 faccessat2(dfd: DirFd, pathname: Text, mode: Int, flags: Int).stateless(look_up);
     442 mount_setattr(dfd: DirFd, path: Text, flags: Int, attr: In(Count("size", 1)), size: Long);
     443 quotactl_fd().refused(ENOSYS, NO_QUOTAS);
     452 fchmodat2(dfd: DirFd, path: Text, mode: Int, flags: Int);
@@ -104,6 +106,22 @@ rows! {
     467 open_tree_attr(dfd: DirFd, filename: Text, flags: Int, attr: Maybe(&In(Count("size", 1))), size: Long).opens();
     468 file_getattr(dfd: DirFd, filename: OPTIONAL_TEXT, attr: Out(Count("size", 1)), size: Long, at_flags: Int);
     469 file_setattr(dfd: DirFd, filename: OPTIONAL_TEXT, attr: In(Count("size", 1)), size: Long, at_flags: Int);
+}
+
+fn create([path, ..]: [u64; 6]) -> Operation {
+    Operation::Create(FileName::plain(path))
+}
+
+fn create_at([directory, path, ..]: [u64; 6]) -> Operation {
+    Operation::Create(FileName::at(directory, path))
+}
+
+fn touch([path, ..]: [u64; 6]) -> Operation {
+    Operation::Touch(FileName::plain(path))
+}
+
+fn touch_at([directory, path, ..]: [u64; 6]) -> Operation {
+    Operation::Touch(FileName::at(directory, path))
 }
 
 fn creation_mode(call: &mut Syscall, name: &'static str, _: u64) {

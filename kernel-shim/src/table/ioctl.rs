@@ -10,7 +10,7 @@ const INTERFACE_IN: Kind =
 const NOTHING: Kind = Ignored;
 
 rows! {
-    16 ioctl(fd: Fd, request: Int, arg: Varies(argument)).waits(When(may_block));
+    16 ioctl(fd: Fd, request: Int, arg: Varies(argument)).waits(When(may_block)).does(operation);
 }
 
 macro_rules! requests {
@@ -63,6 +63,16 @@ fn known(request: u32) -> Option<(&'static str, Kind)> {
         .map(|&(_, name, kind)| (name, kind))
 }
 
+fn operation([_, request, argument, ..]: [u64; 6]) -> Operation {
+    match known(request as u32) {
+        Some(("TIOCSPGRP" | "FIOSETOWN" | "SIOCSPGRP", _)) => Operation::loads_id(argument, 0),
+        Some(("TIOCGPGRP" | "TIOCGSID" | "FIOGETOWN" | "SIOCGPGRP", _)) => {
+            Operation::stores_ids(argument, 0, 1)
+        }
+        _ => Operation::Other,
+    }
+}
+
 fn may_block(call: &mut Syscall) -> bool {
     let request = call.args[1] as u32;
     known(request).is_none() || [libc::TCSETSW, libc::TCSETSF, libc::TCSBRK].contains(&(request as _))
@@ -73,8 +83,11 @@ fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
     const FROM_KERNEL: u32 = 2;
     let request = call.args[1] as u32;
     let size = Bytes((request >> 16 & 0x3fff).into());
-    let (request_name, kind) = known(request).unwrap_or(match request >> 30 {
-        0 => ("generic", NOTHING),
+    let (request_name, kind) = known(request).unwrap_or_else(|| match request >> 30 {
+        0 => {
+            call.may_change(argument);
+            ("generic", NOTHING)
+        }
         // Some drivers take a number where their request promises a pointer.
         TO_KERNEL if argument < shadow::layout::GUEST_START => ("generic", Int),
         TO_KERNEL => ("generic", In(size)),

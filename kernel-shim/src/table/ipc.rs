@@ -14,21 +14,37 @@ const MSG_STAT_ANY: i32 = 13;
 
 rows! {
     29 shmget(key: Int, size: Long, shmflg: Int);
-    31 shmctl(shmid: Int, cmd: Int, buf: Varies(segment_request));
+    31 shmctl(shmid: Int, cmd: Int, buf: Varies(segment_request)).does(segment_operation);
     64 semget(key: Int, nsems: Int, semflg: Int);
     65 semop(semid: Int, sops: OPERATIONS, nsops: Int).waits(Always);
-    66 semctl(semid: Int, semnum: Int, cmd: Int, arg: Varies(semaphore_request));
+    66 semctl(semid: Int, semnum: Int, cmd: Int, arg: Varies(semaphore_request)).does(semaphore_operation);
     68 msgget(key: Int, msgflg: Int);
     69 msgsnd(msqid: Int, msgp: Custom(sent), msgsz: Long, msgflg: Int).waits(Always);
     70 msgrcv(msqid: Int, msgp: Custom(received), msgsz: Long, msgtyp: Long, msgflg: Int).waits(Always);
-    71 msgctl(msqid: Int, cmd: Int, buf: Varies(queue_request));
-    220 semtimedop(semid: Int, sops: OPERATIONS, nsops: Int, timeout: TIMEOUT).waits(Always);
+    71 msgctl(msqid: Int, cmd: Int, buf: Varies(queue_request)).does(queue_operation);
+    220 semtimedop(semid: Int, sops: OPERATIONS, nsops: Int, timeout: TIMEOUT).waits(Always).times_out(|_| Timeout::relative(3, false));
     240 mq_open(name: Text, oflag: Int, mode: Ignored, attr: Varies(creation_attributes)).opens();
     241 mq_unlink(name: Text);
-    242 mq_timedsend(mqdes: Fd, msg_ptr: In(Count("msg_len", 1)), msg_len: Long, msg_prio: Int, abs_timeout: TIMEOUT).waits(Always);
-    243 mq_timedreceive(mqdes: Fd, msg_ptr: Filled(Count("msg_len", 1)), msg_len: Long, msg_prio: Maybe(&Out(INT)), abs_timeout: TIMEOUT).waits(Always);
+    242 mq_timedsend(mqdes: Fd, msg_ptr: In(Count("msg_len", 1)), msg_len: Long, msg_prio: Int, abs_timeout: TIMEOUT).waits(Always).times_out(|_| Timeout::Absolute { position: 4, clock: libc::CLOCK_REALTIME });
+    243 mq_timedreceive(mqdes: Fd, msg_ptr: Filled(Count("msg_len", 1)), msg_len: Long, msg_prio: Maybe(&Out(INT)), abs_timeout: TIMEOUT).waits(Always).times_out(|_| Timeout::Absolute { position: 4, clock: libc::CLOCK_REALTIME });
     244 mq_notify(mqdes: Fd, notification: Maybe(&Custom(notification)));
     245 mq_getsetattr(mqdes: Fd, mqstat: Maybe(&Fields(&[("mq_flags", 0, 8)])), omqstat: Maybe(&Out(Bytes(64))));
+}
+
+/// The creator, and the last process to attach or detach.
+fn segment_operation([_, command, buffer, ..]: [u64; 6]) -> Operation {
+    let is_status = [IPC_STAT, SHM_STAT, SHM_STAT_ANY].contains(&(command as i32));
+    if is_status { Operation::stores_ids(buffer, 80, 2) } else { Operation::Other }
+}
+
+/// The last sender and receiver.
+fn queue_operation([_, command, buffer, ..]: [u64; 6]) -> Operation {
+    let is_status = [IPC_STAT, libc::MSG_STAT, MSG_STAT_ANY].contains(&(command as i32));
+    if is_status { Operation::stores_ids(buffer, 96, 2) } else { Operation::Other }
+}
+
+fn semaphore_operation(args: [u64; 6]) -> Operation {
+    if args[2] as i32 == libc::GETPID { Operation::returns_id(args) } else { Operation::Other }
 }
 
 fn segment_request(call: &mut Syscall, name: &'static str, buffer: u64) {
@@ -55,8 +71,10 @@ fn queue_request(call: &mut Syscall, name: &'static str, buffer: u64) {
 fn semaphore_request(call: &mut Syscall, name: &'static str, argument: u64) {
     let id = call.int(0);
     let mut size_of_all = || {
-        let status = call.kernel.host.query::<13>(|out| call!(SYS_semctl, id, 0, IPC_STAT, out));
-        status.map_or(0, |[.., count, _, _]| 2 * count)
+        let count = call.kernel.host.input(Input::SemaphoreCount, |host| {
+            host.query::<13>(|out| call!(SYS_semctl, id, 0, IPC_STAT, out)).map(|[.., count, _, _]| [count])
+        });
+        count.map_or(0, |[count]| count.saturating_mul(2))
     };
     let kind = match call.args[2] as i32 {
         IPC_STAT | libc::SEM_STAT | libc::SEM_STAT_ANY => Out(Bytes(104)),

@@ -2,7 +2,6 @@
 
 use super::memory::mapper;
 use super::prelude::*;
-use crate::address_space::STACK_TOP;
 use crate::host::Host;
 use crate::host::handover::{self, Limit, WITHHELD};
 
@@ -11,7 +10,7 @@ const LIMIT: Size = Bytes(16);
 rows! {
     97 getrlimit(resource: Int, rlim: Out(LIMIT)).by(|call| exchange(call, call.args[0], None, Some(call.args[1])));
     160 setrlimit(resource: Int, rlim: In(LIMIT)).by(|call| exchange(call, call.args[0], Some(call.args[1]), None));
-    302 prlimit64(pid: Int, resource: Int, new_rlim: Maybe(&In(LIMIT)), old_rlim: Maybe(&Out(LIMIT))).by(exchange_of_process);
+    302 prlimit64(pid: Pid, resource: Int, new_rlim: Maybe(&In(LIMIT)), old_rlim: Maybe(&Out(LIMIT))).by(exchange_of_process);
 }
 
 /// The limits that the guest has, but that the host hears of only when it execs.
@@ -21,10 +20,13 @@ pub(crate) struct WithheldLimits(pub [Option<Limit>; WITHHELD.len()]);
 impl WithheldLimits {
     /// Those that the emulator has lifted for itself, or was handed by the last one.
     pub fn inherit(host: &mut dyn Host) -> WithheldLimits {
-        WithheldLimits(handover::withheld_limits().map(|limit| {
-            host.optional_fact(&mut || limit.is_some().into()).filter(|&is_set| is_set != 0)?;
-            let [soft, hard] = limit.unwrap_or_default().map(|part| host.optional_fact(&mut || part));
-            Some([soft?, hard?])
+        let limits = handover::withheld_limits();
+        WithheldLimits(std::array::from_fn(|index| {
+            let [soft, hard] = limits[index].unwrap_or_default();
+            let parts = [limits[index].is_some().into(), soft, hard];
+            let [is_set, soft, hard] =
+                [0, 1, 2].map(|at| host.fact(Input::WithheldLimit(index as u8, at as u8), &mut || parts[at]));
+            (is_set != 0).then_some([soft, hard])
         }))
     }
 
@@ -55,14 +57,14 @@ fn exchange_of_process(call: &mut Syscall) -> Answer {
 fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64>) -> Answer {
     let resource = resource as u32;
     let withheld = WITHHELD.iter().position(|&withheld| withheld == resource);
-    let on_host: [u64; 2] = call.kernel.host.query(|out| call!(SYS_getrlimit, resource, out))?;
-    let current = match withheld {
-        Some(index) => call.kernel.limits.0[index].unwrap_or(on_host),
-        None if resource == libc::RLIMIT_NOFILE => {
-            on_host.map(|limit| call.kernel.host.hidden().visible_limit(limit))
-        }
-        None => on_host,
-    };
+    let mut on_host = [0; 2];
+    let visible = call.kernel.host.input(Input::Limit(resource), |host| {
+        on_host = host.query(|out| call!(SYS_getrlimit, resource, out))?;
+        Ok(on_host.map(|limit| {
+            if resource == libc::RLIMIT_NOFILE { host.hidden().visible_limit(limit) } else { limit }
+        }))
+    })?;
+    let current = withheld.and_then(|index| call.kernel.limits.0[index]).unwrap_or(visible);
     if let Some(new) = new {
         let [soft, hard] = call.guest.memory.words(new)?;
         match withheld {
@@ -71,7 +73,9 @@ fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64
             None => {
                 // A hard limit that the guest leaves as it was told stays as the host has it.
                 let limit = [soft, if hard == current[1] { on_host[1] } else { hard }];
-                call.kernel.host.call(call!(SYS_setrlimit, resource, limit.as_ptr()))?;
+                call.kernel
+                    .host
+                    .input_call(Input::NewLimit, call!(SYS_setrlimit, resource, limit.as_ptr()))?;
             }
         }
         match resource {
@@ -91,8 +95,9 @@ fn exchange(call: &mut Syscall, resource: u64, new: Option<u64>, old: Option<u64
 
 fn extend_main_stack(call: &mut Syscall) {
     let Ok(start) = mapper(call).follow_stack_limit() else { return };
+    let top = call.kernel.space.layout.stack_top;
     let resting = call.kernel.threads.all_mut().map(|thread| &mut *thread.cpu);
-    for cpu in resting.chain([&mut *call.guest.cpu]).filter(|cpu| cpu.stack.end == STACK_TOP) {
+    for cpu in resting.chain([&mut *call.guest.cpu]).filter(|cpu| cpu.stack.end == top) {
         cpu.stack.start = start;
     }
 }

@@ -27,12 +27,12 @@ fn line(row: &Row) -> String {
     let blocks = if matches!(row.waits, Waits::Never) { "" } else { ", may block" };
     let handling = match row.action {
         Action::Forward => format!("host{blocks}"),
-        Action::Shim(_) => format!("shim{blocks}"),
+        Action::Shim(_) | Action::Stateless(_) => format!("shim{blocks}"),
         Action::Refuse(_, reason) => format!("refused: {reason}"),
         Action::Absent(reason) => format!("absent: {reason}"),
     };
     let parameters: Vec<&str> = row.parameters.iter().map(|(name, _)| *name).collect();
-    let is_served = matches!(row.action, Action::Forward | Action::Shim(_));
+    let is_served = matches!(row.action, Action::Forward | Action::Shim(_) | Action::Stateless(_));
     let parameters = if is_served { format!("({})", parameters.join(", ")) } else { String::new() };
     format!("| {} | `{}{parameters}` | {handling} |\n", row.number, row.name)
 }

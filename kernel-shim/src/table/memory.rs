@@ -1,7 +1,7 @@
 //! Mappings.
 
 use super::prelude::*;
-use crate::address_space::{MapRequest, Mapper, page_down, page_up};
+use crate::address_space::{MapRequest, Mapper, Pages, page_down, page_up};
 use libc::{EINVAL, ENOMEM, MREMAP_DONTUNMAP, MREMAP_FIXED, MREMAP_MAYMOVE};
 use shadow::layout::{HEAP, PAGE};
 use shadow::mappings::{Mapping, MappingKind};
@@ -12,26 +12,26 @@ const SHM_EXEC: i32 = 0o100000;
 const SANITIZER_SHADOW: u64 = 256 << 30;
 
 rows! {
-    9 mmap(start: Long, length: Long, prot: Int, flags: Int, fd: Varies(mapped_file), offset: Long).by(map);
-    10 mprotect(addr: Long, len: Long, prot: Int).by(protect);
-    11 munmap(start: Long, length: Long).by(unmap);
+    9 mmap(start: Long, length: Long, prot: Int, flags: Int, fd: Varies(mapped_file), offset: Long).by(map).does(|[address, length, protection, flags, fd, offset]| Operation::Map { address, length, protection: protection as i32, flags: flags as i32, fd: fd as i32, offset });
+    10 mprotect(addr: Long, len: Long, prot: Int).by(protect).does(|[address, length, ..]| Operation::Protect { address, length });
+    11 munmap(start: Long, length: Long).by(unmap).does(|[address, length, ..]| Operation::Unmap { address, length });
     12 brk(end_data_segment: Long).by(|call| { let new = call.args[0]; Ok(mapper(call).move_break(new)) });
-    25 mremap(old_addr: Long, old_size: Long, new_size: Long, flags: Int, new_addr: Varies(remap_target)).by(remap);
+    25 mremap(old_addr: Long, old_size: Long, new_size: Long, flags: Int, new_addr: Varies(remap_target)).by(remap).does(|[address, length, new_length, flags, ..]| Operation::Remap { address, length, new_length, keeps_old: flags as i32 & MREMAP_DONTUNMAP != 0 });
     26 msync(start: Long, length: Long, flags: Int).by(forward_if_mapped);
     27 mincore(start: Long, length: Long, vec: Custom(page_vector)).by(forward_if_mapped);
-    28 madvise(start: Long, length: Long, advice: Int).by(advise);
-    30 shmat(shmid: Int, shmaddr: Long, shmflg: Int).by(attach);
-    67 shmdt(shmaddr: Long).by(detach);
+    28 madvise(start: Long, length: Long, advice: Int).by(advise).does(|[address, length, advice, ..]| Operation::Advise { address, length, advice: advice as i32 });
+    30 shmat(shmid: Int, shmaddr: Long, shmflg: Int).by(attach).does(|[segment, address, flags, ..]| Operation::Attach { segment: segment as i32, address, is_writable: flags as i32 & libc::SHM_RDONLY == 0 });
+    67 shmdt(shmaddr: Long).by(detach).does(|[address, ..]| Operation::Detach { address });
     149 mlock(addr: Long, len: Long).by(forward_if_mapped);
     150 munlock(addr: Long, len: Long).by(forward_if_mapped);
-    151 mlockall(flags: Int).by(lock_all);
+    151 mlockall(flags: Int).stateless(lock_all);
     152 munlockall();
     216 remap_file_pages().refused(ENOSYS, "it is obsolete, and the table of mappings cannot describe its result");
     237 mbind(start: Long, len: Long, policy: Int, nodemask: Maybe(&Custom(read_nodes)), maxnode: Long, flags: Int).by(forward_if_mapped);
     238 set_mempolicy(policy: Int, nodemask: Maybe(&Custom(read_nodes)), maxnode: Long);
     239 get_mempolicy(policy: Maybe(&Out(INT)), nodemask: Maybe(&Custom(written_nodes)), maxnode: Long, addr: Long, flags: Long);
-    256 migrate_pages(pid: Int, maxnode: Long, old_nodes: Custom(read_nodes), new_nodes: Custom(read_nodes));
-    279 move_pages(pid: Int, nr_pages: Long, pages: In(Count("nr_pages", 8)), nodes: Maybe(&In(Count("nr_pages", 4))), status: Out(Count("nr_pages", 4)), flags: Int);
+    256 migrate_pages(pid: Pid, maxnode: Long, old_nodes: Custom(read_nodes), new_nodes: Custom(read_nodes));
+    279 move_pages(pid: Pid, nr_pages: Long, pages: In(Count("nr_pages", 8)), nodes: Maybe(&In(Count("nr_pages", 4))), status: Out(Count("nr_pages", 4)), flags: Int);
     323 userfaultfd().refused(ENOSYS, "a fault that one guest thread serves for another would stop them both");
     324 membarrier(cmd: Int, flags: Int, cpu_id: Ignored);
     325 mlock2(addr: Long, len: Long, flags: Int).by(forward_if_mapped);
@@ -108,6 +108,7 @@ fn unmap(call: &mut Syscall) -> Answer {
 }
 
 fn protect(call: &mut Syscall) -> Answer {
+    call.kernel.turns.renew_first(call.guest.cpu);
     let (mut range, protection) = (pages(call.args[0], call.args[1])?, call.int(2) & !libc::PROT_GROWSDOWN);
     let mappings = &call.guest.memory.mappings;
     if call.has(2, libc::PROT_GROWSDOWN) {
@@ -217,8 +218,9 @@ fn attach(call: &mut Syscall) -> Answer {
     let (id, flags) = (call.int(0), call.int(2));
     let wanted = if flags & libc::SHM_RND != 0 { page_down(call.args[1]) } else { call.args[1] };
     let mut mapper = mapper(call);
-    let [.., size, _, _, _, _, _, _, _] =
-        mapper.host.query::<14>(|out| call!(SYS_shmctl, id, libc::IPC_STAT, out))?;
+    let [size] = mapper.host.input(Input::SegmentSize, |host| {
+        host.query::<14>(|out| call!(SYS_shmctl, id, libc::IPC_STAT, out)).map(|status| [status[6]])
+    })?;
     let length = page_up(size)?;
     let start = if wanted == 0 { mapper.place_anywhere(length)? } else { wanted };
     mapper.require_own(start, length).map_err(|_| EINVAL)?;
@@ -232,14 +234,19 @@ fn attach(call: &mut Syscall) -> Answer {
         shared: true,
         kind: MappingKind::Anonymous,
     });
-    mapper.space.segments.insert(start, length);
+    mapper.space.segments.entry(start).or_default().set(&(start..start + length), true);
     Ok(start)
 }
 
 fn detach(call: &mut Syscall) -> Answer {
     let start = call.args[0];
-    let length = call.kernel.space.segments.remove(&start).ok_or(EINVAL)?;
+    let Pages(parts) = call.kernel.space.segments.remove(&start).ok_or(EINVAL)?;
     call.forward()?;
-    mapper(call).forget(start..start + length);
+    // Whatever has been mapped in the segment's holes stays.
+    for part in parts {
+        // The host has unmapped it already, unless this is a replay.
+        let _ = call.kernel.host.probe(call!(SYS_munmap, part.start, part.end - part.start));
+        mapper(call).forget(part);
+    }
     Ok(0)
 }

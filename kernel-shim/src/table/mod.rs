@@ -20,7 +20,7 @@ use std::sync::LazyLock;
 
 /// What rows and their functions are written with.
 pub(crate) mod prelude {
-    pub(crate) use crate::host::call;
+    pub(crate) use crate::host::{Buffers, ClockCall, FileName, IdCall, Input, Operation, Timeout, call};
     pub(crate) use crate::syscall::{
         Answer, Detour, Extent, Kind, ON_SUCCESS, Outcomes, Size, Syscall, fail, rows,
     };

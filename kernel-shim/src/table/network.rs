@@ -12,23 +12,30 @@ const PEER: Kind = Maybe(&Measured("addrlen"));
 
 rows! {
     41 socket(domain: Int, type: Int, protocol: Int).opens();
-    42 connect(sockfd: Fd, serv_addr: Custom(address), addrlen: Int).waits(OnDescriptor);
-    43 accept(s: Fd, addr: PEER, addrlen: Ignored).waits(OnDescriptor).opens();
-    44 sendto(s: Fd, msg: In(Count("len", 1)), len: Long, flags: Int, to: Maybe(&Custom(address)), addrlen: Ignored).waits(When(may_block));
-    45 recvfrom(s: Fd, buf: Custom(received_bytes), len: Long, flags: Int, from: PEER, addrlen: Ignored).waits(When(may_block));
-    46 sendmsg(s: Fd, msg: Custom(sent_message), flags: Int).waits(When(may_block));
-    47 recvmsg(s: Fd, msg: Custom(received_message), flags: Int).waits(When(may_block));
+    42 connect(sockfd: Fd, serv_addr: Custom(address), addrlen: Int).waits(OnDescriptor).does(|[_, address, ..]| Operation::Connect { address });
+    43 accept(s: Fd, addr: PEER, addrlen: Ignored).waits(OnDescriptor).opens().does(|_| Operation::Serve);
+    44 sendto(s: Fd, msg: In(Count("len", 1)), len: Long, flags: Int, to: Maybe(&Custom(address)), addrlen: Ignored).waits(When(may_block)).does(|[fd, address, length, flags, ..]| Operation::send(fd, Buffers::One { address, length }, flags));
+    45 recvfrom(s: Fd, buf: Custom(received_bytes), len: Long, flags: Int, from: PEER, addrlen: Ignored).waits(When(may_block)).does(|[fd, address, length, flags, ..]| Operation::receive(fd, Buffers::One { address, length }, flags));
+    46 sendmsg(s: Fd, msg: Custom(sent_message), flags: Int).waits(When(may_block)).does(|[fd, address, flags, ..]| Operation::send(fd, Buffers::Message { address }, flags));
+    47 recvmsg(s: Fd, msg: Custom(received_message), flags: Int).waits(When(may_block)).does(|[fd, address, flags, ..]| Operation::receive(fd, Buffers::Message { address }, flags));
     48 shutdown(s: Fd, how: Int);
     49 bind(sockfd: Fd, my_addr: Custom(address), addrlen: Int);
-    50 listen(s: Fd, backlog: Int);
+    50 listen(s: Fd, backlog: Int).does(|_| Operation::Serve);
     51 getsockname(s: Fd, name: Measured("namelen"), namelen: Long);
     52 getpeername(s: Fd, name: Measured("namelen"), namelen: Long);
     53 socketpair(d: Int, type: Int, protocol: Int, sv: FdPair);
     54 setsockopt(s: Fd, level: Int, optname: Int, optval: Maybe(&Custom(option_value)), optlen: Int);
-    55 getsockopt(s: Fd, level: Int, optname: Int, optval: Measured("optlen"), optlen: Long);
-    288 accept4(s: Fd, addr: PEER, addrlen: Ignored, flags: Int).waits(OnDescriptor).opens();
-    299 recvmmsg(s: Fd, mmsg: Custom(received_batch), vlen: Int, flags: Int, timeout: Maybe(&InOut(TIMESPEC))).waits(When(may_block));
-    307 sendmmsg(s: Fd, mmsg: Custom(sent_batch), vlen: Int, flags: Int).waits(When(may_block));
+    55 getsockopt(s: Fd, level: Int, optname: Int, optval: Measured("optlen"), optlen: Long).does(option_operation);
+    288 accept4(s: Fd, addr: PEER, addrlen: Ignored, flags: Int).waits(OnDescriptor).opens().does(|_| Operation::Serve);
+    299 recvmmsg(s: Fd, mmsg: Custom(received_batch), vlen: Int, flags: Int, timeout: Maybe(&InOut(TIMESPEC))).waits(When(may_block)).does(|[_, address, ..]| Operation::ReceiveBatch { address });
+    307 sendmmsg(s: Fd, mmsg: Custom(sent_batch), vlen: Int, flags: Int).waits(When(may_block)).does(|[_, address, count, ..]| Operation::SendBatch { address, count: (count as u32 as u64).min(MOST_MESSAGES) });
+}
+
+fn option_operation([_, level, option, value, ..]: [u64; 6]) -> Operation {
+    match (level as i32, option as i32) {
+        (libc::SOL_SOCKET, libc::SO_PEERCRED) => Operation::stores_ids(value, 0, 1),
+        _ => Operation::Other,
+    }
 }
 
 fn may_block(call: &mut Syscall) -> bool {

@@ -11,16 +11,16 @@ const MASK: Kind = Maybe(&In(LONG));
 const MOST_POLLED: u64 = 1 << 20;
 
 rows! {
-    7 poll(ufds: Custom(poll_entries), nfds: Int, timeout: Int).waits(When(|call| must_wait(call, 2)));
-    23 select(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT).waits(Always);
+    7 poll(ufds: Custom(poll_entries), nfds: Int, timeout: Int).waits(When(|call| must_wait(call, 2))).times_out(|_| Timeout::Milliseconds(2));
+    23 select(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT).waits(Always).times_out(|_| Timeout::Relative { position: 4, unit: 1000, is_updated: true });
     213 epoll_create(size: Int).opens();
-    232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3)));
+    232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3))).times_out(|_| Timeout::Milliseconds(3));
     233 epoll_ctl(epfd: Fd, op: Int, fd: Fd, event: Varies(registered_event));
-    270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(select_under_mask);
-    271 ppoll(ufds: Custom(poll_entries), nfds: Int, tsp: TIME_LEFT, sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 3));
-    281 epoll_pwait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int, sigmask: MASK, sigsetsize: Ignored).waits(When(|call| must_wait(call, 3))).by(|call| under_mask(call, 4));
+    270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(select_under_mask).times_out(|_| Timeout::relative(4, true));
+    271 ppoll(ufds: Custom(poll_entries), nfds: Int, tsp: TIME_LEFT, sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 3)).times_out(|_| Timeout::relative(2, true));
+    281 epoll_pwait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int, sigmask: MASK, sigsetsize: Ignored).waits(When(|call| must_wait(call, 3))).by(|call| under_mask(call, 4)).times_out(|_| Timeout::Milliseconds(3));
     291 epoll_create1(flags: Int).opens();
-    441 epoll_pwait2(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Maybe(&In(TIMESPEC)), sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 4));
+    441 epoll_pwait2(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Maybe(&In(TIMESPEC)), sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 4)).times_out(|_| Timeout::relative(3, false));
 }
 
 /// A busy server mostly has something ready, and then a helper would only add two host switches.

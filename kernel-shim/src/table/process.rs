@@ -19,7 +19,7 @@ fn both_threads(call: &mut Syscall) -> Answer {
 
 rows! {
     24 sched_yield().by(yield_turn);
-    39 getpid();
+    39 getpid().does(Operation::returns_id);
     101 ptrace().refused(libc::EPERM, "a tracer would see the emulator's registers, not its guest's");
     102 getuid();
     104 getgid();
@@ -27,10 +27,10 @@ rows! {
     106 setgid(gid: Int).by(both_threads);
     107 geteuid();
     108 getegid();
-    109 setpgid(pid: Int, pgid: Int);
-    110 getppid();
-    111 getpgrp();
-    112 setsid();
+    109 setpgid(pid: Pid, pgid: Pid);
+    110 getppid().does(Operation::returns_id);
+    111 getpgrp().does(Operation::returns_id);
+    112 setsid().does(Operation::returns_id);
     113 setreuid(ruid: Int, euid: Int).by(both_threads);
     114 setregid(rgid: Int, egid: Int).by(both_threads);
     115 getgroups(size: Int, list: Filled(Count("size", 4)));
@@ -39,43 +39,43 @@ rows! {
     118 getresuid(ruid: ID, euid: ID, suid: ID);
     119 setresgid(rgid: Int, egid: Int, sgid: Int).by(both_threads);
     120 getresgid(rgid: ID, egid: ID, sgid: ID);
-    121 getpgid(pid: Int);
+    121 getpgid(pid: Pid).does(Operation::returns_id);
     122 setfsuid(uid: Int).by(both_threads);
     123 setfsgid(gid: Int).by(both_threads);
-    124 getsid(pid: Int);
-    125 capget(header: InOut(LONG), data: Maybe(&Custom(|call, name, data| call.writes(name, data, capabilities_size(call)))));
-    126 capset(header: InOut(LONG), data: Custom(|call, name, data| call.reads(name, data, capabilities_size(call)))).by(both_threads);
+    124 getsid(pid: Pid).does(Operation::returns_id);
+    125 capget(header: InOut(LONG), data: Maybe(&Custom(|call, name, data| call.writes(name, data, capabilities_size(call))))).does(|[header, ..]| Operation::loads_id(header, 4));
+    126 capset(header: InOut(LONG), data: Custom(|call, name, data| call.reads(name, data, capabilities_size(call)))).by(both_threads).does(|[header, ..]| Operation::loads_id(header, 4));
     135 personality(persona: Int);
-    140 getpriority(which: Int, who: Int).by(own_thread);
-    141 setpriority(which: Int, who: Int, prio: Int).by(own_thread);
-    142 sched_setparam(pid: Int, p: In(INT)).by(own_thread);
-    143 sched_getparam(pid: Int, p: Out(INT)).by(own_thread);
-    144 sched_setscheduler(pid: Int, policy: Int, p: In(INT)).by(own_thread);
-    145 sched_getscheduler(pid: Int).by(own_thread);
+    140 getpriority(which: Int, who: Pid).by(own_thread);
+    141 setpriority(which: Int, who: Pid, prio: Int).by(own_thread);
+    142 sched_setparam(pid: Pid, p: In(INT)).by(own_thread);
+    143 sched_getparam(pid: Pid, p: Out(INT)).by(own_thread);
+    144 sched_setscheduler(pid: Pid, policy: Int, p: In(INT)).by(own_thread);
+    145 sched_getscheduler(pid: Pid).by(own_thread);
     146 sched_get_priority_max(policy: Int);
     147 sched_get_priority_min(policy: Int);
-    148 sched_rr_get_interval(pid: Int, tp: Out(TIMESPEC));
+    148 sched_rr_get_interval(pid: Pid, tp: Out(TIMESPEC));
     154 modify_ldt().refused(ENOSYS, NO_SEGMENTS);
     157 prctl(option: Int, arg2: Varies(control_arguments), arg3: Ignored, arg4: Ignored, arg5: Ignored).by(control);
     158 arch_prctl(option: Int, arg2: Long).by(control_segment_base);
     186 gettid().by(|call| Ok(call.kernel.threads.current.tid as u64));
-    203 sched_setaffinity(pid: Int, len: Int, mask: In(Count("len", 1))).by(own_thread);
-    204 sched_getaffinity(pid: Int, len: Int, mask: Filled(Count("len", 1))).by(own_thread);
+    203 sched_setaffinity(pid: Pid, len: Int, mask: In(Count("len", 1))).by(own_thread);
+    204 sched_getaffinity(pid: Pid, len: Int, mask: Filled(Count("len", 1))).by(own_thread);
     205 set_thread_area().refused(ENOSYS, NO_SEGMENTS);
     211 get_thread_area().refused(ENOSYS, NO_SEGMENTS);
-    251 ioprio_set(which: Int, who: Int, ioprio: Int);
-    252 ioprio_get(which: Int, who: Int);
+    251 ioprio_set(which: Int, who: Pid, ioprio: Int);
+    252 ioprio_get(which: Int, who: Pid);
     272 unshare(flags: Int).by(change_namespace);
     308 setns(fd: Fd, nstype: Int).by(change_namespace);
-    309 getcpu(cpu: Maybe(&ID), node: Maybe(&ID));
-    310 process_vm_readv(pid: Int, lvec: Custom(filled_locally), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes);
-    311 process_vm_writev(pid: Int, lvec: Custom(|call, name, vector| reads_buffers(call, name, vector, call.args[2])), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes);
-    312 kcmp(pid1: Int, pid2: Int, type: Int, idx1: Varies(compared_files), idx2: Ignored);
-    314 sched_setattr(pid: Int, attr: In(Bytes(48)), flags: Int).by(own_thread);
-    315 sched_getattr(pid: Int, attr: Out(Count("size", 1)), size: Int, flags: Int).by(own_thread);
+    309 getcpu(cpu: Maybe(&ID), node: Maybe(&ID)).does(|_| Operation::Clock(ClockCall::GetCpu));
+    310 process_vm_readv(pid: Pid, lvec: Custom(filled_locally), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes);
+    311 process_vm_writev(pid: Pid, lvec: Custom(|call, name, vector| reads_buffers(call, name, vector, call.args[2])), liovcnt: Long, rvec: Long, riovcnt: Long, flags: Long).by(copy_between_processes).does(|[process, _, _, address, count, _]| Operation::WriteProcess { process: process as i32, targets: Buffers::Vector { address, count } });
+    312 kcmp(pid1: Pid, pid2: Pid, type: Int, idx1: Varies(compared_files), idx2: Ignored);
+    314 sched_setattr(pid: Pid, attr: In(Bytes(48)), flags: Int).by(own_thread);
+    315 sched_getattr(pid: Pid, attr: Out(Count("size", 1)), size: Int, flags: Int).by(own_thread);
     317 seccomp().refused(libc::EINVAL, NO_FILTERS);
     334 rseq().absent("the host would restart the emulator's code, not the guest's");
-    434 pidfd_open(pid: Int, flags: Int).opens();
+    434 pidfd_open(pid: Pid, flags: Int).opens();
     438 pidfd_getfd(pidfd: Fd, targetfd: Int, flags: Int).opens();
     444 landlock_create_ruleset(attr: Maybe(&In(Count("size", 1))), size: Long, flags: Int);
     445 landlock_add_rule(ruleset_fd: Fd, rule_type: Int, rule_attr: In(Bytes(12)), flags: Int);
@@ -159,7 +159,7 @@ fn control_arguments(call: &mut Syscall, name: &'static str, argument: u64) {
         | libc::PR_GET_SPECULATION_CTRL
         | libc::PR_SET_SPECULATION_CTRL => return call.uses_ints_up_to(5),
         libc::PR_SET_CHILD_SUBREAPER | libc::PR_CAPBSET_READ | libc::PR_CAPBSET_DROP => {}
-        _ => return,
+        _ => return call.may_change(argument),
     }
     call.uses_long(1, name);
 }

@@ -9,7 +9,7 @@ const NO_SECURITY_MODULES: &str = "its records are not modelled; /proc/self/attr
 
 rows! {
     63 uname(buf: Out(Bytes(390)));
-    99 sysinfo(info: Out(Bytes(112)));
+    99 sysinfo(info: Out(Bytes(112))).does(|_| Operation::Clock(ClockCall::SystemInfo));
     103 syslog(type: Int, bufp: Varies(kernel_log), len: Int).waits(Always);
     134 uselib().absent(REMOVED);
     139 sysfs().refused(ENOSYS, "it is obsolete; /proc/filesystems has the same data");
@@ -44,7 +44,7 @@ rows! {
     250 keyctl(option: Int, arg2: Varies(key_request), arg3: Ignored, arg4: Ignored, arg5: Ignored);
     298 perf_event_open().refused(libc::ENOENT, "the counters would measure the emulator");
     313 finit_module(fd: Fd, params: Text, flags: Int);
-    318 getrandom(buf: Filled(Count("count", 1)), count: Long, flags: Int);
+    318 getrandom(buf: Filled(Count("count", 1)), count: Long, flags: Int).does(|_| Operation::Clock(ClockCall::GetRandom));
     320 kexec_file_load().refused(ENOSYS, NO_KERNELS);
     321 bpf().refused(ENOSYS, "the pointers in its many request formats are not modelled");
     335 uretprobe().absent("only the kernel's own trampolines may make it");

@@ -14,27 +14,27 @@ const THREAD_CLOCK_BITS: i32 = 6;
 
 rows! {
     35 nanosleep(req: In(TIMESPEC), rem: TIME_LEFT).by(|call| sleep(call, CLOCK_MONOTONIC, false));
-    36 getitimer(which: Int, value: Out(INTERVAL));
-    37 alarm(seconds: Int);
-    38 setitimer(which: Int, value: Maybe(&In(INTERVAL)), ovalue: Maybe(&Out(INTERVAL)));
-    96 gettimeofday(tv: Maybe(&Out(TIMESPEC)), tz: Maybe(&Out(LONG))).by(time_of_day);
-    98 getrusage(who: Int, usage: Out(Bytes(144))).by(resource_usage);
-    100 times(buf: Maybe(&Out(Bytes(32))));
+    36 getitimer(which: Int, value: Out(INTERVAL)).does(|_| Operation::Clock(ClockCall::GetInterval));
+    37 alarm(seconds: Int).does(|_| Operation::Clock(ClockCall::Alarm));
+    38 setitimer(which: Int, value: Maybe(&In(INTERVAL)), ovalue: Maybe(&Out(INTERVAL))).does(|_| Operation::Clock(ClockCall::SetInterval));
+    96 gettimeofday(tv: Maybe(&Out(TIMESPEC)), tz: Maybe(&Out(LONG))).by(time_of_day).does(|_| Operation::Clock(ClockCall::TimeOfDay));
+    98 getrusage(who: Int, usage: Out(Bytes(144))).by(resource_usage).does(|_| Operation::Clock(ClockCall::Usage));
+    100 times(buf: Maybe(&Out(Bytes(32)))).does(|_| Operation::Clock(ClockCall::Times));
     159 adjtimex(buf: Custom(adjustment));
     164 settimeofday(tv: Maybe(&In(TIMESPEC)), tz: Maybe(&In(LONG)));
-    201 time(t: Maybe(&Out(LONG)));
-    222 timer_create(clockid: Int, evp: Maybe(&Custom(notification)), timerid: Out(INT)).by(create_timer);
-    223 timer_settime(timerid: Int, flags: Int, value: In(INTERVAL), ovalue: Maybe(&Out(INTERVAL)));
-    224 timer_gettime(timerid: Int, value: Out(INTERVAL));
+    201 time(t: Maybe(&Out(LONG))).does(|_| Operation::Clock(ClockCall::Time));
+    222 timer_create(clockid: Int, evp: Maybe(&Custom(notification)), timerid: Out(INT)).by(create_timer).does(|_| Operation::Clock(ClockCall::CreateTimer));
+    223 timer_settime(timerid: Int, flags: Int, value: In(INTERVAL), ovalue: Maybe(&Out(INTERVAL))).does(|_| Operation::Clock(ClockCall::SetTimer));
+    224 timer_gettime(timerid: Int, value: Out(INTERVAL)).does(|_| Operation::Clock(ClockCall::GetTimer));
     225 timer_getoverrun(timerid: Int);
-    226 timer_delete(timerid: Int).by(delete_timer);
+    226 timer_delete(timerid: Int).by(delete_timer).does(|_| Operation::Clock(ClockCall::DeleteTimer));
     227 clock_settime(clk_id: Int, tp: In(TIMESPEC));
-    228 clock_gettime(clk_id: Int, tp: Out(TIMESPEC)).by(read_clock);
-    229 clock_getres(clk_id: Int, res: Maybe(&Out(TIMESPEC)));
+    228 clock_gettime(clk_id: Int, tp: Out(TIMESPEC)).by(read_clock).does(|_| Operation::Clock(ClockCall::GetTime));
+    229 clock_getres(clk_id: Int, res: Maybe(&Out(TIMESPEC))).does(|_| Operation::Clock(ClockCall::GetResolution));
     230 clock_nanosleep(clkid: Int, flags: Int, rqtp: In(TIMESPEC), rmtp: Varies(time_left_unless_absolute)).waits(Always).by(sleep_on_clock);
-    283 timerfd_create(clockid: Int, flags: Int).opens();
-    286 timerfd_settime(fd: Fd, flags: Int, new_value: In(INTERVAL), old_value: Maybe(&Out(INTERVAL)));
-    287 timerfd_gettime(fd: Fd, curr_value: Out(INTERVAL));
+    283 timerfd_create(clockid: Int, flags: Int).opens().does(|_| Operation::Clock(ClockCall::CreateTimerFile));
+    286 timerfd_settime(fd: Fd, flags: Int, new_value: In(INTERVAL), old_value: Maybe(&Out(INTERVAL))).does(|_| Operation::Clock(ClockCall::SetTimerFile));
+    287 timerfd_gettime(fd: Fd, curr_value: Out(INTERVAL)).does(|_| Operation::Clock(ClockCall::GetTimerFile));
     305 clock_adjtime(clk_id: Int, buf: Custom(adjustment));
 }
 

@@ -229,7 +229,7 @@ impl Debuggee {
             None | Some(Stop::Requested) if beats.is_some() => None,
             _ => Some(0),
         };
-        if needs_kernel || self.machine.guest.cpu.ticks_left == 0 {
+        if needs_kernel || self.machine.kernel.is_turn_over(self.machine.guest.cpu) {
             self.host_beat.set(self.beat - 1);
             self.lookout.before_host(&mut self.machine.guest);
             self.machine.attend_to(stop.unwrap_or(Stop::OutOfTicks));
@@ -260,6 +260,7 @@ impl Debuggee {
         if engine.pause.is_some_and(|pause| pause.has_run) {
             stop = engine.step(guest, &mut hooks);
         }
+        hooks.inner.settle_ticks(guest, stop);
         guest.cpu.ticks_left += hooks.withheld;
         self.beat += ticks - guest.cpu.ticks_left;
         stop

@@ -222,7 +222,7 @@ impl Lookout {
 }
 
 pub(super) struct DebugHooks<'a> {
-    inner: EngineHooks<'a>,
+    pub inner: EngineHooks<'a>,
     lookout: &'a mut Lookout,
     /// Ticks of the thread's turn that are kept from the engine, so that it stops early.
     pub withheld: u64,

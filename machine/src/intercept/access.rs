@@ -13,7 +13,6 @@ use super::call::Call;
 
 /// Longer writes look for untouched shadow, which need not be read.
 const LONG: u64 = 64 << 10;
-const BYTES_PER_TICK: u64 = 256;
 
 #[inline(always)]
 fn is_zero(bytes: &[u8]) -> bool {
@@ -257,10 +256,7 @@ impl Call<'_> {
 
     /// Shortens the thread's turn by about the time that writing `length` bytes takes.
     fn weigh(&mut self, length: u64) {
-        if self.runtime.weighs_bulk_work {
-            let left = &mut self.guest.cpu.ticks_left;
-            *left = left.saturating_sub(length / BYTES_PER_TICK).max(1);
-        }
+        self.runtime.bulk_bytes += length;
     }
 
     fn undefine_dead_stack(&mut self, written: Range<u64>) {

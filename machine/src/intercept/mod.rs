@@ -19,11 +19,13 @@ use jit::{Engine, Outcome};
 use loader::{Object, SymbolKind};
 use shadow::{Fault, Finding, Guest};
 
+use crate::Options;
 use crate::diagnostics::Diagnostics;
 use call::{Call, Exit, Site};
 use excuses::Excuses;
 use runtime::Runtime;
 use selection::Survey;
+pub use selection::replaceable_functions;
 
 #[derive(Default)]
 pub struct Interceptor {
@@ -52,7 +54,8 @@ impl Interceptor {
                 Site { address, name: "", run, has_foreign_blocks: false, is_only_watched: false },
             );
         }
-        for (mut site, kind) in survey.select(object, &diagnostics.options.heap, &mut self.runtime) {
+        let Options { heap, guest_model, .. } = &diagnostics.options;
+        for (mut site, kind) in survey.select(object, heap, &guest_model.replaced, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {
                 // The resolver answers with an address of this function's own, which tells `memcpy`
                 // from `memmove` although the library runs the same code for both.
@@ -106,8 +109,10 @@ impl Interceptor {
         self.excuses.cover(guest, finding)
     }
 
-    pub fn weigh_bulk_work(&mut self) {
-        self.runtime.weighs_bulk_work = true;
+    /// The bytes that long copies and fills have written since this was last asked.
+    #[inline]
+    pub fn take_bulk_bytes(&mut self) -> u64 {
+        std::mem::take(&mut self.runtime.bulk_bytes)
     }
 
     pub fn is_in_dynamic_loader(&self, address: u64) -> bool {

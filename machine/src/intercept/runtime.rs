@@ -72,8 +72,8 @@ pub(super) struct Runtime {
     pub(super) fortify_failure: Option<u64>,
     /// By the address of a function, that of the guest's own replacement for it.
     pub(super) stand_ins: FxHashMap<u64, u64>,
-    /// Whether long copies and fills use up more than one tick.
-    pub(super) weighs_bulk_work: bool,
+    /// What the latest call has written in long copies and fills.
+    pub(super) bulk_bytes: u64,
     pub(super) has_c_library: bool,
     pub(super) is_glibc: bool,
     /// Some `operator new` or `delete` cannot be told from `malloc` or `free`, so families mean nothing.

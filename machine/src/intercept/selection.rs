@@ -26,11 +26,14 @@ const FORTIFY_FAILURE: &str = "__chk_fail";
 /// How `I_REPLACE_SONAME_FNNAME_ZU` begins a name. The library's name and the function's follow.
 const STAND_IN: &[u8] = b"_vgr00000ZU_";
 
+pub fn replaceable_functions() -> impl Iterator<Item = &'static str> {
+    [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name)
+}
+
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
-    let replaced =
-        [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS, WATCHED].into_iter().flatten().map(|&(name, _)| name);
-    replaced
+    replaceable_functions()
+        .chain(WATCHED.iter().map(|&(name, _)| name))
         .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, NEW_HANDLER, FORTIFY_FAILURE])
         .map(str::as_bytes)
         .collect()
@@ -109,6 +112,7 @@ impl Survey {
         &self,
         object: &Object,
         options: &HeapOptions,
+        replaced: &[String],
         runtime: &mut Runtime,
     ) -> Vec<(Site, SymbolKind)> {
         let (is_libc, is_glibc) = (self.address(C_LIBRARY).is_some(), self.address(GLIBC).is_some());
@@ -117,7 +121,8 @@ impl Survey {
         // Says whether each function got an address to itself.
         let mut add = |prefix, table: &[(&'static str, Replacement)]| {
             let mut are_distinct = true;
-            for &(name, run) in table {
+            for &(name, run) in table.iter().filter(|(name, _)| replaced.iter().any(|wanted| wanted == name))
+            {
                 // Linking a C library statically can make its symbols local.
                 let symbols =
                     self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc || is_loader);

@@ -74,7 +74,7 @@ impl Requests {
                 Some(self.registered_stacks)
             }
             GET_TOOLNAME => Some(request.tool_name(first, second)),
-            COUNT_ERRORS => Some(kernel.fact(request.diagnostics.reporter.error_count())),
+            COUNT_ERRORS => Some(kernel.fact(0, request.diagnostics.reporter.error_count())),
             PRINTF | PRINTF_BACKTRACE => Some(request.print(first, second)),
             CHANGE_ERROR_REPORTING => {
                 request.diagnostics.silence_thread(first == 1);
@@ -143,7 +143,7 @@ impl Request<'_> {
         for (address, amount) in
             self.arguments.into_iter().zip([lost, totals.possible, totals.reachable, totals.suppressed])
         {
-            self.store(address, &kernel.fact(measure(amount)).to_le_bytes());
+            self.store(address, &kernel.fact(address, measure(amount)).to_le_bytes());
         }
         0
     }

@@ -1,6 +1,7 @@
 //! `--deterministic`: a [`Host`] whose time, entropy and ids follow from a seed, and on which one
 //! process runs at a time.
 
+mod files;
 mod ids;
 mod time;
 mod waiting;
@@ -16,7 +17,7 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use kernel_shim::host::{
-    Call, Completion, Disposition, Event, Host, InheritedSignals, Live, Reply, SignalSet, Tid,
+    Call, Completion, Disposition, Event, Host, InheritedSignals, Live, Operation, Reply, SignalSet, Tid,
 };
 
 use crate::raw;
@@ -46,6 +47,8 @@ pub struct Deterministic {
     parents: Vec<Parent>,
     /// Whether the coming exec starts the emulator again.
     has_successor: bool,
+    /// The head of each thread's list of robust locks.
+    robust_lists: BTreeMap<Tid, u64>,
 }
 
 struct Parent {
@@ -61,6 +64,7 @@ impl Deterministic {
         let mut host = Deterministic::new(raw::hide(raw::memory_file("shadowemu-world")?)?, 0)?;
         let world = host.world;
         world.entropy.store(!seed, SeqCst);
+        world.files.begin();
         world
             .outputs
             .as_flattened()
@@ -96,6 +100,7 @@ impl Deterministic {
             turns: 0,
             parents,
             has_successor: false,
+            robust_lists: BTreeMap::new(),
         })
     }
 
@@ -159,24 +164,18 @@ impl Deterministic {
 
     /// Whether a call is made as it is: it cannot wait, or it waits for the reader of our output.
     fn is_direct(&self, call: Call) -> bool {
-        const ON_DESCRIPTORS: [i64; 4] = [libc::SYS_read, libc::SYS_readv, libc::SYS_write, libc::SYS_writev];
-        let is_write = [libc::SYS_write, libc::SYS_writev].contains(&(call.number as i64));
-        let is_output = |status: Status| {
-            self.world
-                .outputs
-                .iter()
-                .any(|output| output.each_ref().map(|word| word.load(SeqCst)) == status.identity)
-        };
-        ON_DESCRIPTORS.contains(&(call.number as i64))
-            && Status::of(call.args[0] as i32)
-                .is_none_or(|status| !status.may_wait() || is_write && is_output(status))
+        match call.operation() {
+            Operation::Read { fd, .. } => Status::of(fd).is_none_or(|status| !status.may_wait()),
+            Operation::Write { fd, .. } => {
+                Status::of(fd).is_none_or(|status| !status.may_wait() || self.world.is_output(&status))
+            }
+            _ => false,
+        }
     }
 
     /// Makes a call if it can end now, and otherwise returns it.
     fn begin_call(&mut self, call: Call) -> Result<Completion, Box<Waiting>> {
-        if [libc::SYS_connect, libc::SYS_accept, libc::SYS_accept4].contains(&(call.number as i64)) {
-            self.note_network(call);
-        }
+        self.note_network(call);
         if self.is_direct(call) {
             return Ok(Completion::Returned(self.call(call)));
         }
@@ -198,9 +197,15 @@ impl Deterministic {
 
     /// The C library tries a few local sockets that are seldom there, which is no sign of outsiders.
     fn note_network(&self, call: Call) {
-        let mut family = [0; 2];
-        raw::read(call.args[1], &mut family);
-        if call.number as i64 != libc::SYS_connect || i32::from(u16::from_le_bytes(family)) != libc::AF_UNIX {
+        let is_networked = match call.operation() {
+            Operation::Connect { address } => {
+                let mut family = [0; 2];
+                raw::read(address, &mut family);
+                i32::from(u16::from_le_bytes(family)) != libc::AF_UNIX
+            }
+            operation => operation == Operation::Serve,
+        };
+        if is_networked {
             self.world.is_networked.store(true, SeqCst);
         }
     }
@@ -220,6 +225,7 @@ impl Deterministic {
 
 impl Host for Deterministic {
     fn finish(&mut self, wanted: bool) -> Vec<(i32, String)> {
+        self.robust_lists.iter().for_each(|(&thread, &head)| self.world.to_real_owners(thread, head));
         self.world.leave(self.seat, true);
         self.live.finish(wanted)
     }
@@ -252,26 +258,22 @@ impl Host for Deterministic {
         if let Some(reply) = self.answer_virtually(call) {
             return reply;
         }
-        if [libc::SYS_connect, libc::SYS_listen].contains(&(call.number as i64)) {
-            self.note_network(call);
-        }
+        self.note_network(call);
         let real = self.world.to_real(call);
-        let reply = self.live.call(real.call);
+        let reply = self.world.with_real_ids(call, || self.live.call(real.call));
         self.world.note_change();
-        if let (libc::SYS_kill, [process, signal]) =
-            (call.number as i64, [0, 1].map(|at| real.call.args[at] as i32))
-        {
+        if let Operation::Signal { process, signal } = real.call.operation() {
             if signal == libc::SIGKILL && self.world.vacate(process) {
                 world::await_death(process);
             }
             // It may have stopped this process, which loses its turn then.
             self.world.await_turn(self.seat);
         }
-        self.world.to_virtual(real.call, reply)
+        self.world.to_virtual(&real, reply)
     }
 
     fn call_blocking(&mut self, call: Call) -> Completion {
-        if call.number as i64 == libc::SYS_execveat {
+        if call.operation() == Operation::Exec {
             return self.exec(call);
         }
         let mut waiting = match self.begin_call(call) {
@@ -305,6 +307,7 @@ impl Host for Deterministic {
     }
 
     fn end_helper(&mut self, thread: Tid) {
+        self.robust_lists.remove(&thread);
         self.live.end_helper(self.world.real_id(thread));
     }
 
@@ -323,10 +326,12 @@ impl Host for Deterministic {
     }
 
     fn call_on_helper(&mut self, thread: Tid, call: Call) -> Option<Reply> {
-        self.live.call_on_helper(self.world.real_id(thread), self.world.to_real(call).call)
+        let (world, real) = (self.world, self.world.to_real(call));
+        world.with_real_ids(call, || self.live.call_on_helper(world.real_id(thread), real.call))
     }
 
     fn register_robust_list(&mut self, thread: Tid, head: u64) {
+        self.robust_lists.insert(thread, head);
         self.live.register_robust_list(self.world.real_id(thread), head);
     }
 
@@ -371,6 +376,7 @@ impl Host for Deterministic {
             world.await_turn(seat);
             self.sit(seat, id);
             self.parents.clear();
+            self.robust_lists.clear();
             return Ok(0);
         }
         world.seat(seat).process.store(child, SeqCst);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::SeqCst;
 
-use kernel_shim::host::{Call, Reply, SignalInfo, call};
+use kernel_shim::host::{Buffers, Call, ClockCall, Operation, Reply, SignalInfo, call};
 use libc::*;
 
 use super::world::NEVER;
@@ -139,7 +139,7 @@ impl Deterministic {
     /// The host only gives the timer its id, and checks the request.
     fn create_timer(&mut self, call: Call) -> Reply {
         let [clock, event, place, ..] = call.args;
-        system(Call::new(libc::SYS_timer_create, [CLOCK_MONOTONIC as u64, event, place]))?;
+        system(call!(SYS_timer_create, CLOCK_MONOTONIC, event, place))?;
         let mut id = [0; 4];
         raw::read(place, &mut id);
         let id = i32::from_le_bytes(id);
@@ -167,64 +167,72 @@ impl Deterministic {
             let status = crate::record::Status::of(number).filter(|status| status.kind == S_IFCHR);
             status.is_some_and(|status| [makedev(1, 8), makedev(1, 9)].contains(&status.device))
         };
-        Some(match call.number as i64 {
-            libc::SYS_getrandom => world.fill_with_chance(first, second),
-            libc::SYS_read | libc::SYS_pread64 if is_random_device() => world.fill_with_chance(second, third),
-            libc::SYS_clock_gettime if number <= CLOCK_TAI => {
+        let clock_call = match call.operation() {
+            Operation::Clock(clock_call) => clock_call,
+            Operation::Read { bytes: Buffers::One { address, length }, .. } if is_random_device() => {
+                return Some(world.fill_with_chance(address, length));
+            }
+            Operation::Close { first, last } => {
+                self.timers.0.retain(
+                    |id, _| !matches!(*id, TimerId::Descriptor(fd) if (first..=last).contains(&(fd as u32))),
+                );
+                return None;
+            }
+            _ => return None,
+        };
+        Some(match clock_call {
+            // A process's CPU clock has the process's id in its own.
+            ClockCall::GetResolution if number < 0 => write_optional(second, &[0, 1]),
+            ClockCall::GetRandom => world.fill_with_chance(first, second),
+            ClockCall::GetTime if number <= CLOCK_TAI => {
                 write_optional(second, &time_words(world.read_clock(number), 1))
             }
-            libc::SYS_gettimeofday => {
+            ClockCall::TimeOfDay => {
                 write_optional(first, &time_words(world.read_clock(CLOCK_REALTIME), 1000))
                     .and_then(|_| write_optional(second, &[0]))
             }
-            libc::SYS_time => {
+            ClockCall::Time => {
                 let seconds = world.read_clock(CLOCK_REALTIME) / SECOND;
                 write_optional(first, &[seconds]).map(|_| seconds)
             }
-            libc::SYS_times => {
+            ClockCall::Times => {
                 let hundredths = world.read_clock(CLOCK_PROCESS_CPUTIME_ID) / (SECOND / 100);
                 write_optional(first, &[hundredths, 0, 0, 0]).map(|_| UPTIME / (SECOND / 100) + hundredths)
             }
-            libc::SYS_getrusage => {
+            ClockCall::Usage => {
                 let mut usage = [0; size_of::<rusage>() / 8];
                 usage[..2].copy_from_slice(&time_words(world.read_clock(CLOCK_PROCESS_CPUTIME_ID), 1000));
                 raw::write_words(second, &usage).map(|()| 0)
             }
-            libc::SYS_sysinfo => system(call).and_then(|_| {
+            ClockCall::SystemInfo => system(call).and_then(|_| {
                 let [.., total] = raw::read_words::<5>(first)?;
                 let uptime = world.read_clock(CLOCK_BOOTTIME) / SECOND;
                 write_optional(first, &[uptime, 0, 0, 0, total, total / 2, 0, 0, 0, 0, 1])
             }),
-            libc::SYS_getcpu => [first, second]
+            ClockCall::GetCpu => [first, second]
                 .into_iter()
                 .filter(|&place| place != 0)
                 .try_for_each(|place| raw::write(place, &[0; 4]))
                 .map(|()| 0),
-            libc::SYS_alarm => Ok(self.alarm(number as u32 as u64)),
-            libc::SYS_setitimer => self.exchange_setting(TimerId::Interval(number), false, second, third),
-            libc::SYS_getitimer => self.exchange_setting(TimerId::Interval(number), false, 0, second),
-            libc::SYS_timer_create => self.create_timer(call),
-            libc::SYS_timer_settime => {
-                self.exchange_setting(TimerId::Posix(number), is_absolute, third, fourth)
-            }
-            libc::SYS_timer_gettime => self.exchange_setting(TimerId::Posix(number), false, 0, second),
-            libc::SYS_timer_delete => {
+            ClockCall::Alarm => Ok(self.alarm(number as u32 as u64)),
+            ClockCall::SetInterval => self.exchange_setting(TimerId::Interval(number), false, second, third),
+            ClockCall::GetInterval => self.exchange_setting(TimerId::Interval(number), false, 0, second),
+            ClockCall::CreateTimer => self.create_timer(call),
+            ClockCall::SetTimer => self.exchange_setting(TimerId::Posix(number), is_absolute, third, fourth),
+            ClockCall::GetTimer => self.exchange_setting(TimerId::Posix(number), false, 0, second),
+            ClockCall::DeleteTimer => {
                 self.timers.0.remove(&TimerId::Posix(number)).ok_or(EINVAL).and_then(|_| system(call))
             }
-            libc::SYS_timerfd_create => system(call).inspect(|&fd| {
+            ClockCall::CreateTimerFile => system(call).inspect(|&fd| {
                 self.timers
                     .0
                     .insert(TimerId::Descriptor(fd as i32), Timer { clock: number, ..Timer::default() });
             }),
-            libc::SYS_timerfd_settime if self.timers.0.contains_key(&TimerId::Descriptor(number)) => {
+            ClockCall::SetTimerFile if self.timers.0.contains_key(&TimerId::Descriptor(number)) => {
                 self.exchange_setting(TimerId::Descriptor(number), is_absolute, third, fourth)
             }
-            libc::SYS_timerfd_gettime if self.timers.0.contains_key(&TimerId::Descriptor(number)) => {
+            ClockCall::GetTimerFile if self.timers.0.contains_key(&TimerId::Descriptor(number)) => {
                 self.exchange_setting(TimerId::Descriptor(number), false, 0, second)
-            }
-            libc::SYS_close => {
-                self.timers.0.remove(&TimerId::Descriptor(number));
-                return None;
             }
             _ => return None,
         })

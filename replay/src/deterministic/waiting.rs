@@ -1,63 +1,13 @@
 //! Calls that wait. None is left waiting in the host, where real time would decide when it goes on.
 //! Each is attempted, and attempted again whenever something has changed.
 
-use kernel_shim::host::{Call, Completion, Live, call};
+use kernel_shim::host::{Buffers, Call, Completion, Live, Operation, Timeout, call};
 use libc::*;
 
 use super::ids::RealCall;
 use super::time::{SECOND, origin, read_time, time_words};
 use super::world::{NEVER, World};
 use crate::raw::{self, system};
-
-/// Where a call keeps its timeout.
-#[derive(Clone, Copy)]
-enum Timeout {
-    Milliseconds(usize),
-    /// A pointer to seconds and a fraction in `unit`s. With `is_updated`, the time left is stored.
-    Relative {
-        position: usize,
-        unit: u64,
-        is_updated: bool,
-    },
-    Absolute {
-        position: usize,
-        clock: i32,
-    },
-    /// An option of the socket in the first argument.
-    Socket(i32),
-}
-
-fn timeout_of(call: Call) -> Option<Timeout> {
-    let relative = |position, is_updated| Timeout::Relative { position, unit: 1, is_updated };
-    let operation = call.args[1] as i32;
-    Some(match call.number as i64 {
-        libc::SYS_poll => Timeout::Milliseconds(2),
-        libc::SYS_epoll_wait | libc::SYS_epoll_pwait => Timeout::Milliseconds(3),
-        libc::SYS_select => Timeout::Relative { position: 4, unit: 1000, is_updated: true },
-        libc::SYS_pselect6 => relative(4, true),
-        libc::SYS_ppoll => relative(2, true),
-        libc::SYS_rt_sigtimedwait => relative(2, false),
-        libc::SYS_epoll_pwait2 | libc::SYS_semtimedop => relative(3, false),
-        libc::SYS_futex if operation & FUTEX_CMD_MASK == FUTEX_WAIT => relative(3, false),
-        libc::SYS_futex if operation & FUTEX_CLOCK_REALTIME == 0 => {
-            Timeout::Absolute { position: 3, clock: CLOCK_MONOTONIC }
-        }
-        libc::SYS_futex => Timeout::Absolute { position: 3, clock: CLOCK_REALTIME },
-        libc::SYS_mq_timedsend | libc::SYS_mq_timedreceive => {
-            Timeout::Absolute { position: 4, clock: CLOCK_REALTIME }
-        }
-        libc::SYS_read
-        | libc::SYS_readv
-        | libc::SYS_recvfrom
-        | libc::SYS_recvmsg
-        | libc::SYS_accept
-        | libc::SYS_accept4 => Timeout::Socket(SO_RCVTIMEO),
-        libc::SYS_write | libc::SYS_writev | libc::SYS_sendto | libc::SYS_sendmsg => {
-            Timeout::Socket(SO_SNDTIMEO)
-        }
-        _ => return None,
-    })
-}
 
 pub struct Waiting {
     real: RealCall,
@@ -72,7 +22,7 @@ pub struct Waiting {
 
 impl Waiting {
     pub fn new(call: Call, world: &World) -> Waiting {
-        let timeout = timeout_of(call);
+        let timeout = call.timeout();
         let after = |duration: u64| world.now().saturating_add(duration);
         let deadline = timeout.and_then(|timeout| match timeout {
             Timeout::Milliseconds(position) => {
@@ -114,13 +64,14 @@ impl Waiting {
             Some(Timeout::Socket(_)) | None => {}
         }
         // The attempt cuts a large write short, but the program may count on all of it being written.
-        let is_plain_write = [libc::SYS_write, libc::SYS_sendto].contains(&(call.number as i64))
-            && system(call!(SYS_fcntl, call.args[0], F_GETFL))
-                .is_ok_and(|flags| flags as i32 & O_NONBLOCK == 0)
-            && (call.number as i64 == libc::SYS_write || call.args[3] as i32 & MSG_DONTWAIT == 0);
+        let is_plain_write = matches!(
+            call.operation(),
+            Operation::Write { bytes: Buffers::One { .. }, offset: None, may_wait: true, .. }
+        ) && system(call!(SYS_fcntl, call.args[0], F_GETFL))
+            .is_ok_and(|flags| flags as i32 & O_NONBLOCK == 0);
         (call.args[1], call.args[2]) =
             (call.args[1].wrapping_add(self.written), call.args[2].wrapping_sub(self.written));
-        let reply = match live.attempt(call) {
+        let reply = match world.with_real_ids(call, || live.attempt(call)) {
             Completion::Returned(Ok(count @ 1..)) if is_plain_write && count < call.args[2] => {
                 world.note_change();
                 self.written += count;
@@ -135,7 +86,7 @@ impl Waiting {
             }
         };
         world.note_change();
-        Some(self.end(Completion::Returned(world.to_virtual(call, reply)), world))
+        Some(self.end(Completion::Returned(world.to_virtual(&self.real, reply)), world))
     }
 
     pub fn interrupt(&self, world: &World) -> Completion {

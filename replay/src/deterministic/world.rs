@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::S
 use kernel_shim::Chance;
 use kernel_shim::host::call;
 
+use super::files::Files;
 use crate::raw::system;
+use crate::record::Status;
 
 /// Virtual ids lie above Linux's highest, so that they are never taken for real ones.
 pub const FIRST_ID: i32 = 5_000_000;
@@ -40,6 +42,7 @@ pub struct World {
     seats: [Seat; SEATS],
     /// The real id behind each virtual one.
     real_ids: [AtomicI32; IDS],
+    pub(super) files: Files,
 }
 
 #[repr(C)]
@@ -62,13 +65,6 @@ fn sleep_on(word: &AtomicU32, expected: u32, nanoseconds: u64) -> bool {
         != Err(libc::ETIMEDOUT)
 }
 
-/// The letter by which `/proc` gives a process's state, or `X` if it has gone.
-fn state_of(process: i32) -> char {
-    let read = |_| std::fs::read(format!("/proc/{process}/stat")).unwrap_or_default();
-    let text = kernel_shim::with_spare_descriptors(read);
-    text.rsplit(|&byte| byte == b')').next().and_then(|rest| rest.get(1)).map_or('X', |&letter| letter.into())
-}
-
 fn pause(nanoseconds: u64) {
     sleep_on(&AtomicU32::new(0), 0, nanoseconds);
 }
@@ -87,6 +83,10 @@ pub fn await_death(process: i32) {
 impl World {
     pub fn now(&self) -> u64 {
         self.clock.load(SeqCst)
+    }
+
+    pub fn is_output(&self, status: &Status) -> bool {
+        self.outputs.iter().any(|output| output.each_ref().map(|word| word.load(SeqCst)) == status.identity)
     }
 
     pub fn draw(&self) -> u64 {
@@ -125,9 +125,10 @@ impl World {
         used.iter().rposition(|known| known.load(SeqCst) == real).map(|at| FIRST_ID + at as i32)
     }
 
-    /// A process outside the run gets its id when it is first seen.
+    /// A process outside the run gets its id when it is first seen. A group's keeps its sign.
     pub fn virtual_id(&self, real: i32) -> i32 {
         match real {
+            ..-1 if real > -FIRST_ID => -self.virtual_id(-real),
             2..FIRST_ID => self.known_id(real).unwrap_or_else(|| self.bind_id(self.new_id(), real)),
             _ => real,
         }
@@ -251,7 +252,7 @@ impl World {
     fn usurp(&self, running: u32, own: usize) -> bool {
         let seat = self.seat(running as usize);
         let process = seat.process.load(SeqCst);
-        let state = if process < 0 { 'R' } else { state_of(process) };
+        let state = if process < 0 { 'R' } else { crate::raw::state_of(process) };
         if !"ZXT".contains(state)
             || self.running.compare_exchange(running, own as u32, SeqCst, SeqCst).is_err()
         {

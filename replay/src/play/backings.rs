@@ -1,73 +1,162 @@
 //! Files in memory that stand in for what the recorded program mapped.
+//!
+//! A program can map more than a process may have open. So a stored file is closed when others have
+//! been mapped since, and read from the recording again if need be, and a surplus object is kept
+//! only as a mapping.
 
-use std::collections::hash_map::Entry;
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use kernel_shim::host::{Call, call};
+use kernel_shim::host::{Call, Operation, call};
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 use rustc_hash::FxHashMap;
-use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
+use rustix::fs::{FallocateFlags, fallocate};
+use shadow::layout::{PAGE, in_window};
 
 use super::Halt;
-use crate::raw::{memory_file, system};
-use crate::recording::{Backing, Effect, Recording, to_text};
+use super::views::View;
+use crate::pages::{self, Window};
+use crate::raw::{self, memory_file, must};
+use crate::recording::{Backing, MemoryChange, Recording, to_text};
 
-const SHARED_NAME: &str = "shadowemu-shared";
+const MOST_OPEN_FILES: usize = 8;
+/// Open objects take at most one in this many of the descriptors that a process may have.
+const DESCRIPTORS_PER_OBJECT: u64 = 4;
 
 #[derive(Default)]
 pub struct Backings {
-    /// By key.
-    files: FxHashMap<u64, File>,
-    /// The key of the file that was last mapped from each path.
-    paths: FxHashMap<PathBuf, u64>,
-    /// Shared memory, by the object's number.
+    /// Stored files with their keys, the latest last.
+    files: VecDeque<(u64, File)>,
+    /// The key and size of the file that was last mapped from each path.
+    paths: FxHashMap<PathBuf, (u64, u64)>,
+    /// By number.
     objects: FxHashMap<u64, File>,
-    /// The pages that a fork gives the child as zeros. The host is not told, or checkpoints would
-    /// lose them too.
-    wiped_on_fork: Vec<Range<u64>>,
+    closed_objects: FxHashMap<u64, Option<Window>>,
 }
 
-fn host(call: Call) -> io::Result<()> {
-    system(call).map(drop).map_err(io::Error::from_raw_os_error)
+fn file_name(key: u64) -> String {
+    format!("shadowemu-file-{key:x}")
+}
+
+fn object_name(object: u64) -> String {
+    format!("shadowemu-shared-{object:x}")
+}
+
+fn clear(file: &File, offset: u64, length: u64) -> io::Result<()> {
+    Ok(fallocate(file, FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE, offset, length)?)
+}
+
+/// Holes stay holes.
+fn copy(from: &File, to: &File) -> io::Result<()> {
+    let size = from.metadata()?.len();
+    to.set_len(size)?;
+    let mut buffer = vec![0; size.min(1 << 20) as usize];
+    for run in pages::data_runs(from.as_raw_fd(), 0..size) {
+        for start in run.clone().step_by(1 << 20) {
+            let bytes = &mut buffer[..(run.end - start).min(1 << 20) as usize];
+            from.read_exact_at(bytes, start)?;
+            to.write_all_at(bytes, start)?;
+        }
+    }
+    Ok(())
+}
+
+/// Makes a new file for an object that was closed, whose contents `window` shows.
+fn reopen(object: u64, window: Option<Window>, views: &[View]) -> io::Result<File> {
+    let (file, mut page) = (memory_file(&object_name(object))?, [0; PAGE as usize]);
+    if let Some(pages) = window.as_ref().map(Window::bytes) {
+        file.set_len(pages.end - pages.start)?;
+        for address in pages.clone().step_by(PAGE as usize) {
+            let bytes = &mut page[..(pages.end - address).min(PAGE) as usize];
+            if raw::read(address, bytes) > 0 && !pages::is_zero(bytes) {
+                file.write_all_at(bytes, address - pages.start)?;
+            }
+        }
+    }
+    move_views(views, &object_name(object), &file).map(|()| file)
+}
+
+fn move_views(views: &[View], name: &str, file: &File) -> io::Result<()> {
+    views.iter().filter(|view| view.file_name == name).try_for_each(|view| view.move_to(file))
 }
 
 impl Backings {
+    fn make_room(&mut self) -> io::Result<()> {
+        let is_full =
+            self.objects.len() as u64 >= raw::soft_limit(libc::RLIMIT_NOFILE) / DESCRIPTORS_PER_OBJECT;
+        if let Some((object, file)) = self.objects.extract_if(|_, _| is_full).next() {
+            let size = file.metadata()?.len();
+            let window = (size > 0).then(|| Window::new(file.as_raw_fd(), 0, size)).transpose()?;
+            self.closed_objects.insert(object, window);
+        }
+        Ok(())
+    }
+
     fn object(&mut self, object: u64) -> io::Result<&File> {
-        Ok(match self.objects.entry(object) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(memory_file(SHARED_NAME)?),
-        })
+        if !self.objects.contains_key(&object) {
+            self.make_room()?;
+            let file = match self.closed_objects.remove(&object) {
+                Some(window) => reopen(object, window, &View::all()?)?,
+                None => memory_file(&object_name(object))?,
+            };
+            self.objects.insert(object, file);
+        }
+        Ok(&self.objects[&object])
     }
 
-    pub fn change(&mut self, effect: &Effect) -> io::Result<()> {
-        match *effect {
-            Effect::Hidden { .. } => Ok(()),
-            Effect::Resize { object, size } => self.object(object)?.set_len(size),
-            Effect::Patch { object, offset, ref bytes } => self.object(object)?.write_all_at(bytes, offset),
-            Effect::Clear { object, offset, length } => {
-                let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-                Ok(fallocate(self.object(object)?, punch, offset, length)?)
+    fn file(&mut self, recording: &Recording, key: u64, size: u64) -> Result<&File, Halt> {
+        let open =
+            self.files.iter().position(|(known, _)| *known == key).and_then(|at| self.files.remove(at));
+        let file = match open {
+            Some((_, file)) => file,
+            None => {
+                let file = memory_file(&file_name(key))?;
+                recording.extract(key, size, &file)?.then_some(file).ok_or(Halt::Cut)?
+            }
+        };
+        self.files.drain(..self.files.len().saturating_sub(MOST_OPEN_FILES - 1));
+        self.files.push_back((key, file));
+        Ok(&self.files[self.files.len() - 1].1)
+    }
+
+    pub fn change(&mut self, change: &MemoryChange, recording: &Recording) -> Result<(), Halt> {
+        match *change {
+            MemoryChange::Write { address, ref bytes } if !in_window(address, bytes.len() as u64) => {
+                return Err(io::Error::from_raw_os_error(libc::EFAULT).into());
+            }
+            // A write through `/proc/PID/mem` ignores the page's protection.
+            MemoryChange::Write { address, ref bytes } => raw::write(address, bytes).or_else(|_| {
+                File::options().write(true).open("/proc/self/mem")?.write_all_at(bytes, address)
+            })?,
+            MemoryChange::Resize { object, size } => self.object(object)?.set_len(size)?,
+            MemoryChange::Patch { object, offset, ref bytes } => {
+                self.object(object)?.write_all_at(bytes, offset)?
+            }
+            MemoryChange::Clear { object, offset, length } => clear(self.object(object)?, offset, length)?,
+            MemoryChange::Thaw { object, key, size, is_current } => {
+                if !is_current {
+                    let stored = self.file(recording, key, size)?.try_clone()?;
+                    let file = self.object(object)?;
+                    clear(file, 0, size.max(1))?;
+                    copy(&stored, file)?;
+                }
+                move_views(&View::all()?, &file_name(key), self.object(object)?)?;
+            }
+            MemoryChange::Release { object } => {
+                drop((self.objects.remove(&object), self.closed_objects.remove(&object)))
             }
         }
+        Ok(())
     }
 
-    pub fn contents_of(&self, path: &Path) -> Option<PathBuf> {
-        Some(format!("/proc/self/fd/{}", self.files.get(self.paths.get(path)?)?.as_raw_fd()).into())
-    }
-
-    fn file(&mut self, recording: &Recording, key: u64, size: u64) -> Result<i32, Halt> {
-        if let Entry::Vacant(new) = self.files.entry(key) {
-            let file = memory_file("shadowemu-file")?;
-            if !recording.extract(key, size, &file)? {
-                return Err(Halt::Cut);
-            }
-            new.insert(file);
-        }
-        Ok(self.files[&key].as_raw_fd())
+    /// The path holds until other files are mapped.
+    pub fn contents_of(&mut self, path: &Path, recording: &Recording) -> Option<PathBuf> {
+        let &(key, size) = self.paths.get(path)?;
+        Some(format!("/proc/self/fd/{}", self.file(recording, key, size).ok()?.as_raw_fd()).into())
     }
 
     /// Repeats a call that succeeded, if it changes the guest's mappings. No other call is made.
@@ -77,116 +166,77 @@ impl Backings {
         backing: Option<Backing>,
         recording: &Recording,
     ) -> Result<(), Halt> {
-        const KEPT_FLAGS: i32 = libc::MAP_FIXED | libc::MAP_NORESERVE;
-        let [address, length, third, flags, _, offset] = call.args;
-        let private = libc::MAP_PRIVATE | KEPT_FLAGS;
-        let made = match (call.number as i64, backing) {
-            (libc::SYS_mmap, Some(Backing::File { key, size, path })) => {
-                let fd = self.file(recording, key, size)?;
-                self.paths.extend(path.map(|path| (to_text(path).into(), key)));
-                call!(SYS_mmap, address, length, third, private, fd, offset)
+        let map = |address: u64, length: u64, protection: i32, flags: i32, fd: i32, offset: u64| {
+            call!(SYS_mmap, address, length, protection, flags | MAP_FIXED | MAP_NORESERVE, fd, offset)
+        };
+        let made = match (call.operation(), backing) {
+            (
+                Operation::Map { address, length, protection, offset, .. },
+                Some(Backing::File { key, size, path }),
+            ) => {
+                self.paths.extend(path.map(|path| (to_text(path).into(), (key, size))));
+                map(
+                    address,
+                    length,
+                    protection,
+                    MAP_PRIVATE,
+                    self.file(recording, key, size)?.as_raw_fd(),
+                    offset,
+                )
             }
-            (libc::SYS_mmap, Some(Backing::Shared { object, offset, .. })) => {
-                let fd = self.object(object)?.as_raw_fd();
-                call!(SYS_mmap, address, length, third, libc::MAP_SHARED | KEPT_FLAGS, fd, offset)
+            (
+                Operation::Map { address, length, protection, .. },
+                Some(Backing::Shared { object, offset, .. }),
+            ) => map(address, length, protection, MAP_SHARED, self.object(object)?.as_raw_fd(), offset),
+            (Operation::Map { address, length, protection, flags, .. }, _) => {
+                let sharing = if flags & MAP_SHARED == 0 { MAP_PRIVATE } else { MAP_SHARED };
+                map(address, length, protection, sharing | MAP_ANONYMOUS, -1, 0)
             }
-            (libc::SYS_mmap, _) => {
-                let sharing =
-                    if flags as i32 & libc::MAP_SHARED == 0 { libc::MAP_PRIVATE } else { libc::MAP_SHARED };
-                call!(SYS_mmap, address, length, third, sharing | KEPT_FLAGS | libc::MAP_ANONYMOUS, -1i64, 0)
+            (
+                Operation::Attach { address, is_writable, .. },
+                Some(Backing::Shared { object, length, .. }),
+            ) if in_window(address, length) => {
+                let protection = libc::PROT_READ | if is_writable { libc::PROT_WRITE } else { 0 };
+                map(address, length, protection, MAP_SHARED, self.object(object)?.as_raw_fd(), 0)
             }
-            (libc::SYS_shmat, Some(Backing::Shared { object, length: size, .. }))
-                if shadow::layout::in_window(length, size) =>
-            {
-                let write = if third as i32 & libc::SHM_RDONLY == 0 { libc::PROT_WRITE } else { 0 };
-                let fd = self.object(object)?.as_raw_fd();
-                call!(SYS_mmap, length, size, libc::PROT_READ | write, libc::MAP_SHARED | KEPT_FLAGS, fd, 0)
+            (Operation::Unmap { address, length }, _) if in_window(address, length) => call,
+            (
+                Operation::Protect { .. }
+                | Operation::Remap { .. }
+                | Operation::Advise { advice: libc::MADV_REMOVE, .. },
+                _,
+            ) => call,
+            (
+                Operation::Advise {
+                    address,
+                    length,
+                    advice: libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED,
+                },
+                _,
+            ) => {
+                call!(SYS_madvise, address, length, libc::MADV_DONTNEED)
             }
-            (libc::SYS_shmdt, Some(Backing::Shared { length, .. }))
-                if shadow::layout::in_window(address, length) =>
-            {
-                call!(SYS_munmap, address, length)
-            }
-            (libc::SYS_munmap | libc::SYS_mprotect | libc::SYS_mremap, _) => call,
-            (libc::SYS_madvise, _) => return Ok(self.advise(address..address + length, third as i32)?),
             _ => return Ok(()),
         };
-        if [libc::SYS_mmap, libc::SYS_munmap].contains(&(made.number as i64)) {
-            self.keep_on_fork(made.args[0]..made.args[0] + made.args[1]);
-        }
-        Ok(host(made)?)
+        Ok(must(made)?)
     }
 
-    fn advise(&mut self, pages: Range<u64>, advice: i32) -> io::Result<()> {
-        match advice {
-            libc::MADV_WIPEONFORK => self.wiped_on_fork.push(pages),
-            libc::MADV_KEEPONFORK => self.keep_on_fork(pages),
-            libc::MADV_REMOVE => host(call!(SYS_madvise, pages.start, pages.end - pages.start, advice))?,
-            libc::MADV_DONTNEED | libc::MADV_DONTNEED_LOCKED => {
-                host(call!(SYS_madvise, pages.start, pages.end - pages.start, libc::MADV_DONTNEED))?
-            }
-            _ => {}
+    /// Gives this process its own copy of each object, after a fork.
+    pub fn separate(&mut self) -> io::Result<()> {
+        if self.objects.is_empty() && self.closed_objects.is_empty() {
+            return Ok(());
+        }
+        let views = View::all()?;
+        for (&object, file) in &mut self.objects {
+            let own = memory_file(&object_name(object))?;
+            copy(file, &own)?;
+            move_views(&views, &object_name(object), &own)?;
+            *file = own;
+        }
+        for (object, window) in std::mem::take(&mut self.closed_objects) {
+            self.make_room()?;
+            self.objects.insert(object, reopen(object, window, &views)?);
         }
         Ok(())
     }
-
-    fn keep_on_fork(&mut self, kept: Range<u64>) {
-        let rests = |wiped: Range<u64>| {
-            [wiped.start..wiped.end.min(kept.start), wiped.start.max(kept.end)..wiped.end]
-        };
-        let wiped = std::mem::take(&mut self.wiped_on_fork);
-        self.wiped_on_fork = wiped.into_iter().flat_map(rests).filter(|rest| !rest.is_empty()).collect();
-    }
-
-    /// Does to a child's memory what the recorded fork did.
-    pub fn wipe_for_child(&mut self) -> io::Result<()> {
-        self.wiped_on_fork.clone().into_iter().try_for_each(|pages| self.advise(pages, libc::MADV_DONTNEED))
-    }
-
-    /// Gives this process its own copy of the shared memory, after a fork.
-    pub fn separate(&mut self) -> io::Result<()> {
-        if self.objects.is_empty() {
-            return Ok(());
-        }
-        let mut copies = FxHashMap::default();
-        for file in self.objects.values_mut() {
-            let copy = copy_of(file)?;
-            copies.insert(file.metadata()?.ino().to_string(), copy.as_raw_fd());
-            *file = copy;
-        }
-        let maps = String::from_utf8_lossy(&std::fs::read("/proc/self/maps")?).into_owned();
-        let remappings = maps.lines().filter(|line| line.contains(SHARED_NAME));
-        remappings.filter_map(|line| remapping(line, &copies)).try_for_each(host)
-    }
-}
-
-/// Holes stay holes.
-fn copy_of(file: &File) -> io::Result<File> {
-    let (copy, mut at) = (memory_file(SHARED_NAME)?, 0);
-    copy.set_len(file.metadata()?.len())?;
-    while let Ok(start) = seek(file, SeekFrom::Data(at)) {
-        let mut bytes = vec![0; (seek(file, SeekFrom::Hole(start))? - start).min(1 << 20) as usize];
-        file.read_exact_at(&mut bytes, start)?;
-        copy.write_all_at(&bytes, start)?;
-        at = start + bytes.len() as u64;
-    }
-    Ok(copy)
-}
-
-/// The call that maps a copy in place of the mapping on a line of `/proc/self/maps`.
-fn remapping(line: &str, copies: &FxHashMap<String, i32>) -> Option<Call> {
-    let [start, end, rights, offset, _, inode] =
-        *line.splitn(2, '-').flat_map(str::split_whitespace).collect::<Vec<_>>().first_chunk()?;
-    let [start, end, offset] = [start, end, offset].map(|hex| u64::from_str_radix(hex, 16).ok());
-    let allowed = [('r', libc::PROT_READ), ('w', libc::PROT_WRITE)].into_iter();
-    let protection: i32 = allowed.filter(|&(letter, _)| rights.contains(letter)).map(|(_, bit)| bit).sum();
-    Some(call!(
-        SYS_mmap,
-        start?,
-        end? - start?,
-        protection,
-        libc::MAP_SHARED | libc::MAP_FIXED,
-        *copies.get(inode)?,
-        offset?
-    ))
 }

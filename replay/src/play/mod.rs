@@ -3,22 +3,28 @@
 //! It makes no call on the host but to map memory and to print the program's output.
 
 mod backings;
-mod door;
+mod events;
+mod host;
+mod links;
+mod playback;
 mod tree;
+mod views;
 
 pub use backings::Backings;
+pub use playback::Playback;
 pub use tree::{find_error, replay_tree};
 
 use std::cell::RefCell;
-use std::collections::VecDeque;
 use std::io;
 use std::rc::Rc;
 
-use kernel_shim::host::Hidden;
+use cpu::vector::vendor_estimates;
+use kernel_shim::host::Host;
 use machine::{Machine, Options};
 use shadow::Guest;
 
-use crate::recording::{Clocks, Effect, Entry, ReadError, Record, Recording, Source, StreamId, to_text};
+use crate::recording::{ReadError, Recording, Source, StreamId, to_text};
+use crate::{format1, raw};
 
 /// Why a program's replay stops before its end.
 #[derive(Debug, thiserror::Error)]
@@ -57,22 +63,6 @@ pub trait Director {
     fn halt(&self, halt: Halt) -> !;
 }
 
-struct Replayer {
-    recording: Rc<Recording>,
-    director: Rc<dyn Director>,
-    backings: Rc<RefCell<Backings>>,
-    stream: StreamId,
-    /// How many of the stream's chunks have been read.
-    chunks_read: usize,
-    entries: VecDeque<Entry>,
-    clocks: Clocks,
-    hidden: Hidden,
-    /// The guest has ended, and only the libraries' clean-up is left, which is not recorded.
-    has_ended: bool,
-    /// See [`Director::tolerate_cut`].
-    is_cut: bool,
-}
-
 /// What each replaying process starts from. The directing process runs no guest, and forks them.
 pub struct Stage {
     pub recording: Rc<Recording>,
@@ -83,7 +73,26 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(recording: Rc<Recording>, options: Options) -> Result<Stage, machine::StartError> {
-        Ok(Stage { recording, options, guest: Some(machine::reserve_guest()?) })
+        let guest = Some(machine::reserve_guest()?);
+        // Files in memory stand in for all that was mapped, and each live process takes a descriptor.
+        [libc::RLIMIT_NOFILE, libc::RLIMIT_FSIZE].into_iter().for_each(raw::lift_soft_limit);
+        raw::ignore_signal(libc::SIGXFSZ);
+        Ok(Stage { recording, options, guest })
+    }
+
+    /// Whether the options have a program checked. Format 1 checked every one.
+    fn checks(&self, stream: StreamId) -> bool {
+        let parent = |stream: &StreamId| match self.recording.streams[stream].process.source {
+            Source::First => None,
+            Source::Fork(parent) | Source::Exec(parent) => Some(parent),
+        };
+        let processes = std::iter::successors(Some(stream), parent)
+            .map(|stream| &self.recording.streams[&stream].process);
+        self.recording.format == 1
+            || processes.filter(|process| matches!(process.source, Source::Exec(_))).all(|process| {
+                let command: Vec<_> = process.command.iter().cloned().map(to_text).collect();
+                command.split_first().is_some_and(|(path, rest)| self.options.children.checks(path, rest))
+            })
     }
 }
 
@@ -103,86 +112,16 @@ pub fn start(
         options.report.continues_log = true;
         options.report.closes_xml = process.id == recording.streams[&0].process.id;
     }
-    crate::follow_every_exec(&mut options);
-    let (entries, clocks, hidden) = Default::default();
-    let replayer = Replayer {
-        recording,
-        director: director.clone(),
-        backings,
-        stream,
-        chunks_read: 0,
-        entries,
-        clocks,
-        hidden,
-        has_ended: false,
-        is_cut: false,
+    (options.children.follows_all, options.is_checked) = (true, stage.checks(stream));
+    options.guest_model = recording.guest_model.clone();
+    for root in [false, true] {
+        let table = recording.estimates(root).unwrap_or_else(|error| director.halt(error.into()));
+        table.into_iter().for_each(vendor_estimates::install);
+    }
+    let playback = Playback::new(recording.clone(), director.clone(), backings, stream);
+    let host: Box<dyn Host> = match recording.format {
+        1 => Box::new(format1::Replayer::new(playback)),
+        _ => Box::new(host::Replayer::new(playback)),
     };
-    Machine::start(options, guest, Box::new(replayer)).unwrap_or_else(|error| director.halt(error.into()))
-}
-
-impl Replayer {
-    fn or_halt<T>(&self, result: Result<T, impl Into<Halt>>) -> T {
-        result.unwrap_or_else(|halt| self.director.halt(halt.into()))
-    }
-
-    fn diverge(&self, expected: impl ToString, actual: impl ToString) -> ! {
-        self.director.halt(Halt::Diverged { expected: expected.to_string(), actual: actual.to_string() })
-    }
-
-    /// The entry that answers the next question, after any effects that come first.
-    fn upcoming(&mut self) -> Option<&mut Entry> {
-        loop {
-            match self.entries.front() {
-                None => {
-                    let position = *self.recording.streams[&self.stream].chunks.get(self.chunks_read)?;
-                    self.director.await_chunk(position);
-                    self.entries = self.or_halt(self.recording.entries(position)).into();
-                    self.chunks_read += 1;
-                    continue;
-                }
-                Some(Entry { quiet: 0, record: Record::Effect(Effect::Hidden { floor, owned }) }) => {
-                    self.hidden = Hidden { floor: *floor, owned: *owned };
-                }
-                Some(Entry { quiet: 0, record: Record::Effect(effect) }) => {
-                    let changed = self.backings.borrow_mut().change(effect);
-                    self.or_halt(changed);
-                }
-                Some(Entry { quiet: 0, record: Record::Process(process) }) => {
-                    report::assume_process_id(process.id)
-                }
-                Some(Entry { quiet: 0, record: Record::Mark }) => {}
-                Some(_) => return self.entries.front_mut(),
-            }
-            self.entries.pop_front();
-        }
-    }
-
-    /// The answer to a question that may have none.
-    fn poll(&mut self) -> Option<Record> {
-        let is_cut = self.is_cut;
-        match self.upcoming() {
-            None if is_cut => None,
-            None => self.director.halt(Halt::Cut),
-            Some(Entry { quiet: quiet @ 1.., .. }) => {
-                *quiet -= 1;
-                None
-            }
-            Some(_) => self.entries.pop_front().map(|entry| entry.record),
-        }
-    }
-
-    /// A question whose only answer is its effects.
-    fn pass(&mut self) {
-        if let Some(record) = self.poll() {
-            self.diverge(record, "the program runs on");
-        }
-    }
-
-    /// The answer to a question that must have one. `actual` words the question.
-    fn answer(&mut self, actual: &dyn std::fmt::Display) -> Record {
-        if self.is_cut {
-            self.director.halt(Halt::Cut);
-        }
-        self.poll().unwrap_or_else(|| self.diverge("the program runs on", actual))
-    }
+    Machine::start(options, guest, host).unwrap_or_else(|error| director.halt(error.into()))
 }

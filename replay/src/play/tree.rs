@@ -6,10 +6,10 @@ use std::io;
 use std::rc::Rc;
 
 use kernel_shim::{Ending, FatalSignal};
-use rustc_hash::FxHashMap;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
+use super::links::{Links, out_of_descriptors};
 use super::{Director, Halt, Stage};
 use crate::link::Link;
 use crate::recording::{Source, Stream, StreamId};
@@ -89,7 +89,7 @@ impl Director for Player {
 /// What the directing process knows.
 #[derive(Default)]
 struct Cast {
-    links: FxHashMap<StreamId, Link>,
+    links: Links,
     /// The process that replays the latest program of the first recorded process.
     main: Option<(StreamId, i32)>,
     is_main_cut: bool,
@@ -106,19 +106,20 @@ impl Cast {
 
     /// Lets a stream run until it needs the chunk at `allowed` or a later one, or ends.
     fn play(&mut self, stream: StreamId, allowed: usize) -> Result<(), Error> {
-        let Some(link) = self.links.remove(&stream) else { return Ok(()) };
+        let Some(link) = self.links.remove(stream)? else { return Ok(()) };
         let _ = link.send(&allowed);
         while !self.has_found_error()
             && let Some((news, passed)) = link.receive_with()
         {
             match (news, passed) {
                 (News::Waiting, _) => {
-                    self.links.insert(stream, link);
+                    self.links.insert(stream, link)?;
                     break;
                 }
-                (News::Forked(child), Some(passed)) => {
+                (News::Forked(child), passed) => {
+                    let passed = passed.ok_or_else(out_of_descriptors)?;
                     passed.receive::<News>();
-                    self.links.insert(child, passed);
+                    self.links.insert(child, passed)?;
                     let _ = link.send(&());
                 }
                 (News::Error(number), _) => self.errors.push((stream, number)),
@@ -151,8 +152,7 @@ impl Cast {
             if self.has_found_error() {
                 break;
             }
-            let is_gone =
-                |&child: &i32| !self.links.contains_key(&stream) && self.main != Some((stream, child));
+            let is_gone = |&child: &i32| !self.links.contains(stream) && self.main != Some((stream, child));
             child.filter(is_gone).map(wait_for).transpose()?;
         }
         Ok(())
@@ -161,7 +161,8 @@ impl Cast {
     fn launch(&mut self, stage: &mut Stage, stream: StreamId) -> io::Result<i32> {
         let (near, far) = Link::pair()?;
         if let Some(child) = raw::fork()? {
-            self.links.insert(stream, near);
+            drop(far);
+            self.links.insert(stream, near)?;
             return Ok(child);
         }
         drop((std::mem::take(&mut self.links), near));

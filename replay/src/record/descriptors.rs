@@ -1,7 +1,7 @@
 //! What the recorder knows of the guest's descriptors. Above all, which ones lead to the first
 //! standard output and error, since a replay prints what is written there.
 
-use kernel_shim::host::{Call, call};
+use kernel_shim::host::{Call, FileName, Host, Live, Operation, call};
 use rustc_hash::FxHashMap;
 
 use super::tree::Tree;
@@ -16,8 +16,12 @@ pub struct Status {
     /// For a device file, its number.
     pub device: u64,
     pub size: u64,
+    /// Whether it takes less room than its size, as one with holes does.
+    pub is_sparse: bool,
     /// The seconds and nanoseconds of the last change.
     pub changed: [u64; 2],
+    /// The same for its contents.
+    pub modified: [u64; 2],
 }
 
 impl Status {
@@ -30,11 +34,25 @@ impl Status {
         Status::by(|out| call!(SYS_stat, path.as_ptr(), out))
     }
 
+    /// `flags` are those of `fstatat`.
+    pub fn named(FileName { directory, path }: FileName, flags: i32) -> Option<Status> {
+        let path = if path == 0 { c"".as_ptr() as u64 } else { path };
+        Status::by(|out| call!(SYS_newfstatat, directory, path, out, flags | libc::AT_EMPTY_PATH))
+    }
+
     fn by(call: impl FnOnce(u64) -> Call) -> Option<Status> {
         let mut words = [0u64; 18];
         system(call(words.as_mut_ptr() as u64)).ok()?;
         let (identity, kind) = ([words[0], words[1]], words[3] as u32 & libc::S_IFMT);
-        Some(Status { identity, kind, device: words[5], size: words[6], changed: [words[13], words[14]] })
+        Some(Status {
+            identity,
+            kind,
+            device: words[5],
+            size: words[6],
+            is_sparse: words[8].saturating_mul(512) < words[6],
+            changed: [words[13], words[14]],
+            modified: [words[11], words[12]],
+        })
     }
 
     /// Whether a call on it can wait for another process.
@@ -48,6 +66,8 @@ pub struct Descriptor {
     pub status: Status,
     /// 1 or 2 if it leads to the first standard output or error.
     pub output: Option<u8>,
+    /// The process whose `/proc/PID/mem` it is.
+    pub memory_of: Option<i32>,
 }
 
 #[derive(Clone, Default)]
@@ -56,7 +76,9 @@ pub struct Descriptors(FxHashMap<i32, Descriptor>);
 impl Descriptors {
     /// Takes pairs of a descriptor and its output. Those that an exec has closed are left out.
     pub fn with_outputs(outputs: impl IntoIterator<Item = (i32, u8)>) -> Descriptors {
-        let open = |(fd, output)| Some((fd, Descriptor { status: Status::of(fd)?, output: Some(output) }));
+        let open = |(fd, output)| {
+            Some((fd, Descriptor { status: Status::of(fd)?, output: Some(output), memory_of: None }))
+        };
         Descriptors(outputs.into_iter().filter_map(open).collect())
     }
 
@@ -72,21 +94,22 @@ impl Descriptors {
             return Some(*known);
         }
         let status = Status::of(fd)?;
-        Some(*self.0.entry(fd).or_insert(Descriptor { status, output: tree.output_with(&status) }))
+        Some(*self.0.entry(fd).or_insert(Descriptor {
+            status,
+            output: tree.output_with(&status),
+            memory_of: owner_of_memory(fd, &status),
+        }))
     }
 
     /// Follows a call that has succeeded.
-    pub fn follow(&mut self, call: Call, result: u64) {
-        let [first, second, third] = [0, 1, 2].map(|at| call.args[at] as u32);
-        let duplicates = [libc::F_DUPFD, libc::F_DUPFD_CLOEXEC].contains(&(second as i32));
-        match call.number as i64 {
-            libc::SYS_close => drop(self.0.remove(&(first as i32))),
-            libc::SYS_close_range if third & libc::CLOSE_RANGE_CLOEXEC == 0 => {
-                self.0.retain(|&fd, _| !(first..=second).contains(&(fd as u32)))
+    pub fn follow(&mut self, operation: Operation, result: u64) {
+        match operation {
+            Operation::Close { first, last } if first == last => drop(self.0.remove(&(first as i32))),
+            Operation::Close { first, last } => {
+                self.0.retain(|&fd, _| !(first..=last).contains(&(fd as u32)))
             }
-            libc::SYS_fcntl if !duplicates => {}
-            libc::SYS_fcntl | libc::SYS_dup | libc::SYS_dup2 | libc::SYS_dup3 => {
-                match self.0.get(&(first as i32)).copied() {
+            Operation::Duplicate { fd } => {
+                match self.0.get(&fd).copied() {
                     Some(known) => self.0.insert(result as i32, known),
                     None => self.0.remove(&(result as i32)),
                 };
@@ -94,4 +117,12 @@ impl Descriptors {
             _ => {}
         }
     }
+}
+
+/// The process whose memory a descriptor leads to, if it does.
+fn owner_of_memory(fd: i32, status: &Status) -> Option<i32> {
+    let is_possible =
+        status.kind == libc::S_IFREG && status.size == 0 && libc::major(status.identity[0]) == 0;
+    let path = is_possible.then(|| <dyn Host>::path_of(&mut Live::default(), fd).ok())??;
+    str::from_utf8(&path).ok()?.strip_prefix("/proc/")?.strip_suffix("/mem")?.split('/').next()?.parse().ok()
 }

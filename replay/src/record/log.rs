@@ -7,22 +7,32 @@ use std::cell::RefCell;
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
+use cpu::vector::vendor_estimates;
+use kernel_shim::host::Stamp;
+
 use super::descriptors::Status;
 use super::tree::Member;
-use crate::recording::{ChunkKind, Effect, Entry, PIECE, Process, Record, StreamId};
+use crate::raw;
+use crate::recording::{
+    ChunkKind, ESTIMATE_KEYS, Entry, Event, FilePiece, MemoryChange, PIECE, Process, StoredEntry, StreamId,
+};
 
-/// A turn is one to three questions and takes about 0.1 ms, so this is some hundredths of a second.
+/// A turn is three steps and takes about 0.1 ms, so this is some hundredths of a second.
 const FIRST_MARK: u64 = 1 << 10;
 
 struct Log {
     member: Rc<Member>,
     stream: StreamId,
     buffer: Vec<u8>,
-    quiet: u64,
-    /// The quiet questions since the last record, whether they have been saved or not.
+    now: Stamp,
+    /// The beat of the buffer's last entry, or zero.
+    last_beat: u64,
+    /// The steps since the last event.
     silence: u64,
-    /// The quiet questions since the last chunk.
+    /// The steps since the last chunk.
     unsaved: u64,
+    /// Whether the recording has each of the host's tables of estimates.
+    has_estimates: [bool; 2],
     /// The guest has ended, and only its last reports are to come.
     is_closed: bool,
 }
@@ -36,36 +46,44 @@ fn with_log(work: impl FnOnce(&mut Log)) {
 }
 
 impl Log {
-    fn push(&mut self, record: Record) {
-        let entry = Entry { quiet: std::mem::take(&mut self.quiet), record };
+    fn push(&mut self, event: Event) {
+        let last_beat = std::mem::replace(&mut self.last_beat, self.now.beat);
+        let entry = StoredEntry::new(Entry { stamp: self.now, event }, last_beat);
         postcard::to_io(&entry, &mut self.buffer).expect("a vector takes any entry");
     }
 
+    /// The mark lets a replay come this far without the next chunk, which may not be due yet.
     fn flush(&mut self) {
-        if self.quiet > 0 {
-            self.push(Record::Mark);
-        }
-        if !self.buffer.is_empty() {
+        if self.unsaved > 0 || !self.buffer.is_empty() {
+            self.store_estimates();
+            self.push(Event::Mark);
             self.member.append(ChunkKind::Entries, self.stream, &self.buffer);
             self.buffer.clear();
         }
-        self.unsaved = 0;
+        (self.unsaved, self.last_beat) = (0, 0);
+    }
+
+    fn store_estimates(&mut self) {
+        for (root, is_stored) in [false, true].into_iter().zip(&mut self.has_estimates) {
+            let Some(table) = vendor_estimates::table_in_use(root).filter(|_| !*is_stored) else { continue };
+            let bytes: Vec<u8> = table.results().iter().flat_map(|result| result.to_le_bytes()).collect();
+            for (offset, bytes) in (0..).step_by(PIECE).zip(bytes.chunks(PIECE)) {
+                self.member.append_piece(ESTIMATE_KEYS[usize::from(root)], &FilePiece { offset, bytes });
+            }
+            *is_stored = true;
+        }
     }
 }
 
 pub fn open(member: Rc<Member>, stream: StreamId, process: Process) {
     kernel_shim::host::on_abrupt_end(flush);
     report::around_writes(write_in_turn);
-    LOG.set(Some(Log {
-        member,
-        stream,
-        buffer: Vec::new(),
-        quiet: 0,
-        silence: 0,
-        unsaved: 0,
-        is_closed: false,
-    }));
-    record(Record::Process(process));
+    // A forked child goes on from its parent's moment.
+    let (now, has_estimates) =
+        LOG.take().map(|parent| (parent.now, parent.has_estimates)).unwrap_or_default();
+    let (buffer, last_beat, silence, unsaved, is_closed) = Default::default();
+    LOG.set(Some(Log { member, stream, buffer, now, last_beat, silence, unsaved, has_estimates, is_closed }));
+    record(Event::Process(process));
 }
 
 /// The last chunk waits for the summaries, or for the end of the process.
@@ -95,9 +113,9 @@ fn with_open_log(work: impl FnOnce(&mut Log)) {
     });
 }
 
-pub fn record(record: Record) {
+pub fn record(event: Event) {
     with_open_log(|log| {
-        log.push(record);
+        log.push(event);
         log.silence = 0;
         if log.buffer.len() >= PIECE {
             log.flush();
@@ -105,15 +123,28 @@ pub fn record(record: Record) {
     });
 }
 
-pub fn effect(effect: Effect) {
-    record(Record::Effect(effect));
+pub fn change(change: MemoryChange) {
+    record(Event::Memory(change));
 }
 
-/// Counts a question to which nothing is the answer. A long computation is marked at growing
-/// intervals, so that `kill -9` loses an eighth of it at most and its cost stays logarithmic.
-pub fn quiet() {
+/// Records what the guest's memory holds, as far as it can be read.
+pub fn contents(address: u64, length: u64) {
+    let end = address.saturating_add(length).min(shadow::layout::GUEST_END);
+    for address in (address..end).step_by(PIECE) {
+        let mut bytes = vec![0; (end - address).min(PIECE as u64) as usize];
+        match raw::read(address, &mut bytes) {
+            0 => return,
+            read => bytes.truncate(read),
+        }
+        change(MemoryChange::Write { address, bytes: bytes.into() });
+    }
+}
+
+/// A long computation is marked at growing intervals, so that `kill -9` loses an eighth of it at
+/// most and its cost stays logarithmic.
+pub fn advance_to(stamp: Stamp) {
     with_open_log(|log| {
-        (log.quiet, log.silence, log.unsaved) = (log.quiet + 1, log.silence + 1, log.unsaved + 1);
+        (log.now, log.silence, log.unsaved) = (stamp, log.silence + 1, log.unsaved + 1);
         if log.unsaved >= FIRST_MARK.max(log.silence / 8) {
             log.flush();
         }

@@ -1,12 +1,18 @@
-//! Recording: a [`Host`](kernel_shim::host::Host) that logs another's answers.
+//! Recording: a [`Host`](kernel_shim::host::Host) that logs what the guest sees of another.
 
+mod bounce;
 mod calls;
+mod changes;
 mod descriptors;
-mod door;
 mod files;
+mod host;
 mod log;
+mod mappings;
 mod shared;
 mod tree;
+mod turns;
+mod watch;
+mod written;
 
 pub use descriptors::Status;
 pub use tree::Tree;
@@ -20,48 +26,56 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use kernel_shim::host::{Event, Hidden, Host};
+use kernel_shim::host::{Call, Event, Host, Tid};
 use machine::Options;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_bytes::ByteBuf;
 use tempfile::TempPath;
 
-use crate::recording::{self, ChunkKind, Clocks, GUEST_MODEL, Preface, Process, Source, StreamId, to_bytes};
+use crate::checksums::Checksums;
+use crate::recording::{self, ChunkKind, Outcome, Preface, Process, Source, StreamId, to_bytes};
 use descriptors::Descriptors;
 use shared::SharedMemory;
 use tree::Member;
+use turns::Turn;
 
 pub struct Recorder {
     inner: Box<dyn Host>,
     member: Rc<Member>,
     stream: StreamId,
     command: Vec<ByteBuf>,
-    clocks: Clocks,
-    hidden: Hidden,
+    /// The system call that the guest is making.
+    call: Call,
+    /// What has been recorded of it so far.
+    outcome: Option<Outcome>,
+    checksums: Checksums,
+    /// The id by which the guest knows this process.
+    process: i32,
+    /// The head of each thread's list of robust locks.
+    robust_lists: FxHashMap<Tid, u64>,
     descriptors: Descriptors,
     /// Those of the processes that wait for their vfork child, innermost last.
     parents_descriptors: Vec<Descriptors>,
     shared: SharedMemory,
-    /// How many shared mappings of no file there have been.
-    anonymous_objects: u64,
     turn: Turn,
     /// Completions of calls that were made at once, in place of a helper.
     completed: VecDeque<Event>,
+    /// The buffers that helpers are reading into.
+    bounces: FxHashMap<Tid, bounce::Bounce>,
     /// The stream of the program that the coming exec starts, if it will be recorded.
     successor: Option<StreamId>,
     /// The files that are taken not to change, by path.
-    steady: Vec<(Vec<u8>, Status)>,
+    steady: FxHashMap<Vec<u8>, Status>,
     /// What has been warned of, or looked into.
     noted: FxHashSet<String>,
 }
 
-/// This process's right to run code that can see shared memory.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Turn {
-    Held,
-    Free,
-    /// The inner host runs one process at a time already.
-    Inherent,
+/// A program's place in a recording.
+pub struct Beginning {
+    member: Member,
+    stream: StreamId,
+    source: Source,
+    descriptors: Descriptors,
 }
 
 /// A recording that takes its name only once the program has started.
@@ -86,52 +100,74 @@ impl Draft {
     }
 }
 
-impl Recorder {
-    /// `is_serial` says whether `inner` runs one process at a time.
-    pub fn create(
-        path: &Path,
-        options: &Options,
-        inner: Box<dyn Host>,
-        is_serial: bool,
-    ) -> io::Result<(Recorder, Draft)> {
+impl Beginning {
+    pub fn create(path: &Path, options: &Options, compares_memory: bool) -> io::Result<(Beginning, Draft)> {
         let descriptors = Descriptors::with_outputs([(1, 1), (2, 2)]);
         let outputs = [1, 2].map(|fd| Status::of(fd).map(|status| status.identity).unwrap_or_default());
         let (mut file, draft) = Draft::create(path)?;
+        let member = Member::found(&file)?;
         let suppressions =
             options.report.suppression_files.iter().filter_map(|path| std::fs::read(path).ok());
         let preface = Preface {
-            guest_model: GUEST_MODEL,
+            guest_model: options.guest_model.to_json(),
             options: options.tool_arguments.iter().map(to_bytes).collect(),
             suppressions: suppressions.map(ByteBuf::from).collect(),
+            compares_memory,
         };
         let preface = postcard::to_stdvec(&preface).map_err(io::Error::other)?;
         file.write_all(
             &[recording::first_bytes(), recording::encode(ChunkKind::Preface, 0, &preface)].concat(),
         )?;
 
-        let member = Member::found(&file)?;
         let words = member.tree.outputs.as_flattened().iter().zip(outputs.as_flattened());
         words.for_each(|(place, &word)| place.store(word, SeqCst));
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         member.tree.began.store(now.as_secs().saturating_sub(1), SeqCst);
-        Ok((Recorder::new(member, (0, Source::First), descriptors, options, inner, is_serial), draft))
+        member.tree.compares_memory.store(compares_memory, SeqCst);
+        Ok((Beginning { member, stream: 0, source: Source::First, descriptors }, draft))
     }
 
     /// Carries on after an exec. `numbers` come from [`Recorder::handover`].
-    pub fn resume(
-        numbers: &[i64],
-        options: &Options,
-        inner: Box<dyn Host>,
-        is_serial: bool,
-    ) -> io::Result<Recorder> {
+    pub fn resume(numbers: &[i64]) -> io::Result<Beginning> {
         let &[recording, shared, messages, stream, predecessor, ref outputs @ ..] = numbers else {
             return Err(io::ErrorKind::InvalidInput.into());
         };
         let outputs = outputs.as_chunks().0.iter().map(|&[fd, output]| (fd as i32, output as u8));
-        let descriptors = Descriptors::with_outputs(outputs);
-        let member = Member::join([recording, shared, messages].map(|fd| fd as i32))?;
-        let place = (stream as StreamId, Source::Exec(predecessor as StreamId));
-        Ok(Recorder::new(member, place, descriptors, options, inner, is_serial))
+        Ok(Beginning {
+            descriptors: Descriptors::with_outputs(outputs),
+            member: Member::join([recording, shared, messages].map(|fd| fd as i32))?,
+            stream: stream as StreamId,
+            source: Source::Exec(predecessor as StreamId),
+        })
+    }
+}
+
+impl Recorder {
+    /// `is_serial` says whether `inner` runs one process at a time.
+    pub fn new(beginning: Beginning, options: &Options, inner: Box<dyn Host>, is_serial: bool) -> Recorder {
+        let Beginning { member, stream, source, descriptors } = beginning;
+        let mut recorder = Recorder {
+            inner,
+            shared: SharedMemory::new(member.tree),
+            member: Rc::new(member),
+            stream,
+            command: options.command.iter().map(to_bytes).collect(),
+            call: Call::new(0, []),
+            outcome: None,
+            checksums: Checksums::default(),
+            process: 0,
+            robust_lists: FxHashMap::default(),
+            descriptors,
+            parents_descriptors: Vec::new(),
+            turn: Turn::new(is_serial),
+            completed: VecDeque::new(),
+            bounces: FxHashMap::default(),
+            successor: None,
+            steady: FxHashMap::default(),
+            noted: FxHashSet::default(),
+        };
+        recorder.open_stream(stream, source);
+        recorder
     }
 
     fn handover(&self, successor: StreamId) -> OsString {
@@ -143,37 +179,9 @@ impl Recorder {
         )
     }
 
-    fn new(
-        member: Member,
-        (stream, source): (StreamId, Source),
-        descriptors: Descriptors,
-        options: &Options,
-        inner: Box<dyn Host>,
-        is_serial: bool,
-    ) -> Recorder {
-        let mut recorder = Recorder {
-            inner,
-            member: Rc::new(member),
-            stream,
-            command: options.command.iter().map(to_bytes).collect(),
-            clocks: Clocks::default(),
-            hidden: Hidden::default(),
-            descriptors,
-            parents_descriptors: Vec::new(),
-            shared: SharedMemory::default(),
-            anonymous_objects: 0,
-            turn: if is_serial { Turn::Inherent } else { Turn::Free },
-            completed: VecDeque::new(),
-            successor: None,
-            steady: Vec::new(),
-            noted: FxHashSet::default(),
-        };
-        recorder.open_stream(stream, source);
-        recorder
-    }
-
     fn open_stream(&mut self, stream: StreamId, source: Source) {
         self.stream = stream;
+        self.process = self.inner.call(kernel_shim::host::call!(SYS_getpid)).unwrap_or(0) as i32;
         let process = Process { id: std::process::id(), source, command: self.command.clone() };
         log::open(self.member.clone(), stream, process);
     }
@@ -184,8 +192,4 @@ impl Recorder {
             self.noted.insert(text);
         }
     }
-}
-
-fn is_zero(bytes: &[u8]) -> bool {
-    bytes.chunks(64).all(|part| part.iter().fold(0, |any, byte| any | byte) == 0)
 }

@@ -1,220 +1,318 @@
-//! Records what others write to this process's shared mappings.
+//! Records what others write to this process's mappings.
 //!
-//! Only one process of the tree that has such mappings runs at a time. A copy is taken before the
-//! turn passes, or before a call changes a mapped file, and the differences afterwards are
-//! recorded. So each process can be replayed without the others.
+//! Only one process of the tree that has shared mappings runs at a time. Before the turn passes, it
+//! copies the pages that it has written, and announces them. The next one compares those pages with
+//! its own copies, and records the differences. So each process can be replayed without the others.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
-use kernel_shim::host::call;
 use rustc_hash::FxHashMap;
 use shadow::layout::PAGE;
 
+use super::changes::Change;
 use super::descriptors::Status;
-use super::{files, is_zero, log, tree};
-use crate::raw::{self, system};
-use crate::recording::{Backing, Effect};
+use super::tree::{self, Tree};
+use super::watch::{EVERYWHERE, Kind, Watch};
+use super::written::WriteTracker;
+use super::{files, log};
+use crate::pages;
+use crate::recording::{Backing, MemoryChange, PIECE};
 
-/// Pages are read this many at a time.
-const BATCH: u64 = 64;
+/// Stand-ins for the device numbers of memory that is in no file.
+pub const ANONYMOUS: u64 = u64::MAX;
+pub const SYSTEM_V: u64 = u64::MAX - 1;
+pub const PROCESS: u64 = u64::MAX - 2;
 
-#[derive(Clone)]
-struct Watch {
-    pages: Range<u64>,
-    object: u64,
-    /// The place in the object of the first page.
-    offset: u64,
-    /// How long the replay takes the object to be. Pages past its end raise SIGBUS.
-    size: u64,
-    /// By offset in the object. Absent pages hold zeros.
-    copy: FxHashMap<u64, Box<[u8]>>,
-    name: String,
-}
-
-#[derive(Default)]
 pub struct SharedMemory {
-    watches: Vec<Watch>,
+    tree: &'static Tree,
+    shared: Vec<Watch>,
+    private: Vec<Watch>,
+    tracker: Option<WriteTracker>,
+    /// How many of the tree's changes have been looked at.
+    seen: u64,
 }
 
 /// The number by which a recording knows a file, or any other memory that can be shared.
 pub fn object_number(identity: [u64; 2]) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(identity)
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(identity).max(1)
 }
-
-impl Watch {
-    fn offsets(&self) -> Range<u64> {
-        self.offset..self.offset + (self.pages.end - self.pages.start)
-    }
-
-    fn overlaps(&self, pages: &Range<u64>) -> bool {
-        self.pages.start < pages.end && pages.start < self.pages.end
-    }
-
-    fn address(&self, offset: u64) -> u64 {
-        self.pages.start + (offset - self.offset)
-    }
-
-    /// Brings the copy of a page up to date, and says whether it had changed.
-    fn update_page(&mut self, offset: u64, page: &[u8], records: bool) -> bool {
-        if self.copy.get(&offset).map_or_else(|| is_zero(page), |old| **old == *page) {
-            return false;
-        }
-        let old = self.copy.entry(offset).or_insert_with(|| vec![0; page.len()].into());
-        if records {
-            let differs = |&at: &usize| old[at] != page[at];
-            let first = (0..page.len()).find(differs).unwrap_or(0);
-            let bytes = page[first..=(0..page.len()).rfind(differs).unwrap_or(0)].to_vec().into();
-            log::effect(Effect::Patch { object: self.object, offset: offset + first as u64, bytes });
-        }
-        old.copy_from_slice(page);
-        true
-    }
-
-    /// Another process may have extended the file.
-    fn follow_growth(&mut self) {
-        let (known, offsets) = (self.size.next_multiple_of(PAGE), self.offsets());
-        let beyond = (known.max(offsets.start)..offsets.end).step_by(PAGE as usize);
-        if let Some(last) = beyond.take_while(|&offset| raw::read(self.address(offset), &mut [0]) == 1).last()
-        {
-            self.size = last + PAGE;
-            log::effect(Effect::Resize { object: self.object, size: self.size });
-        }
-    }
-
-    /// Pages that are not in memory have not been written lately, and reading them would create them.
-    fn update(&mut self, within: &Range<u64>, records: bool) -> bool {
-        self.follow_growth();
-        let start = self.offset.max(within.start / PAGE * PAGE);
-        let end = self.offsets().end.min(within.end.min(self.size).next_multiple_of(PAGE)).max(start);
-        let mut resident = vec![1u8; ((end - start) / PAGE) as usize];
-        if end - start > BATCH * PAGE {
-            let _ = system(call!(SYS_mincore, self.address(start), end - start, resident.as_mut_ptr()));
-        }
-        let mut buffer = vec![0; (end - start).min(BATCH * PAGE) as usize];
-        let (mut next, mut changed) = (start, false);
-        for run in resident.chunk_by(|a, b| a == b).flat_map(|run| run.chunks(BATCH as usize)) {
-            let (offset, length) = (next, run.len() * PAGE as usize);
-            next += length as u64;
-            let length =
-                if run[0] & 1 == 0 { 0 } else { raw::read(self.address(offset), &mut buffer[..length]) };
-            for (offset, page) in
-                (offset..).step_by(PAGE as usize).zip(buffer[..length].chunks(PAGE as usize))
-            {
-                changed |= self.update_page(offset, page, records);
-            }
-        }
-        changed
-    }
-
-    fn part(&self, pages: Range<u64>) -> Option<Watch> {
-        let offset = self.offset + (pages.start.checked_sub(self.pages.start)?);
-        (!pages.is_empty()).then(|| Watch { pages, offset, ..self.clone() })
-    }
-}
-
-pub const EVERYWHERE: Range<u64> = 0..u64::MAX - PAGE;
 
 impl SharedMemory {
+    pub fn new(tree: &'static Tree) -> SharedMemory {
+        SharedMemory {
+            tree,
+            shared: Vec::new(),
+            private: Vec::new(),
+            tracker: None,
+            seen: tree.changes.count(),
+        }
+    }
+
+    /// Whether this process has no shared mappings, and so needs no turn.
     pub fn is_empty(&self) -> bool {
-        self.watches.is_empty()
+        self.shared.is_empty()
     }
 
     pub fn overlaps(&self, pages: &Range<u64>) -> bool {
-        self.watches.iter().any(|watch| watch.overlaps(pages))
+        self.shared.iter().any(|watch| watch.overlaps(pages))
     }
 
-    pub fn holds(&self, object: u64) -> bool {
-        self.watches.iter().any(|watch| watch.object == object)
+    fn watches_of(&mut self, object: u64) -> impl Iterator<Item = &mut Watch> {
+        self.shared.iter_mut().chain(&mut self.private).filter(move |watch| watch.object == object)
     }
 
-    /// Starts to watch new `pages`, and records what they hold. A regular `file` is read through
+    /// Whether the recording follows the changes to an object.
+    pub fn follows(&mut self, object: u64) -> bool {
+        self.watches_of(object)
+            .any(|watch| !matches!(&watch.kind, Kind::Private(view) if view.frozen.is_some()))
+    }
+
+    /// Has the replay's private views of an object follow it from now on.
+    fn thaw(&mut self, object: u64) {
+        let mut keys = Vec::new();
+        for watch in self.private.iter_mut().rev().filter(|watch| watch.object == object) {
+            if let Kind::Private(view) = &mut watch.kind
+                && let Some((key, size)) = view.frozen.take().filter(|(key, _)| !keys.contains(key))
+            {
+                log::change(MemoryChange::Thaw { object, key, size, is_current: !keys.is_empty() });
+                keys.push(key);
+            }
+        }
+    }
+
+    /// Call once the mapping has been recorded, with the whole file as it is now.
+    pub fn watch_private(&mut self, watch: Watch) {
+        let (object, size) = (watch.object, watch.size);
+        let is_changing = self.follows(object);
+        self.tree.changes.note_mapped(object);
+        self.private.push(watch);
+        if is_changing {
+            self.thaw(object);
+            self.watches_of(object).for_each(|watch| watch.size = size);
+        }
+    }
+
+    /// Starts to watch a shared mapping, and records what it holds. A regular file is read through
     /// its descriptor, since the pages may be protected or not yet in memory.
-    pub fn watch(
-        &mut self,
-        pages: Range<u64>,
-        [object, offset]: [u64; 2],
-        file: Option<(i32, Status)>,
-        name: String,
-    ) -> Backing {
-        let length = pages.end - pages.start;
-        let largest =
-            self.watches.iter().filter(|watch| watch.object == object).map(|watch| watch.size).max();
-        let size = file.map_or((offset + length).max(largest.unwrap_or(0)), |(_, status)| status.size);
-        self.resize(object, size);
-        log::effect(Effect::Clear { object, offset, length });
-        let mut watch = Watch { pages, object, offset, size, copy: FxHashMap::default(), name };
-        if let Some((fd, _)) = file {
-            let mut buffer = vec![0; (BATCH * PAGE) as usize];
-            let end = watch.offsets().end.min(size.next_multiple_of(PAGE));
-            for batch in (offset..end).step_by(buffer.len()) {
-                let bytes = &mut buffer[..(end - batch).min(BATCH * PAGE) as usize];
-                files::read_at(fd, batch, bytes);
-                for (offset, page) in (batch..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
-                    watch.update_page(offset, page, true);
+    pub fn watch_shared(&mut self, mut watch: Watch, file: Option<i32>) -> Backing {
+        let (object, offset, length) = (watch.object, watch.offset, watch.pages.end - watch.pages.start);
+        self.tree.changes.note_mapped(object);
+        self.thaw(object);
+        self.resize(object, watch.size);
+        log::change(MemoryChange::Clear { object, offset, length });
+        match file {
+            Some(fd) => {
+                let mut buffer = vec![0; PIECE];
+                for run in pages::data_runs(fd, offset..watch.offsets().end.min(watch.size)) {
+                    let run = run.start / PAGE * PAGE..run.end.next_multiple_of(PAGE);
+                    for batch in run.clone().step_by(PIECE) {
+                        let bytes = &mut buffer[..(run.end - batch).min(PIECE as u64) as usize];
+                        files::read_at(fd, batch, bytes);
+                        for (offset, page) in
+                            (batch..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize))
+                        {
+                            watch.update_page(offset, page, true);
+                        }
+                    }
                 }
             }
-        } else {
-            watch.update(&EVERYWHERE, true);
+            None if matches!(watch.kind, Kind::Anonymous) => {}
+            None => drop(watch.update(&EVERYWHERE, true)),
         }
-        self.watches.push(watch);
+        self.tracker.get_or_insert_with(WriteTracker::new).track(&watch.pages);
+        self.shared.push(watch);
         Backing::Shared { object, offset, length }
     }
 
-    pub fn resize(&mut self, object: u64, size: u64) {
-        log::effect(Effect::Resize { object, size });
-        for watch in self.watches.iter_mut().filter(|watch| watch.object == object) {
-            watch.size = size;
-            watch.copy.retain(|&offset, _| offset < size);
+    /// Call in a forked child.
+    pub fn track_anew(&mut self) {
+        self.tracker = None;
+        for watch in &self.shared {
+            self.tracker.get_or_insert_with(WriteTracker::new).track(&watch.pages);
         }
     }
 
-    pub fn forget(&mut self, gone: Range<u64>) {
-        for watch in self.watches.extract_if(.., |watch| watch.overlaps(&gone)).collect::<Vec<_>>() {
-            let rests = [watch.pages.start..gone.start, gone.end..watch.pages.end];
-            self.watches.extend(rests.into_iter().filter_map(|pages| watch.part(pages)));
-        }
-    }
-
-    /// Forgets the mapping that starts at `address`, and returns its length.
-    pub fn detach(&mut self, address: u64) -> u64 {
-        let found = self.watches.iter().position(|watch| watch.pages.start == address);
-        found.map_or(0, |at| self.watches.swap_remove(at).pages.end - address)
-    }
-
-    pub fn remap(&mut self, old: Range<u64>, new: Range<u64>) {
-        let source = self.watches.iter().find(|watch| watch.pages.contains(&old.start));
-        let moved = source.and_then(|watch| watch.part(old.start..watch.pages.end));
-        let kept = old.end - old.start;
-        self.forget(old);
-        self.forget(new.clone());
-        if let Some(moved) = moved {
-            let mut watch = Watch { pages: new, ..moved };
-            let added = watch.offset + kept..EVERYWHERE.end;
-            watch.copy.retain(|offset, _| !added.contains(offset));
-            // Reading brings the added pages into memory, where `update` looks.
-            for offset in (added.start..watch.offsets().end).step_by(PAGE as usize) {
-                raw::read(watch.address(offset), &mut [0]);
+    fn resize(&mut self, object: u64, size: u64) {
+        log::change(MemoryChange::Resize { object, size });
+        for watch in self.watches_of(object) {
+            if std::mem::replace(&mut watch.size, size) > size {
+                watch.copy.retain(|&offset, _| offset < size);
+                if let Some(last) = watch.copy.get_mut(&(size / PAGE * PAGE)) {
+                    last[(size % PAGE) as usize..].fill(0);
+                }
             }
-            watch.update(&added, true);
-            self.watches.push(watch);
         }
     }
 
-    /// Takes in what this process has written itself, to all objects or to part of one.
-    pub fn note_own_writes(&mut self, object: Option<u64>, within: &Range<u64>) {
-        self.update(object, within, false);
+    /// Takes the watches of `gone` pages out, and returns the objects that they were of.
+    fn remove(&mut self, gone: &Range<u64>) -> Vec<u64> {
+        let mut objects = Vec::new();
+        for watches in [&mut self.shared, &mut self.private] {
+            for mut watch in watches.extract_if(.., |watch| watch.overlaps(gone)).collect::<Vec<_>>() {
+                let rests = [watch.pages.start..gone.start, gone.end..watch.pages.end];
+                watches.extend(rests.into_iter().filter_map(|pages| watch.split_off(pages)));
+                if !matches!(&watch.kind, Kind::Private(view) if view.frozen.is_some()) {
+                    objects.push(watch.object);
+                }
+            }
+        }
+        objects
     }
 
-    /// Records the changes since `note_own_writes`, and names a mapping that had some.
-    pub fn record_changes(&mut self, object: Option<u64>, within: &Range<u64>) -> Option<String> {
-        self.update(object, within, true)
+    fn release_unused(&mut self, objects: Vec<u64>) {
+        for object in objects {
+            if self.watches_of(object).next().is_none() {
+                log::change(MemoryChange::Release { object });
+            }
+        }
     }
 
-    fn update(&mut self, object: Option<u64>, within: &Range<u64>, records: bool) -> Option<String> {
-        let chosen =
-            self.watches.iter_mut().filter(|watch| object.is_none_or(|object| object == watch.object));
-        chosen.filter_map(|watch| watch.update(within, records).then(|| watch.name.clone())).last()
+    pub fn forget(&mut self, gone: &Range<u64>) {
+        let objects = self.remove(gone);
+        self.release_unused(objects);
+    }
+
+    /// An empty `old` range asks for a second mapping of the same pages.
+    pub fn remap(&mut self, old: Range<u64>, new: Range<u64>, keeps_old: bool) {
+        let source = self.shared.iter().chain(&self.private).find(|watch| watch.pages.contains(&old.start));
+        let moved = source.map(|watch| {
+            let (offset, kept) = (watch.offsets_of(&old).start, watch.offsets_of(&old));
+            let copy = watch.copy.iter().filter(|(offset, _)| kept.contains(offset));
+            let copy = copy.map(|(&offset, page)| (offset, page.clone())).collect();
+            Watch { pages: new.clone(), offset, copy, kind: watch.kind.clone(), ..*watch }
+        });
+        let mut objects = self.remove(&new);
+        if !keeps_old && !old.is_empty() {
+            objects.extend(self.remove(&old));
+        }
+        if let Some(mut watch) = moved {
+            let added = watch.offset + (old.end - old.start)..watch.offsets().end;
+            if let Kind::Private(view) = &watch.kind {
+                view.window.borrow_mut().extend_to(added.end - view.window_offset);
+                if view.frozen.is_none() {
+                    watch.update(&added, true);
+                }
+                self.private.push(watch);
+            } else {
+                if !added.is_empty() {
+                    log::change(MemoryChange::Clear {
+                        object: watch.object,
+                        offset: added.start,
+                        length: added.end - added.start,
+                    });
+                }
+                // A page at a time, since a file's may not be in memory yet.
+                for offset in (added.start..added.end.min(watch.size)).step_by(PAGE as usize) {
+                    watch.update(&(offset..offset + PAGE), true);
+                }
+                self.tracker.iter().for_each(|tracker| tracker.track(&watch.pages));
+                self.shared.push(watch);
+            }
+        }
+        self.release_unused(objects);
+    }
+
+    /// Tells the other processes of a change that this one knows of already.
+    fn announce(&mut self, change: &Change) {
+        let is_up_to_date = self.seen == self.tree.changes.count();
+        self.tree.changes.add(change);
+        if is_up_to_date {
+            self.seen = self.tree.changes.count();
+        }
+    }
+
+    /// Copies and announces what this process has written through its mappings.
+    pub fn publish_own_writes(&mut self) {
+        self.publish(|_| true);
+    }
+
+    pub fn publish_writes_to(&mut self, object: u64) {
+        self.publish(|other| other == object);
+    }
+
+    fn publish(&mut self, is_wanted: impl Fn(u64) -> bool) {
+        let Some(tracker) = self.tracker.take() else { return };
+        for index in 0..self.shared.len() {
+            let (object, pages) = (self.shared[index].object, self.shared[index].pages.clone());
+            if !is_wanted(object) {
+                continue;
+            }
+            tracker.take_written(&pages, |run| {
+                let bytes = self.shared[index].offsets_of(&run);
+                let aliases = self.shared.iter_mut().filter(|watch| watch.object == object);
+                if aliases.fold(false, |changed, watch| watch.update(&bytes, false) | changed) {
+                    self.announce(&Change::Wrote { object, bytes });
+                }
+            });
+        }
+        self.tracker = Some(tracker);
+    }
+
+    /// Looks again at the given shared pages, which a call has changed or made readable.
+    pub fn refresh(&mut self, pages: &Range<u64>) {
+        let overlapping = self.shared.iter().filter(|watch| watch.overlaps(pages));
+        for (object, bytes) in
+            overlapping.map(|watch| (watch.object, watch.offsets_of(pages))).collect::<Vec<_>>()
+        {
+            self.tree.changes.add(&Change::Wrote { object, bytes });
+        }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.seen != self.tree.changes.count()
+    }
+
+    /// Records the changes that have been announced. `memories` are the numbers for this process's own.
+    pub fn catch_up(&mut self, memories: [u64; 2]) {
+        let mut written = FxHashMap::<u64, Vec<Range<u64>>>::default();
+        for change in self.tree.changes.take(&mut self.seen) {
+            match change {
+                Change::Wrote { object, bytes } if memories.contains(&object) => {
+                    log::contents(bytes.start, bytes.end - bytes.start)
+                }
+                Change::Wrote { object, bytes } => written.entry(object).or_default().push(bytes),
+                Change::Resized { object, size }
+                    if self.watches_of(object).any(|watch| watch.size != size) =>
+                {
+                    self.thaw(object);
+                    self.resize(object, size);
+                }
+                Change::Resized { .. } => {}
+                Change::Unknown => self
+                    .shared
+                    .iter()
+                    .for_each(|watch| written.entry(watch.object).or_default().push(EVERYWHERE)),
+            }
+        }
+        for (object, mut ranges) in written {
+            self.thaw(object);
+            ranges.sort_unstable_by_key(|range| range.start);
+            ranges.dedup_by(|next, last| {
+                let is_joined = next.start <= last.end;
+                last.end = if is_joined { last.end.max(next.end) } else { last.end };
+                is_joined
+            });
+            for watch in self.watches_of(object) {
+                for range in &ranges {
+                    watch.update(range, true);
+                }
+            }
+        }
+    }
+
+    /// Records what processes outside the recording have written, and names a mapping that had some.
+    pub fn search_for_outsiders(&mut self) -> Option<String> {
+        let mut found = None;
+        for index in 0..self.shared.len() {
+            if self.shared[index].is_due_for_search() {
+                if let Some(size) = self.shared[index].grown_size() {
+                    self.resize(self.shared[index].object, size);
+                }
+                found = self.shared[index].search().or(found);
+            }
+        }
+        found
     }
 }
 

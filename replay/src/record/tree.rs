@@ -4,15 +4,16 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::SeqCst};
 
 use kernel_shim::host::call;
 
+use super::changes::Changes;
 use super::descriptors::Status;
 use crate::raw::{self, system};
-use crate::recording::{ChunkKind, StreamId, encode};
+use crate::recording::{ChunkKind, FilePiece, StreamId, encode};
 
-const KNOWN_FILES: usize = 1 << 14;
+const KNOWN_FILES: usize = 1 << 13;
 /// The name of the tree's shared memory, by which its members can be told from other processes.
 pub const NAME: &str = "shadowemu-recording";
 
@@ -22,6 +23,16 @@ pub struct Tree {
     has_failed: AtomicBool,
     /// How many processes wait for the turn at shared memory.
     pub waiting: AtomicU32,
+    /// Whether the holder of that turn may have written what it has not announced.
+    pub is_turn_in_use: AtomicBool,
+    /// Whether a process has held a robust lock, which Linux marks in silence when its holder dies.
+    pub has_robust_locks: AtomicBool,
+    /// A process that must not run guest code now, since another is writing to its memory.
+    pub paused: AtomicI32,
+    pub compares_memory: AtomicBool,
+    /// How many shared mappings of no file there have been.
+    pub anonymous_objects: AtomicU64,
+    pub changes: Changes,
     /// The device and inode of the first standard output and error.
     pub outputs: [[AtomicU64; 2]; 2],
     /// Seconds since 1970.
@@ -120,12 +131,29 @@ impl Member {
         let chunk = encode(kind, owner, plain);
         self.set_lock(Lock::Append, true);
         if !self.tree.has_failed.load(SeqCst)
-            && let Err(error) = (&self.recording).write_all(&chunk)
+            && let Err(error) = self.write(&chunk)
         {
             self.tree.has_failed.store(true, SeqCst);
             self.say(&format!("the recording ends here, because it cannot be written: {error}"));
         }
         self.set_lock(Lock::Append, false);
+    }
+
+    /// A write past the limit on file sizes would raise a signal, which the guest would take for its own.
+    fn write(&self, chunk: &[u8]) -> io::Result<()> {
+        let limit = raw::soft_limit(libc::RLIMIT_FSIZE);
+        if limit != libc::RLIM_INFINITY && self.recording.metadata()?.len() + chunk.len() as u64 > limit {
+            return Err(io::Error::from_raw_os_error(libc::EFBIG));
+        }
+        (&self.recording).write_all(chunk)
+    }
+
+    pub fn append_piece(&self, key: u64, piece: &FilePiece<'_>) {
+        self.append(
+            ChunkKind::FilePiece,
+            key,
+            &postcard::to_stdvec(piece).expect("a vector takes any piece"),
+        );
     }
 
     /// Whether the caller is the first to ask about this file, and so must store it.

@@ -4,22 +4,23 @@
 //! change to these types needs a new [`FORMAT_VERSION`].
 
 mod chunks;
+mod events;
 mod reader;
 
 pub use chunks::{ChunkKind, encode, first_bytes};
+pub use events::{Entry, Event, MemoryChange, StoredEntry};
 pub use reader::{ReadError, Recording, Stream};
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use kernel_shim::host::{self, Call, Completion, SignalInfo};
+use kernel_shim::host::{self, Call, Completion};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use shadow::layout::GUEST_END;
 
-const FORMAT_VERSION: u32 = 1;
-/// The version of all that a guest can observe of the emulator; see docs/recording-format.md.
-pub const GUEST_MODEL: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+/// The keys of the files that hold the host's tables for `rcpps` and `rsqrtps`. No mapped file has these.
+pub const ESTIMATE_KEYS: [u64; 2] = [0, 1];
 /// Larger runs of bytes are split into pieces of this size.
 pub const PIECE: usize = 256 << 10;
 
@@ -28,10 +29,12 @@ pub type StreamId = u64;
 
 #[derive(Serialize, Deserialize)]
 pub struct Preface {
-    pub guest_model: u32,
+    /// As JSON.
+    pub guest_model: String,
     pub options: Vec<ByteBuf>,
     /// The text of each suppression file.
     pub suppressions: Vec<ByteBuf>,
+    pub compares_memory: bool,
 }
 
 /// Part of a mapped file. Parts that hold only zeros are left out, except for the last.
@@ -40,64 +43,6 @@ pub struct FilePiece<'a> {
     pub offset: u64,
     #[serde(with = "serde_bytes")]
     pub bytes: &'a [u8],
-}
-
-/// A record, after so many questions to the host whose answer was "nothing has happened".
-#[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub quiet: u64,
-    pub record: Record,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Record {
-    /// The first record of a stream.
-    Process(Process),
-    /// Only carries its entry's count.
-    Mark,
-    Effect(Effect),
-    Start(Start),
-    Call {
-        call: CallNote,
-        outcome: Outcome,
-        output: Option<Output>,
-    },
-    Wrote(ByteBuf),
-    /// The distance from the clock's last reading, modulo 2^64.
-    Time {
-        clock: i32,
-        advance: i64,
-    },
-    /// A fact of zero is a quiet question.
-    Fact(u64),
-    /// The outcome of starting a thread or a process.
-    Started(Outcome),
-    Signal {
-        info: [u64; SignalInfo::WORDS],
-        thread: Option<i32>,
-    },
-    Completed {
-        thread: i32,
-        outcome: Outcome,
-    },
-    InheritedSignals {
-        blocked: u64,
-        ignored: u64,
-    },
-    /// A fork is about to be made. It failed if the child's stream is absent.
-    Forking {
-        child: StreamId,
-    },
-    /// An exec is about to be made. It succeeded if the stream ends here.
-    Replacing {
-        successor: Option<StreamId>,
-    },
-    /// What the next call, an `mmap` or `shmat`, has mapped.
-    Backing(Backing),
-    End {
-        open_descriptors: Vec<(i32, String)>,
-    },
-    OptionalFact(u64),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -112,30 +57,6 @@ pub enum Source {
     First,
     Fork(StreamId),
     Exec(StreamId),
-}
-
-/// A change that comes before the answer to the next question.
-#[derive(Serialize, Deserialize)]
-pub enum Effect {
-    Hidden {
-        floor: i32,
-        owned: u32,
-    },
-    /// These three change shared memory.
-    Resize {
-        object: u64,
-        size: u64,
-    },
-    Clear {
-        object: u64,
-        offset: u64,
-        length: u64,
-    },
-    Patch {
-        object: u64,
-        offset: u64,
-        bytes: ByteBuf,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -172,14 +93,14 @@ struct Headers {
     table: ByteBuf,
 }
 
-/// A call, as far as it is the same in every run.
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
+/// A call with the arguments that it uses.
+#[derive(Serialize, Deserialize)]
 pub struct CallNote {
     number: u64,
     arguments: Vec<i64>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Result(u64),
     Error(i32),
@@ -190,8 +111,8 @@ pub enum Outcome {
     },
     /// The thread has no helper to make the call.
     NoHelper,
-    /// A helper has begun the call.
-    Submitted,
+    /// The call has no result yet, or never has one.
+    Pending,
 }
 
 /// Bytes that a call wrote to the standard output (1) or error (2) that the recording began with.
@@ -205,9 +126,16 @@ pub struct Output {
 impl CallNote {
     pub fn of(call: Call) -> CallNote {
         let count = kernel_shim::describe_call(call.number).map_or(0, |(_, count)| count);
-        // The emulator's own buffers are at other addresses in each run.
-        let steady = |&word: &u64| if (GUEST_END..1 << 47).contains(&word) { -1 } else { word as i64 };
-        CallNote { number: call.number, arguments: call.args[..count].iter().map(steady).collect() }
+        CallNote {
+            number: call.number,
+            arguments: call.args[..count].iter().map(|&word| word as i64).collect(),
+        }
+    }
+
+    /// Releases may disagree on how many parameters a call has.
+    pub fn matches(&self, call: Call) -> bool {
+        self.number == call.number
+            && self.arguments.iter().zip(call.args).all(|(&noted, word)| noted as u64 == word)
     }
 }
 
@@ -219,28 +147,6 @@ impl std::fmt::Display for CallNote {
     }
 }
 
-impl std::fmt::Display for Record {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Record::Call { call, .. } => call.fmt(out),
-            Record::Wrote(bytes) => write!(out, "{} bytes from the kernel", bytes.len()),
-            Record::Time { clock, .. } => write!(out, "a reading of clock {clock}"),
-            Record::Signal { info, .. } => write!(out, "{}", kernel_shim::signal_name(info[0] as i32)),
-            Record::Completed { thread, .. } => write!(out, "the end of a call by thread {thread}"),
-            Record::Process(_) | Record::Start(_) | Record::InheritedSignals { .. } => {
-                out.write_str("the start of a program")
-            }
-            Record::Mark | Record::Effect(_) | Record::Fact(_) | Record::OptionalFact(_) => {
-                out.write_str("a question to the host")
-            }
-            Record::Started(_) | Record::Forking { .. } => out.write_str("a new thread or process"),
-            Record::Replacing { .. } => out.write_str("an exec"),
-            Record::Backing(_) => out.write_str("a new mapping"),
-            Record::End { .. } => out.write_str("the end of the program"),
-        }
-    }
-}
-
 impl From<Completion> for Outcome {
     fn from(completion: Completion) -> Outcome {
         match completion {
@@ -248,6 +154,25 @@ impl From<Completion> for Outcome {
             Completion::NotStarted => Outcome::NotStarted,
             Completion::Restartable => Outcome::Restartable,
             Completion::InVforkParent { child } => Outcome::InVforkParent { child },
+        }
+    }
+}
+
+impl From<Option<Completion>> for Outcome {
+    fn from(completion: Option<Completion>) -> Outcome {
+        completion.map_or(Outcome::Pending, Outcome::from)
+    }
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Outcome::Result(result) => write!(out, "returns {result}"),
+            Outcome::Error(error) => write!(out, "fails with error {error}"),
+            Outcome::NotStarted | Outcome::Restartable => out.write_str("is interrupted"),
+            Outcome::InVforkParent { .. } | Outcome::NoHelper | Outcome::Pending => {
+                out.write_str("does not return")
+            }
         }
     }
 }
@@ -271,7 +196,7 @@ impl Outcome {
     pub fn reply(self) -> host::Reply {
         match self {
             Outcome::Result(result) => Ok(result),
-            Outcome::Submitted => Ok(0),
+            Outcome::Pending => Ok(0),
             Outcome::Error(error) => Err(error.clamp(1, 4095)),
             _ => Err(libc::EINTR),
         }
@@ -321,15 +246,5 @@ impl From<Start> for host::Start {
             program: headers(start.program),
             interpreter: start.interpreter.map(headers),
         }
-    }
-}
-
-/// The last reading of each clock, from which the next is stored as a distance.
-#[derive(Default)]
-pub struct Clocks([u64; 8]);
-
-impl Clocks {
-    pub fn last(&mut self, clock: i32) -> &mut u64 {
-        &mut self.0[clock as usize % 8]
     }
 }

@@ -6,10 +6,16 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use cpu::vector::vendor_estimates::Table;
+use machine::GuestModel;
 use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
 
 use super::chunks::{ChunkKind, HEADER_SIZE, Header, SIGNATURE};
-use super::{Entry, FORMAT_VERSION, FilePiece, GUEST_MODEL, Preface, Process, Record, Source, StreamId};
+use super::{
+    ESTIMATE_KEYS, Event, FORMAT_VERSION, FilePiece, Preface, Process, Source, StoredEntry, StreamId,
+};
+use crate::format1;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
@@ -19,8 +25,12 @@ pub enum ReadError {
     NotAFile,
     #[error("is not a shadowemu recording")]
     Foreign,
-    #[error("needs a newer shadowemu: its {what} is version {found}, and this release knows version {known}")]
-    Newer { what: &'static str, found: u32, known: u32 },
+    #[error(
+        "needs a newer shadowemu: its format is version {0}, and this release knows version {FORMAT_VERSION}"
+    )]
+    Newer(u32),
+    #[error("needs a newer shadowemu: this one cannot provide its guest model ({0})")]
+    Model(String),
     #[error("is corrupt: {what} at byte {at}")]
     Corrupt { what: &'static str, at: u64 },
     #[error("was cut short before the program started")]
@@ -42,7 +52,9 @@ pub struct Stream {
 
 pub struct Recording {
     file: File,
+    pub format: u32,
     pub preface: Preface,
+    pub guest_model: GuestModel,
     pub streams: BTreeMap<StreamId, Stream>,
     entries: Vec<Chunk>,
     pieces: FxHashMap<u64, Vec<Chunk>>,
@@ -56,16 +68,8 @@ fn fill(reader: &mut impl Read, buffer: &mut [u8]) -> io::Result<bool> {
     }
 }
 
-fn require_known(what: &'static str, found: u32, known: u32) -> Result<(), ReadError> {
-    match found {
-        0 => Err(ReadError::Foreign),
-        _ if found > known => Err(ReadError::Newer { what, found, known }),
-        _ => Ok(()),
-    }
-}
-
-/// The whole chunks, in order. What follows them is the remains of a write that was cut short.
-fn scan(file: &File) -> Result<Vec<Chunk>, ReadError> {
+/// The format, and the whole chunks in order. What follows them is the remains of a write that was cut short.
+fn scan(file: &File) -> Result<(u32, Vec<Chunk>), ReadError> {
     let mut reader = BufReader::with_capacity(1 << 16, file);
     let (mut signature, mut version) = ([0; SIGNATURE.len()], [0; 4]);
     if !fill(&mut reader, &mut signature)? || signature != *SIGNATURE {
@@ -74,7 +78,11 @@ fn scan(file: &File) -> Result<Vec<Chunk>, ReadError> {
     if !fill(&mut reader, &mut version)? {
         return Err(ReadError::Empty);
     }
-    require_known("format", u32::from_le_bytes(version), FORMAT_VERSION)?;
+    let format = match u32::from_le_bytes(version) {
+        0 => return Err(ReadError::Foreign),
+        known @ ..=FORMAT_VERSION => known,
+        newer => return Err(ReadError::Newer(newer)),
+    };
     let (mut chunks, mut at) = (Vec::new(), (signature.len() + version.len()) as u64);
     let (mut bytes, mut payload) = ([0; HEADER_SIZE], Vec::new());
     while fill(&mut reader, &mut bytes)? {
@@ -90,7 +98,7 @@ fn scan(file: &File) -> Result<Vec<Chunk>, ReadError> {
         chunks.push(Chunk { header, at });
         at += (HEADER_SIZE + payload.len()) as u64;
     }
-    Ok(chunks)
+    Ok((format, chunks))
 }
 
 impl Chunk {
@@ -112,14 +120,14 @@ impl Recording {
             return Err(ReadError::NotAFile);
         }
         let file = File::open(path)?;
-        let chunks = scan(&file)?;
+        let (format, chunks) = scan(&file)?;
         let (first, rest) = chunks.split_first().ok_or(ReadError::Empty)?;
         let bytes = first.read(&file)?;
-        let (guest_model, _) = postcard::take_from_bytes(&bytes).map_err(|_| first.malformed())?;
-        require_known("guest model", guest_model, GUEST_MODEL)?;
-        let preface = postcard::from_bytes(&bytes).map_err(|_| first.malformed())?;
+        let preface = if format == 1 { format1::preface(&bytes) } else { postcard::from_bytes(&bytes).ok() };
+        let preface: Preface = preface.ok_or(first.malformed())?;
+        let guest_model = GuestModel::from_json(&preface.guest_model).map_err(ReadError::Model)?;
         let (streams, entries, pieces) = Default::default();
-        let mut recording = Recording { file, preface, streams, entries, pieces };
+        let mut recording = Recording { file, format, preface, guest_model, streams, entries, pieces };
         rest.iter().try_for_each(|chunk| recording.index(*chunk))?;
         if recording.streams.is_empty() { Err(ReadError::Empty) } else { Ok(recording) }
     }
@@ -143,11 +151,13 @@ impl Recording {
 
     /// A stream descends from one that began before it, so the streams form a tree.
     fn first_record(&self, chunk: Chunk) -> Result<Process, ReadError> {
-        let Ok(Entry { record: Record::Process(process), .. }) =
-            postcard::from_bytes(&chunk.read(&self.file)?)
-        else {
-            return Err(chunk.malformed());
+        let bytes = chunk.read(&self.file)?;
+        let process = match postcard::from_bytes(&bytes) {
+            _ if self.format == 1 => format1::process(&bytes),
+            Ok(StoredEntry { event: Event::Process(process), .. }) => Some(process),
+            _ => None,
         };
+        let process = process.ok_or(chunk.malformed())?;
         let has_its_place = match process.source {
             Source::First => self.streams.is_empty() && chunk.header.owner == 0,
             Source::Fork(parent) | Source::Exec(parent) => self.streams.contains_key(&parent),
@@ -160,7 +170,7 @@ impl Recording {
         self.entries.iter().map(|chunk| chunk.header.owner)
     }
 
-    pub fn entries(&self, position: usize) -> Result<Vec<Entry>, ReadError> {
+    pub fn entries<T: DeserializeOwned>(&self, position: usize) -> Result<Vec<T>, ReadError> {
         let chunk = self.entries[position];
         let (bytes, mut entries) = (chunk.read(&self.file)?, Vec::new());
         let mut rest = &bytes[..];
@@ -172,16 +182,37 @@ impl Recording {
         Ok(entries)
     }
 
+    fn each_piece(
+        &self,
+        key: u64,
+        mut visit: impl FnMut(FilePiece<'_>) -> io::Result<()>,
+    ) -> Result<(), ReadError> {
+        for chunk in self.pieces.get(&key).into_iter().flatten() {
+            let bytes = chunk.read(&self.file)?;
+            visit(postcard::from_bytes(&bytes).map_err(|_| chunk.malformed())?)?;
+        }
+        Ok(())
+    }
+
     /// Writes a mapped file's contents to `target`. False if the recording ends before they do.
     pub fn extract(&self, key: u64, size: u64, target: &File) -> Result<bool, ReadError> {
         let mut end = 0;
-        for chunk in self.pieces.get(&key).into_iter().flatten() {
-            let bytes = chunk.read(&self.file)?;
-            let piece: FilePiece<'_> = postcard::from_bytes(&bytes).map_err(|_| chunk.malformed())?;
-            target.write_all_at(piece.bytes, piece.offset)?;
-            end = end.max(piece.offset + piece.bytes.len() as u64);
-        }
+        self.each_piece(key, |piece| {
+            end = end.max(piece.offset.saturating_add(piece.bytes.len() as u64));
+            target.write_all_at(piece.bytes, piece.offset)
+        })?;
         Ok(end == size)
+    }
+
+    /// The recording processor's table for `rsqrtps` or `rcpps`, if the run has needed it.
+    pub fn estimates(&self, root: bool) -> Result<Option<Table>, ReadError> {
+        let mut bytes = Vec::new();
+        // Each process that has measured the table has stored it.
+        self.each_piece(ESTIMATE_KEYS[usize::from(root)], |piece| {
+            bytes.extend_from_slice(if piece.offset == bytes.len() as u64 { piece.bytes } else { &[] });
+            Ok(())
+        })?;
+        Ok(Table::new(root, bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()))
     }
 
     /// The last program that a process ran.

@@ -8,19 +8,16 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::runs::Runs;
-use super::{AREA, Family, Request, StackId, classes};
+use super::{AREA, Family, Placement, Request, StackId, classes};
 use crate::layout::PAGE;
 
 /// Spans lie densely here, so that huge pages can back them. Their memory is kept for reuse.
 pub(super) const DENSE: Range<u64> = AREA.start..AREA.start + (120 << 30);
 /// Large blocks lie here, each in memory of its own that goes back to the host.
 pub(super) const SPARSE: Range<u64> = DENSE.end..AREA.end;
-const LARGE_BLOCK: u64 = 1 << 20;
 const SPARSE_UNIT: u64 = 2 << 20;
 
-const SMALLEST_SPAN: u64 = 16 << 10;
-const SMALLEST_STRIDE: u64 = 32;
-const MOST_SLOTS: usize = (SMALLEST_SPAN / SMALLEST_STRIDE) as usize;
+pub(super) const MOST_SLOTS: usize = 512;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum State {
@@ -130,10 +127,11 @@ pub(super) struct Arena {
     /// The least distance between two blocks.
     gap: u64,
     least_alignment: u64,
+    placement: Placement,
 }
 
 impl Arena {
-    pub(super) fn new(gap: u64, least_alignment: u64) -> Arena {
+    pub(super) fn new(gap: u64, least_alignment: u64, placement: Placement) -> Arena {
         Arena {
             spans: vec![Span::default()],
             unused_spans: Vec::new(),
@@ -142,6 +140,7 @@ impl Arena {
             sparse: Runs::new(SPARSE, SPARSE_UNIT.ilog2()),
             gap,
             least_alignment,
+            placement,
         }
     }
 
@@ -156,7 +155,8 @@ impl Arena {
         if request.size > classes::LARGEST_STRIDE || alignment > PAGE {
             return self.place_alone(request, alignment);
         }
-        let room = ((request.size + self.gap).max(SMALLEST_STRIDE) + alignment - 1) & !(alignment - 1);
+        let room = ((request.size + self.gap).max(self.placement.smallest_stride) + alignment - 1)
+            & !(alignment - 1);
         if room > classes::LARGEST_STRIDE {
             return self.place_alone(request, alignment);
         }
@@ -197,7 +197,7 @@ impl Arena {
     }
 
     fn new_span(&mut self, stride: u64) -> Option<u32> {
-        let (id, run) = self.claim((stride * 4).max(SMALLEST_SPAN), false)?;
+        let (id, run) = self.claim((stride * 4).max(self.placement.smallest_span), false)?;
         let slots = ((run.end - run.start) / stride) as usize;
         let ones = |count: usize| u64::MAX.unbounded_shr(64 - count.min(64) as u32);
         self.spans[id as usize] = Span {
@@ -215,7 +215,7 @@ impl Arena {
 
     #[inline(never)]
     fn place_alone(&mut self, request: &Request, alignment: u64) -> Option<u64> {
-        let large = request.size >= LARGE_BLOCK || alignment >= LARGE_BLOCK;
+        let large = request.size.max(alignment) >= self.placement.large_block;
         // A large block has no neighbour to lend it a redzone. Its lead varies so that several
         // arrays walked in step do not fall into the same cache sets.
         let lead = if large { (self.gap + request.size % 61 * 64).next_multiple_of(64) } else { 0 };
@@ -338,7 +338,8 @@ mod tests {
     #[test]
     fn random_blocks_are_aligned_apart_and_found() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut arena, mut ends, mut starts) = (Arena::new(GAP, 16), BTreeMap::new(), Vec::new());
+        let (mut arena, mut ends, mut starts) =
+            (Arena::new(GAP, 16, Placement::default()), BTreeMap::new(), Vec::new());
         for step in 0..60_000 {
             // The heap grows and shrinks in turn, so that spans are made, emptied and reused.
             if !starts.is_empty() && random.u32(..4) < 1 + step / 10_000 % 2 * 2 {
@@ -366,7 +367,7 @@ mod tests {
 
     #[test]
     fn one_size_class_reuses_the_pages_of_another() {
-        let mut arena = Arena::new(GAP, 16);
+        let mut arena = Arena::new(GAP, 16, Placement::default());
         for size in (16..1000).step_by(40) {
             let starts: Vec<_> =
                 (0..(1 << 20) / (size + GAP)).map(|_| arena.place(&request(size, None))).collect();
@@ -377,7 +378,7 @@ mod tests {
 
     #[test]
     fn impossible_requests_fail() {
-        let mut arena = Arena::new(GAP, 16);
+        let mut arena = Arena::new(GAP, 16, Placement::default());
         for (size, alignment) in
             [(u64::MAX, None), (1 << 40, None), (1, Some(1 << 62)), (1 << 63, Some(1 << 63))]
         {

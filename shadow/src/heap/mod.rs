@@ -9,12 +9,14 @@ mod arena;
 mod census;
 mod classes;
 mod custom;
+mod placement;
 mod quarantine;
 mod runs;
 mod stacks;
 
 pub(crate) use census::{Census, Member};
 pub use custom::{PoolError, PoolKind};
+pub use placement::Placement;
 pub use stacks::{StackId, Stacks};
 
 use crate::layout::HEAP as AREA;
@@ -36,6 +38,7 @@ pub struct Settings {
     pub quarantine: u64,
     pub allocation_fill: Option<u8>,
     pub free_fill: Option<u8>,
+    pub placement: Placement,
 }
 
 impl Default for Settings {
@@ -46,6 +49,7 @@ impl Default for Settings {
             quarantine: 20_000_000,
             allocation_fill: None,
             free_fill: None,
+            placement: Placement::default(),
         }
     }
 }
@@ -147,13 +151,12 @@ impl Default for Heap {
 impl Heap {
     /// An empty heap. Put it in [`crate::Memory::heap`] before the first allocation.
     pub fn new(settings: Settings) -> Heap {
-        // Neighbours share their redzone. The extra half tells an underrun from an overrun.
-        let gap = settings.redzone.max(8) * 3 / 2;
+        let gap = settings.redzone.max(8) * settings.placement.gap_percent / 100;
         Heap {
             stacks: Stacks::default(),
             settings,
-            arena: Arena::new(gap, settings.alignment.max(16)),
-            quarantine: Quarantine::new(settings.quarantine),
+            arena: Arena::new(gap, settings.alignment.max(16), settings.placement),
+            quarantine: Quarantine::new(settings.quarantine, settings.placement),
             custom: CustomBlocks::default(),
             usage: Usage::default(),
             prepared: arena::DENSE.start,

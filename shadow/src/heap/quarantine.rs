@@ -2,13 +2,8 @@
 
 use std::collections::VecDeque;
 
-use super::StackId;
 use super::arena::{Arena, Occupant, SlotId};
-
-/// Blocks of this size leave first: one of them would push out thousands of small ones.
-const BIG_BLOCK: u64 = 1_000_000;
-/// What a tiny block counts as, which bounds the number of blocks.
-const LEAST_CHARGE: u64 = 16;
+use super::{Placement, StackId};
 
 /// A block's record has gone cold while it waited, and is fetched this many blocks before it leaves.
 const LOOK_AHEAD: usize = 8;
@@ -18,17 +13,19 @@ pub(super) struct Quarantine {
     big: VecDeque<(SlotId, StackId)>,
     volume: u64,
     limit: u64,
+    placement: Placement,
 }
 
 impl Quarantine {
-    pub(super) fn new(limit: u64) -> Quarantine {
-        Quarantine { small: VecDeque::new(), big: VecDeque::new(), volume: 0, limit }
+    pub(super) fn new(limit: u64, placement: Placement) -> Quarantine {
+        Quarantine { small: VecDeque::new(), big: VecDeque::new(), volume: 0, limit, placement }
     }
 
     #[inline(always)]
     pub(super) fn admit(&mut self, block: &Occupant, freed: StackId) {
-        self.volume += block.size.max(LEAST_CHARGE);
-        if block.size >= BIG_BLOCK { &mut self.big } else { &mut self.small }.push_back((block.id, freed));
+        self.volume += block.size.max(self.placement.least_charge);
+        if block.size >= self.placement.big_block { &mut self.big } else { &mut self.small }
+            .push_back((block.id, freed));
     }
 
     #[inline(always)]
@@ -42,7 +39,7 @@ impl Quarantine {
         let (id, _) = self.big.pop_front().or_else(|| self.small.pop_front())?;
         self.small.get(LOOK_AHEAD).inspect(|&&(soon, _)| arena.prefetch(soon));
         let block = arena.get(id)?;
-        self.volume -= block.size.max(LEAST_CHARGE);
+        self.volume -= block.size.max(self.placement.least_charge);
         Some(block)
     }
 

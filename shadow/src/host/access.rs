@@ -34,8 +34,8 @@ pub(super) fn resume_address(pc: u64) -> Option<u64> {
 macro_rules! guarded {
     ($instruction:literal, $($operands:tt)*) => {{
         let faulted: u64;
-        // SAFETY: callers pass an address in the guest's window, where nothing of ours lives, and
-        // the fault handler resumes after the instruction.
+        // SAFETY: callers pass an address in the guest's window, where nothing of ours lives, or in a
+        // buffer that was lent to them, and the fault handler resumes after the instruction.
         unsafe {
             asm!(
                 concat!("2: ", $instruction),
@@ -62,6 +62,35 @@ fn check_window(address: u64, length: u64, write: bool) -> Result<(), Fault> {
 #[inline(always)]
 fn outcome<T>(completed: bool, value: T) -> Result<T, Fault> {
     if completed { Ok(value) } else { Err(faults::last()) }
+}
+
+/// Copies up to the first byte that faults, and says how many came before it. The ranges may lie
+/// outside the guest's window, where a system call's buffers do.
+fn copy_until_fault(to: u64, from: u64, length: usize) -> usize {
+    let mut done = 0;
+    // A page at a time, since a fast `rep movsb` need not say exactly where it stopped.
+    while done < length {
+        let [to, from] = [to, from].map(|start| start.wrapping_add(done as u64));
+        let count = (length - done).min((PAGE - (to % PAGE).max(from % PAGE)) as usize);
+        if to.min(from) < PAGE
+            || !guarded!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") count => _)
+        {
+            break;
+        }
+        done += count;
+    }
+    done
+}
+
+/// Reads memory as a system call would, and says how many bytes could be read.
+pub fn copy_in(address: u64, buffer: &mut [u8]) -> usize {
+    copy_until_fault(buffer.as_mut_ptr() as u64, address, buffer.len())
+}
+
+/// Writes memory as a system call would, and says how many bytes could be written. `address` must
+/// lie in the guest's window, or in a buffer that is lent to the call.
+pub fn copy_out(address: u64, bytes: &[u8]) -> usize {
+    copy_until_fault(address, bytes.as_ptr() as u64, bytes.len())
 }
 
 impl Planes {

@@ -1,5 +1,6 @@
 //! The host's handler for the signals that faults raise.
 
+pub use super::access::{copy_in, copy_out};
 use super::{access, planes};
 use crate::Fault;
 use libc::{c_int, c_void, siginfo_t, ucontext_t};

@@ -175,7 +175,14 @@ fn blocks_match() {
     for settings in [
         Settings { quarantine: 3000, ..usual },
         Settings { quarantine: 2_500_000, ..usual },
-        Settings { quarantine: 0, redzone: 100, alignment: 64, allocation_fill: Some(3), free_fill: Some(5) },
+        Settings {
+            quarantine: 0,
+            redzone: 100,
+            alignment: 64,
+            allocation_fill: Some(3),
+            free_fill: Some(5),
+            ..usual
+        },
     ] {
         let memory = &mut fresh_guest(settings).memory;
         let mut model =

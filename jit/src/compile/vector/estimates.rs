@@ -6,6 +6,7 @@ use crate::compile::emit::Word;
 use cpu::ir::LaneOp::*;
 use cpu::ir::Width::W32;
 use cpu::ir::{BinaryOp, FloatFunction, FloatOp, VectorKind, VectorOp};
+use cpu::vector::vendor_estimates::{self, Table};
 use cpu::vector::{Format, estimates};
 use cranelift_codegen::ir::types::I32;
 use cranelift_codegen::ir::{InstBuilder, Value};
@@ -31,9 +32,12 @@ impl Lowering<'_> {
     pub(super) fn lower_estimate(&mut self, op: &VectorOp, root: bool) {
         let (format, width) = (Format::of(op.lane), op.lane);
         let scalar = matches!(op.kind, VectorKind::Float { scalar: true, .. });
+        let is_vendors =
+            matches!(op.kind, VectorKind::Float { op: FloatOp::Reciprocal | FloatOp::ReciprocalRoot, .. });
+        let table = is_vendors.then(|| vendor_estimates::table(root)).flatten();
         let (least, limit) = (
             format.power_of_two(1 - format.bias),
-            format.power_of_two(format.bias - if root { -1 } else { 1 }),
+            format.power_of_two(format.bias - if root { -1 } else { 1 + i64::from(table.is_some()) }),
         );
         let (mut results, mut unusual) = (Vec::new(), Vec::new());
         for part in 0..usize::from(op.bytes / 16) {
@@ -48,8 +52,11 @@ impl Lowering<'_> {
                 [least, limit].map(|bound| self.with_constant(Greater, width, tested, bound - 1));
             let normal = self.on_lanes(AndNot, width, huge, large);
             unusual.push(self.on_lanes(Equal, width, normal, zero));
-            let (estimate, infinity) =
-                (self.estimate(format, root, magnitudes), self.lane_constant(width, format.infinity()));
+            let estimate = match table {
+                Some(table) => self.look_up_estimate(table, format, root, magnitudes),
+                None => self.estimate(format, root, magnitudes),
+            };
+            let infinity = self.lane_constant(width, format.infinity());
 
             let (result, signs) = (
                 self.blend(width, zero, infinity, estimate),
@@ -64,6 +71,30 @@ impl Lowering<'_> {
             results[0] = self.with_first_float(op, first);
         }
         self.set_vector(op.dst, &results, op.upper);
+    }
+
+    fn look_up_estimate(
+        &mut self,
+        table: &'static Table,
+        format: Format,
+        root: bool,
+        operands: Value,
+    ) -> Value {
+        let fraction_bits = u64::from(format.fraction_bits);
+        let distances = self.with_constant(Sub, W32, operands, format.power_of_two(0));
+        let indices = self.shift_by(ShiftRight, W32, distances, table.ignored_bits().into());
+        let indices = self.with_constant(And, W32, indices, table.results().len() as u64 - 1);
+        let offsets = self.shift_by(ShiftLeft, W32, indices, 2);
+        let results = self.x.wide(Word::constant(table.results().as_ptr() as u64)).into();
+        let unscaled = self.part_from_lanes(W32, 0, 4, |this, lane| {
+            let offset = this.x.ins().extractlane(offsets, lane as u8).into();
+            let place = this.place_in(results, offset);
+            let result = this.load_at(I32, place, 0).into();
+            this.x.narrow(result, W32)
+        });
+        let scales = self.shift_by(ShiftRightSigned, W32, distances, fraction_bits + u64::from(root));
+        let scales = self.shift_by(ShiftLeft, W32, scales, fraction_bits);
+        self.on_lanes(Sub, W32, unscaled, scales)
     }
 
     fn estimate(&mut self, format: Format, root: bool, operands: Value) -> Value {

@@ -27,7 +27,7 @@ pub(super) struct Mirror {
 impl Mirror {
     pub fn map(call: &mut Syscall, request: MapRequest, kind: MappingKind) -> Result<Mirror, Detour> {
         let mut ring = None;
-        let error = call.kernel.host.fact(&mut || {
+        let error = call.kernel.host.fact(Input::RingError, &mut || {
             let mapped =
                 MmapOptions::new().offset(request.offset).len(request.length as usize).map_raw(request.fd);
             let mapped = mapped.map(|mapped| ring = Some(mapped));
@@ -63,7 +63,10 @@ impl Mirror {
         let seen = self.seen_word(offset)?;
         let mut changed_bits =
             || self.real_word(offset).map_or(0, |word| word.load(Ordering::Acquire) ^ seen.get()).into();
-        seen.set(seen.get() ^ call.kernel.host.fact(&mut changed_bits) as u32);
+        seen.set(
+            seen.get()
+                ^ call.kernel.host.fact(Input::RingWord(self.start + offset), &mut changed_bits) as u32,
+        );
         Ok(seen.get())
     }
 

@@ -74,6 +74,11 @@ enum Parameter {
 use Parameter::*;
 
 impl Ring {
+    /// Whether the kernel is done with every buffer that it was given.
+    pub fn is_idle(&self) -> bool {
+        self.pending.is_empty()
+    }
+
     fn get(&self, parameter: Parameter) -> u64 {
         self.parameters[parameter as usize].into()
     }
@@ -151,8 +156,8 @@ impl Kernel {
 
 /// The key of the ring that `fd` refers to, if it does.
 fn ring_key(call: &mut Syscall, fd: i32) -> Option<(u64, u64)> {
-    let status = (!call.kernel.rings.is_empty()).then(|| call.kernel.host.status(fd).ok())??;
-    Some((status.device(), status.inode())).filter(|key| call.kernel.rings.contains_key(key))
+    let identity = (!call.kernel.rings.is_empty()).then(|| call.kernel.host.file_identity(fd).ok())??;
+    Some(identity.into()).filter(|key| call.kernel.rings.contains_key(key))
 }
 
 /// `None` unless the request maps a ring.
@@ -178,8 +183,8 @@ fn set_up(call: &mut Syscall) -> Answer {
     call.guest.memory.write_u32(parameters + 8, flags)?;
     let (words, _) = call.guest.memory.bytes(parameters, PARAMETERS_SIZE)?.as_chunks();
     let parameters = std::array::from_fn(|at| u32::from_le_bytes(words[at]));
-    let status = call.kernel.host.status(answer? as i32)?;
-    call.kernel.rings.insert((status.device(), status.inode()), Ring { parameters, ..Ring::default() });
+    let identity = call.kernel.host.file_identity(answer? as i32)?;
+    call.kernel.rings.insert(identity.into(), Ring { parameters, ..Ring::default() });
     answer
 }
 

@@ -1,6 +1,9 @@
 //! The memory that each request reads and writes, and matching completions to requests.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+use std::ops::Range;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::host::Reply;
 use crate::syscall::Output;
@@ -15,53 +18,131 @@ const LINKED: u64 = 1 << 10 | 1 << 11;
 const SELECTS_BUFFER: u64 = 1 << 13;
 const SKIPS_COMPLETION: u64 = 1 << 14;
 
+const RECVMSG: u8 = 10;
+const PROVIDE_BUFFERS: u8 = 31;
+
 /// A result that defines all of a buffer.
 const WHOLE: Reply = Ok(u64::MAX);
 
 pub(super) struct Request {
     user_data: u64,
     outputs: Vec<Output>,
+    /// Buffers that count as defined already, although the kernel has yet to write them.
+    unwritten: Vec<Range<u64>>,
+    provided: Option<Provided>,
+    /// The group from which it takes a buffer.
+    group: Option<u16>,
     completes: bool,
 }
 
-/// By `user_data`, how many requests have yet to complete, and the buffers that wait for a result.
+/// Buffers of one size that lie side by side, for requests to choose from.
+struct Provided {
+    group: u16,
+    first_id: u16,
+    count: u16,
+    address: u64,
+    size: u64,
+}
+
+/// The requests with one `user_data` that have yet to complete.
 #[derive(Default)]
-pub(super) struct Pending(FxHashMap<u64, (u32, Vec<Output>)>);
+struct InFlight {
+    count: u32,
+    /// The buffers that wait for a result.
+    outputs: Vec<Output>,
+    unwritten: Vec<Unwritten>,
+    groups: Vec<u16>,
+}
+
+/// A buffer that may be written by any of several completions, with a hash of what a recording has of it.
+struct Unwritten(Range<u64>, Option<u64>);
+
+impl Unwritten {
+    fn record(&mut self, call: &mut Syscall) {
+        let (start, length) = (self.0.start, self.0.end - self.0.start);
+        if call.kernel.host.is_recording() {
+            let hash = call.guest.memory.bytes(start, length).ok().map(|bytes| FxBuildHasher.hash_one(bytes));
+            if std::mem::replace(&mut self.1, hash) != hash {
+                call.kernel.host.changed(start, length);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pending {
+    by_user_data: FxHashMap<u64, InFlight>,
+    /// The buffers of requests that succeed in silence. A later completion tells the program of that.
+    silent: Vec<Unwritten>,
+    /// By group and id.
+    provided: FxHashMap<(u16, u16), Range<u64>>,
+}
 
 impl Pending {
+    pub fn is_empty(&self) -> bool {
+        self.by_user_data.is_empty() && self.silent.is_empty()
+    }
+
     pub fn submit(&mut self, call: &mut Syscall, request: Request) {
-        if request.completes {
-            let (count, outputs) = self.0.entry(request.user_data).or_default();
-            *count += 1;
-            outputs.extend(request.outputs);
-            // Requests that share their `user_data` cannot be told apart.
-            if *count > 1 {
-                call.define_outputs_of(std::mem::take(outputs), WHOLE);
+        if let Some(Provided { group, first_id, count, address, size }) = request.provided {
+            for index in 0..count {
+                let start = address.saturating_add(size * u64::from(index));
+                self.provided
+                    .insert((group, first_id.wrapping_add(index)), start..start.saturating_add(size));
             }
+        }
+        let unwritten = request.unwritten.into_iter().map(|range| Unwritten(range, None));
+        if !request.completes {
+            return self.silent.extend(unwritten);
+        }
+        let flight = self.by_user_data.entry(request.user_data).or_default();
+        flight.count += 1;
+        flight.outputs.extend(request.outputs);
+        flight.unwritten.extend(unwritten);
+        flight.groups.extend(request.group.filter(|group| !flight.groups.contains(group)));
+        // Requests that share their `user_data` cannot be told apart.
+        if flight.count > 1 {
+            flight.unwritten.extend(flight.outputs.iter().map(|output| Unwritten(output.range(), None)));
+            call.define_outputs_of(std::mem::take(&mut flight.outputs), WHOLE);
         }
     }
 
     /// Takes the first two words of a completion.
     pub fn complete(&mut self, call: &mut Syscall, [user_data, result]: [u64; 2]) {
+        const HAS_BUFFER: u64 = 1 << 32;
         const MORE_TO_COME: u64 = 2 << 32;
-        let Some((count, outputs)) = self.0.get_mut(&user_data) else { return };
+        self.silent.iter_mut().for_each(|buffer| buffer.record(call));
+        let Some(flight) = self.by_user_data.get_mut(&user_data) else { return };
         let reply = u64::try_from(result as i32).map_err(|_| (result as i32).wrapping_neg());
-        call.define_outputs_of(std::mem::take(outputs), reply);
-        *count -= u32::from(result & MORE_TO_COME == 0);
-        if *count == 0 {
-            self.0.remove(&user_data);
+        call.define_outputs_of(std::mem::take(&mut flight.outputs), reply);
+        flight.unwritten.iter_mut().for_each(|buffer| buffer.record(call));
+        for &group in flight.groups.iter().filter(|_| result & HAS_BUFFER != 0) {
+            if let Some(buffer) = self.provided.get(&(group, (result >> 48) as u16)) {
+                call.kernel.host.changed(buffer.start, reply.unwrap_or(0).min(buffer.end - buffer.start));
+            }
+        }
+        flight.count -= u32::from(result & MORE_TO_COME == 0);
+        if flight.count == 0 {
+            self.by_user_data.remove(&user_data);
+        }
+        if self.by_user_data.is_empty() {
+            self.silent.clear();
         }
     }
 }
 
 /// Checks the memory that a request names, and notes what it may write.
 pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour> {
-    let [first, second_address, address, length, user_data] = call.guest.memory.words(entry)?;
+    let [first, second_address, address, length, user_data, group] = call.guest.memory.words(entry)?;
     let flags = (length >> 32) as i32;
     let (opcode, fd, length) = (first as u8, first >> 32, length as u32 as u64);
     let discards =
         [10, 27].contains(&opcode) && first & REGISTERED_FILE == 0 && discards(call, fd as i32, flags);
     match opcode {
+        RECVMSG if first & SELECTS_BUFFER != 0 => {
+            let [name, ..] = call.guest.memory.words::<1>(address).unwrap_or_default();
+            [address, name].into_iter().for_each(|written| call.may_change(written));
+        }
         _ if first & SELECTS_BUFFER != 0 => {}
         27 if discards => call.passes(address),
         // READV, then WRITEV.
@@ -90,13 +171,23 @@ pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour
             call.points_to("sqe.path", address, Maybe(&Text));
             call.writes("sqe.statx", second_address, 256);
         }
-        // PROVIDE_BUFFERS, whose count is in the descriptor's place.
-        31 => call.writes("sqe.buf", address, fd * length),
+        // The count is in the descriptor's place.
+        PROVIDE_BUFFERS => call.writes("sqe.buf", address, fd * length),
         _ => {}
     }
-    let mut outputs = call.take_outputs();
+    let (mut outputs, mut unwritten, group) = (call.take_outputs(), Vec::new(), group as u16);
     if first & (LINKED | SKIPS_COMPLETION) != 0 {
+        unwritten.extend(outputs.iter().map(Output::range).filter(|_| opcode != PROVIDE_BUFFERS));
         call.define_outputs_of(std::mem::take(&mut outputs), WHOLE);
     }
-    Ok(Request { user_data, outputs, completes: first & SKIPS_COMPLETION == 0 })
+    let provided =
+        Provided { group, first_id: second_address as u16, count: fd as u16, address, size: length };
+    Ok(Request {
+        user_data,
+        outputs,
+        unwritten,
+        provided: Some(provided).filter(|_| opcode == PROVIDE_BUFFERS),
+        group: Some(group).filter(|_| first & SELECTS_BUFFER != 0),
+        completes: first & SKIPS_COMPLETION == 0,
+    })
 }

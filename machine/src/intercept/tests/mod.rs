@@ -132,5 +132,7 @@ fn options() -> Options {
         stats: false,
         perf_map: false,
         seed: None,
+        guest_model: crate::GuestModel::new(Default::default(), false),
+        is_checked: true,
     }
 }

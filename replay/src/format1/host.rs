@@ -1,72 +1,126 @@
-//! The replayer's side of each question to the host. It mirrors `record::door`.
+//! Gives a format 1 recording's answers, question by question.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use kernel_shim::StartError;
 use kernel_shim::host::{
-    Call, Completion, Disposition, Event, Hidden, Host, InheritedSignals, Reply, SignalInfo, SignalSet,
-    Start, Tid, call,
+    Call, Completion, Disposition, Event, Hidden, Host, InheritedSignals, Input, Operation, Reply,
+    SignalInfo, SignalSet, Start, Tid, call,
 };
+use shadow::layout::GUEST_END;
 
-use super::{Halt, Replayer};
-use crate::raw::{self, system};
-use crate::recording::{CallNote, Entry, Outcome, Output, PIECE, Record};
+use super::{Effect, Entry, Record};
+use crate::play::{Halt, Playback};
+use crate::recording::{Backing, CallNote, MemoryChange, Outcome, PIECE};
+
+pub struct Replayer {
+    playback: Playback,
+    entries: VecDeque<Entry>,
+    /// The last reading of each clock, from which the next is stored as a distance.
+    clocks: [u64; 8],
+    hidden: Hidden,
+    /// The guest has ended, and only the libraries' clean-up is left, which is not recorded.
+    has_ended: bool,
+    /// See [`crate::play::Director::tolerate_cut`].
+    is_cut: bool,
+}
 
 /// Takes the next record, which must match the pattern, and gives the expression.
 macro_rules! expect {
     ($replayer:ident, $actual:expr, $pattern:pat $(if $guard:expr)? => $value:expr) => {
         match $replayer.answer(&$actual) {
             $pattern $(if $guard)? => $value,
-            other => $replayer.diverge(other, $actual),
+            other => $replayer.playback.diverge(other, $actual),
         }
     };
 }
 
-/// A reader that has gone away is no reason for the replay to differ.
-fn print(stream: u8, mut bytes: &[u8]) {
-    let fd = if stream == 1 { libc::STDOUT_FILENO } else { libc::STDERR_FILENO };
-    while !bytes.is_empty() {
-        match system(call!(SYS_write, fd, bytes.as_ptr(), bytes.len())) {
-            Ok(written) => bytes = &bytes[written as usize..],
-            Err(libc::EINTR | libc::EAGAIN) => {
-                let mut entry = libc::pollfd { fd, events: libc::POLLOUT, revents: 0 };
-                let _ = system(call!(SYS_poll, &raw mut entry, 1, -1i64));
+impl Replayer {
+    pub fn new(playback: Playback) -> Replayer {
+        let (entries, clocks, hidden) = Default::default();
+        Replayer { playback, entries, clocks, hidden, has_ended: false, is_cut: false }
+    }
+
+    /// The entry that answers the next question, after any effects that come first.
+    fn upcoming(&mut self) -> Option<&mut Entry> {
+        use Record::{Mark, Process};
+        loop {
+            if self.entries.is_empty() {
+                self.entries = self.playback.next_chunk()?.into();
+                continue;
             }
-            Err(_) => return,
+            let is_passed = |entry: &mut Entry| {
+                entry.quiet == 0 && matches!(entry.record, Record::Effect(_) | Process(_) | Mark)
+            };
+            match self.entries.pop_front_if(is_passed).map(|entry| entry.record) {
+                None => return self.entries.front_mut(),
+                Some(Record::Effect(Effect::Hidden { floor, owned })) => {
+                    self.hidden = Hidden { floor, owned }
+                }
+                Some(Record::Effect(effect)) => {
+                    effect.memory_change().iter().for_each(|change| self.playback.change(change))
+                }
+                Some(Process(process)) => report::assume_process_id(process.id),
+                Some(_) => {}
+            }
         }
     }
-}
 
-impl Replayer {
+    /// The answer to a question that may have none.
+    fn poll(&mut self) -> Option<Record> {
+        let is_cut = self.is_cut;
+        match self.upcoming() {
+            None if is_cut => None,
+            None => self.playback.director.halt(Halt::Cut),
+            Some(Entry { quiet: quiet @ 1.., .. }) => {
+                *quiet -= 1;
+                None
+            }
+            Some(_) => self.entries.pop_front().map(|entry| entry.record),
+        }
+    }
+
+    /// A question whose only answer is its effects.
+    fn pass(&mut self) {
+        if let Some(record) = self.poll() {
+            self.playback.diverge(record, "the program runs on");
+        }
+    }
+
+    /// The answer to a question that must have one. `actual` words the question.
+    fn answer(&mut self, actual: &dyn std::fmt::Display) -> Record {
+        if self.is_cut {
+            self.playback.director.halt(Halt::Cut);
+        }
+        self.poll().unwrap_or_else(|| self.playback.diverge("the program runs on", actual))
+    }
+
     fn repeat(&mut self, call: Call) -> Outcome {
-        if !self.is_cut && self.upcoming().is_none() && self.director.tolerate_cut() {
+        if !self.is_cut && self.upcoming().is_none() && self.playback.director.tolerate_cut() {
             self.is_cut = true;
             return Outcome::NotStarted;
         }
-        let note = CallNote::of(call);
+        // The emulator's own buffers are at other addresses in each run.
+        let args = call.args.map(|word| if (GUEST_END..1 << 47).contains(&word) { u64::MAX } else { word });
+        let note = CallNote::of(Call { args, ..call });
         let (backing, record) = match self.answer(&note) {
             Record::Backing(backing) => (Some(backing), self.answer(&note)),
             record => (None, record),
         };
         let (outcome, output) = match record {
-            Record::Call { call, outcome, output } if call == note => (outcome, output),
-            other => self.diverge(other, note),
+            Record::Call { call: noted, outcome, output } if noted.matches(Call { args, ..call }) => {
+                (outcome, output)
+            }
+            other => self.playback.diverge(other, note),
         };
-        if let Some(Output { stream, length, checksum }) = output {
-            let bytes = raw::offered_bytes(call, length);
-            if crc32fast::hash(&bytes) != checksum {
-                let start = bytes[..bytes.len().min(60)].escape_ascii();
-                self.diverge(format!("{note} of other bytes"), format!("{note} of \"{start}\""));
+        output.into_iter().for_each(|output| self.playback.print(call, output));
+        match (outcome, call.operation(), backing) {
+            (Outcome::Result(_), Operation::Detach { address }, Some(Backing::Shared { length, .. })) => {
+                self.playback.change_mappings(call!(SYS_munmap, address, length), None)
             }
-            if self.director.wants_output() {
-                print(stream, &bytes);
-            }
-        }
-        if let Outcome::Result(_) = outcome {
-            let repeated = self.backings.borrow_mut().repeat(call, backing, &self.recording);
-            self.or_halt(repeated);
+            (Outcome::Result(_), _, backing) => self.playback.change_mappings(call, backing),
+            _ => {}
         }
         outcome
     }
@@ -76,7 +130,7 @@ impl Replayer {
     }
 
     fn advance_clock(&mut self, clock: i32, advance: i64) -> u64 {
-        let last = self.clocks.last(clock);
+        let last = &mut self.clocks[clock as usize % 8];
         *last = last.wrapping_add_signed(advance);
         *last
     }
@@ -84,8 +138,7 @@ impl Replayer {
     fn exec(&mut self) -> Outcome {
         let successor = expect!(self, "an exec", Record::Replacing { successor } => successor);
         if self.upcoming().is_none() {
-            let goes_on = successor.is_some_and(|successor| self.recording.streams.contains_key(&successor));
-            self.director.halt(if goes_on { Halt::Replaced } else { Halt::Cut });
+            self.playback.end_in_exec(successor);
         }
         self.started()
     }
@@ -103,20 +156,15 @@ impl Host for Replayer {
         open
     }
 
-    fn fact(&mut self, _: &mut dyn FnMut() -> u64) -> u64 {
-        match (!self.has_ended).then(|| self.poll()).flatten() {
+    fn fact(&mut self, input: Input, _: &mut dyn FnMut() -> u64) -> u64 {
+        use Input::{CanFollow, Count, IsInSysroot, IsRunnable, RingError, RingWord};
+        let was_asked =
+            matches!(input, CanFollow | Count(_) | IsInSysroot | IsRunnable | RingError | RingWord(_));
+        match (was_asked && !self.has_ended).then(|| self.poll()).flatten() {
             None => 0,
             Some(Record::Fact(fact)) => fact,
-            Some(other) => self.diverge(other, Record::Fact(0)),
+            Some(other) => self.playback.diverge(other, Record::Fact(0)),
         }
-    }
-
-    fn optional_fact(&mut self, _: &mut dyn FnMut() -> u64) -> Option<u64> {
-        let Some(&mut Entry { quiet: 0, record: Record::OptionalFact(fact) }) = self.upcoming() else {
-            return None;
-        };
-        self.entries.pop_front();
-        Some(fact)
     }
 
     fn hidden(&mut self) -> Hidden {
@@ -125,7 +173,7 @@ impl Host for Replayer {
     }
 
     fn contents_of(&self, path: &Path) -> Option<PathBuf> {
-        self.backings.borrow().contents_of(path)
+        self.playback.contents_of(path)
     }
 
     fn turn_ended(&mut self, _ticks: u64) {
@@ -137,7 +185,7 @@ impl Host for Replayer {
             Record::Time { clock: clock @ libc::CLOCK_MONOTONIC, advance } => {
                 Some(self.advance_clock(clock, advance))
             }
-            other => self.diverge(other, format!("a wait until {deadline} ns")),
+            other => self.playback.diverge(other, format!("a wait until {deadline} ns")),
         }
     }
 
@@ -146,8 +194,12 @@ impl Host for Replayer {
         if self.has_ended { Ok(0) } else { self.repeat(call).reply() }
     }
 
+    fn probe(&mut self, _call: Call) -> Reply {
+        Err(libc::ENOSYS)
+    }
+
     fn call_blocking(&mut self, call: Call) -> Completion {
-        if call.number as i64 == libc::SYS_execveat { self.exec() } else { self.repeat(call) }.completion()
+        if call.operation() == Operation::Exec { self.exec() } else { self.repeat(call) }.completion()
     }
 
     fn call_last(&mut self, call: Call) -> Option<i32> {
@@ -163,13 +215,12 @@ impl Host for Replayer {
     }
 
     fn patched(&mut self, address: u64, bytes: &[u8]) {
-        let memory = File::options().write(true).open("/proc/self/mem");
-        self.or_halt(memory.and_then(|memory| memory.write_all_at(bytes, address)));
+        self.playback.change(&MemoryChange::Write { address, bytes: bytes.to_vec().into() });
     }
 
     fn now(&mut self, wanted: i32) -> u64 {
         if self.has_ended {
-            return *self.clocks.last(wanted);
+            return self.clocks[wanted as usize % 8];
         }
         let actual = Record::Time { clock: wanted, advance: 0 };
         expect!(self, actual, Record::Time { clock, advance } if clock == wanted => self.advance_clock(clock, advance))
@@ -200,7 +251,7 @@ impl Host for Replayer {
                 Event::Signal { info: SignalInfo(info), thread }
             }
             Record::Completed { thread, outcome } => Event::Completed(thread, outcome.completion()),
-            other => self.diverge(other, "the program runs on"),
+            other => self.playback.diverge(other, "the program runs on"),
         })
     }
 
@@ -220,13 +271,8 @@ impl Host for Replayer {
 
     fn fork(&mut self, _flags: u64, _pidfd: u64) -> Reply {
         let child = expect!(self, "a fork", Record::Forking { child } => child);
-        if self.recording.streams.contains_key(&child) && self.director.fork(child) {
-            (self.stream, self.chunks_read) = (child, 0);
+        if self.playback.follow_fork(child) {
             self.entries.clear();
-            let mut backings = self.backings.borrow_mut();
-            let separated = backings.separate().and_then(|()| backings.wipe_for_child());
-            drop(backings);
-            self.or_halt(separated);
         }
         self.started().reply()
     }

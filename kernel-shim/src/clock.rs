@@ -1,0 +1,56 @@
+//! Keeps the guest's time, by which a recording places its events.
+
+use crate::Kernel;
+use crate::host::Stamp;
+use crate::threads::{Awaited, State, Wait};
+use cpu::Cpu;
+use shadow::Guest;
+
+#[derive(Default)]
+pub(crate) struct Clock {
+    stamp: Stamp,
+    /// While guest code runs, the ticks that it had left when it began.
+    ticks_left: Option<u64>,
+    has_trapped: bool,
+}
+
+impl Kernel {
+    /// Call when guest code has stopped. A system call, a client request or a fault is a trap.
+    pub fn pause(&mut self, cpu: &Cpu, is_trap: bool) {
+        let clock = &mut self.clock;
+        let beats = clock.ticks_left.take().map_or(0, |left| left - cpu.ticks_left) + u64::from(is_trap);
+        if beats > 0 {
+            (clock.stamp.beat, clock.has_trapped) = (clock.stamp.beat + beats, is_trap);
+            self.set_step(0);
+        }
+    }
+
+    /// Call after each thing that would turn out otherwise if a signal or a completion came before it.
+    pub(crate) fn step(&mut self) {
+        self.set_step(self.clock.stamp.step.saturating_add(1));
+    }
+
+    /// Call when guest code is about to run.
+    pub(crate) fn resume(&mut self, guest: &Guest) {
+        self.clock.ticks_left = Some(guest.cpu.ticks_left);
+        self.set_step(Stamp::RUNNING);
+        let is_in_host = |state: &State| {
+            matches!(state, State::Waiting(Wait { awaited: Awaited::Helper, .. }) | State::Woken(_))
+        };
+        if std::mem::take(&mut self.clock.has_trapped)
+            && let Some(log) = self.host.log().filter(|log| log.compares_memory())
+            && self.rings.values().all(|ring| ring.is_idle())
+            && !self.threads.all().any(|thread| is_in_host(&thread.state))
+        {
+            log.compare_memory(&guest.memory.mappings);
+        }
+    }
+
+    fn set_step(&mut self, step: u32) {
+        let stamp = &mut self.clock.stamp;
+        (stamp.step, stamp.thread) = (step, self.threads.current.number);
+        if let Some(log) = self.host.log() {
+            log.advance_to(*stamp);
+        }
+    }
+}

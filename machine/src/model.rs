@@ -1,0 +1,80 @@
+//! The guest model: the choices of the emulator's own that a guest can observe.
+//!
+//! A recording holds the model that it was made with, as JSON. So a default can be tuned, or a
+//! function replaced, and older recordings still replay. A new field needs `#[serde(default)]`, with
+//! a default that means the old behaviour.
+
+use cpu::cpuid;
+use cpu::vector::vendor_estimates;
+use kernel_shim::model::{Layout, Schedule};
+use serde::{Deserialize, Serialize};
+use shadow::heap::Placement;
+
+use crate::intercept::replaceable_functions;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GuestModel {
+    pub layout: Layout,
+    pub schedule: Schedule,
+    pub placement: Placement,
+    /// The library functions that run as the emulator's own code.
+    pub replaced: Vec<String>,
+    pub cpuid: cpuid::Table,
+    /// Whether `rcpps` and `rsqrtps` are the same on every host.
+    pub portable_estimates: bool,
+}
+
+impl GuestModel {
+    /// This release's own.
+    pub fn new(cpu: cpuid::Model, portable_estimates: bool) -> GuestModel {
+        GuestModel {
+            layout: Layout::default(),
+            schedule: Schedule::default(),
+            placement: Placement::default(),
+            replaced: replaceable_functions().map(String::from).collect(),
+            cpuid: cpu.table(),
+            portable_estimates,
+        }
+    }
+
+    /// Says what this release cannot provide, if anything.
+    pub fn from_json(text: &str) -> Result<GuestModel, String> {
+        let model: GuestModel = serde_json::from_str(text).map_err(|error| error.to_string())?;
+        let is_unknown = |name: &&String| replaceable_functions().all(|known| known != *name);
+        match model.replaced.iter().find(is_unknown) {
+            Some(name) => Err(format!("no replacement for `{name}`")),
+            None if model.layout.is_valid() && model.schedule.is_valid() && model.placement.is_valid() => {
+                Ok(model)
+            }
+            None => Err("a number out of range".into()),
+        }
+    }
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a model is plain data")
+    }
+
+    /// The model with the fields of a JSON object in place of its own.
+    pub fn amended(&self, changes: &str) -> Result<GuestModel, String> {
+        fn merge(old: &mut serde_json::Value, new: serde_json::Value) {
+            match (old, new) {
+                (serde_json::Value::Object(old), serde_json::Value::Object(new)) => {
+                    new.into_iter().for_each(|(key, new)| merge(old.entry(key).or_insert(().into()), new))
+                }
+                (old, new) => *old = new,
+            }
+        }
+        let mut model = serde_json::to_value(self).expect("a model is plain data");
+        merge(&mut model, serde_json::from_str(changes).map_err(|error| error.to_string())?);
+        GuestModel::from_json(&model.to_string())
+    }
+
+    /// Sets up the parts that hold for the whole process.
+    pub(crate) fn configure_processor(&self) {
+        cpuid::pin(self.cpuid.clone());
+        if self.portable_estimates {
+            vendor_estimates::use_portable();
+        }
+    }
+}

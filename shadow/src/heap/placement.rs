@@ -1,0 +1,47 @@
+//! The numbers that decide where blocks go, and when freed ones are used again. A guest can observe
+//! them, so a recording holds the ones that it was made with.
+
+use serde::{Deserialize, Serialize};
+
+use super::arena::MOST_SLOTS;
+use crate::layout::PAGE;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Placement {
+    /// The least distance between two blocks, in percent of the redzone. Neighbours share their
+    /// redzone, and the excess tells an underrun from an overrun.
+    pub gap_percent: u64,
+    pub smallest_stride: u64,
+    pub smallest_span: u64,
+    /// From this size a block has memory of its own, which goes back to the host.
+    pub large_block: u64,
+    /// From this size a block leaves quarantine first: it would push out thousands of small ones.
+    pub big_block: u64,
+    /// What a tiny block counts as in quarantine, which bounds the number of blocks.
+    pub least_charge: u64,
+}
+
+impl Default for Placement {
+    fn default() -> Placement {
+        Placement {
+            gap_percent: 150,
+            smallest_stride: 32,
+            smallest_span: 16 << 10,
+            large_block: 1 << 20,
+            big_block: 1_000_000,
+            least_charge: 16,
+        }
+    }
+}
+
+impl Placement {
+    pub fn is_valid(&self) -> bool {
+        (100..=1000).contains(&self.gap_percent)
+            && (16..=PAGE).contains(&self.smallest_stride)
+            && (PAGE..=(self.smallest_stride * MOST_SLOTS as u64).min(64 << 10)).contains(&self.smallest_span)
+            && self.smallest_span.is_multiple_of(PAGE)
+            && (64 << 10..=1 << 30).contains(&self.large_block)
+            && self.least_charge <= PAGE
+    }
+}
