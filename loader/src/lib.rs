@@ -3,11 +3,13 @@
 //! This crate knows nothing of the emulator's memory or of reports. No file may make it panic or
 //! hang, and a name that cannot be established is left out.
 
+mod demangle;
 mod objects;
 mod variables;
 
+pub use demangle::demangle;
 pub use objects::{
     Activation, Call, FrameRule, Line, Miss, Object, Objects, Registers, Site, StackMemory, Symbol,
-    SymbolKind, demangle,
+    SymbolKind,
 };
-pub use variables::{FrameState, Part, Probe, Scope, Storage, Type, Variable};
+pub use variables::{FrameState, Function, Kind, Member, Piece, Storage, Type, Variable, Variant, Variants};

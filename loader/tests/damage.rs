@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use loader::{FrameState, Objects, Probe, Scope, SymbolKind};
+use loader::{FrameState, Objects, SymbolKind};
 
 const SOURCE: &str = "
     struct node { struct node *next; int flags : 3; union { long whole; char parts[2][3]; }; } head;
@@ -14,24 +14,32 @@ const BASE: u64 = 0x1000_0000;
 /// Asks every question about every function, and returns the names in the answers.
 fn interrogate(objects: &mut Objects, path: &std::path::Path, code_offset: u64) -> Vec<String> {
     let Some(object) = objects.map_code(path, path, code_offset, BASE) else { return Vec::new() };
-    let frame = FrameState { address: Some(BASE), registers: [Some(BASE); 16], ..FrameState::default() };
     let mut names = Vec::new();
     for function in object.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
         let address = function.address.wrapping_add(function.size / 2);
         names.extend(object.calls(address).into_iter().filter_map(|call| call.function));
         names.extend(object.symbol_at(address).map(|symbol| String::from_utf8_lossy(symbol.name()).into()));
         names.extend(object.frame_rule(address).map(|rule| format!("{rule:?}")));
-        for variable in object
-            .locals(address, &frame, Scope::Current)
-            .into_iter()
-            .chain(object.globals(address, &frame, None))
-        {
-            let part = variable
-                .of_type
-                .part(Probe { offset: 16, bits: 0xff, access: 8, span: 1 }, variable.size.unwrap_or(0));
-            names.extend(part.map(|part| format!("{}{}", variable.name, part.path)));
-            names.extend(variable.of_type.name());
-            names.extend(variable.of_type.pointers(4).into_iter().map(|(path, ..)| path));
+        let function = object.function(address);
+        let frame = FrameState {
+            function,
+            linked: address.wrapping_sub(object.bias),
+            bias: object.bias,
+            address: Some(BASE),
+            register: &|_| Some(BASE),
+            thread_locals: None,
+            memory: None,
+        };
+        let locals = function.map_or(&[][..], |function| &function.variables);
+        for variable in locals.iter().chain(object.globals(address)) {
+            let (name, of_type) = (variable.name, variable.of_type);
+            let pieces = [variable.pieces(&frame), variable.pieces_anywhere(&frame)].concat();
+            names.extend(pieces.iter().map(|piece| format!("{name} has bits {:?}", piece.bits)));
+            names.extend(
+                of_type.nested_members().filter_map(|member| Some(format!("{name}.{}", member.name?))),
+            );
+            names.extend(of_type.name());
+            names.extend(of_type.alignment().map(|alignment| format!("{name} is aligned to {alignment}")));
             names.extend(variable.declared().map(|line| line.path));
         }
     }
@@ -56,7 +64,15 @@ fn damaged_files_are_survived() {
     let path = directory.path().join("sample");
     let intact = std::fs::read(&path).unwrap();
     let names = interrogate(&mut Objects::new(directory.path()), &path, 0);
-    for expected in ["walk", "copy.whole", "head.whole", "node *", ".next", "FromRbp(16)"] {
+    for expected in [
+        "walk",
+        "copy.whole",
+        "head.whole",
+        "node *",
+        "copy has bits 0..192",
+        "head is aligned to 8",
+        "FromRbp(16)",
+    ] {
         assert!(names.iter().any(|name| name == expected), "{expected} is not among {names:?}");
     }
 

@@ -2,18 +2,19 @@
 
 use cpu::Slot;
 use cpu::ir::Width;
-use loader::{Activation, Call, Miss, Objects, Registers, Site, StackMemory, SymbolKind};
+use loader::{Activation, Call, Miss, Object, Objects, Registers, Site, StackMemory, SymbolKind};
 use report::{Frame, FrameDetail, SourceLine, Stack};
 use shadow::heap::StackId;
 use shadow::{Guest, Memory};
 
-use crate::Options;
+use crate::{Options, naming};
 
 /// A search for the frame that holds an address gives up at this depth.
 const DEEPEST_SEARCH: usize = 500;
 
 pub struct Tracer {
     pub objects: Objects,
+    names: naming::Cache,
     /// The latest trace: the numbers of its [`Site`]s.
     sites: Vec<u64>,
     walk: Vec<Activation>,
@@ -48,6 +49,7 @@ impl Tracer {
         let show_below_main = options.report.show_below_main;
         Self {
             objects: Objects::new(&options.debug_directory),
+            names: naming::Cache::default(),
             sites: Vec::new(),
             walk: Vec::new(),
             show_below_main,
@@ -97,6 +99,16 @@ impl Tracer {
             frames.len() < DEEPEST_SEARCH
         });
         frames
+    }
+
+    /// The running thread's frames, for naming the variables of the objects that `may_name` accepts.
+    pub fn naming<'a>(
+        &'a mut self,
+        guest: &'a mut Guest,
+        may_name: fn(&Object) -> bool,
+    ) -> naming::Context<'a> {
+        let activations = self.activations(guest);
+        naming::Context::new(guest, &self.objects, &self.names, &activations, may_name)
     }
 
     /// The number of the running thread's frame that holds `address`, and its function's first line.

@@ -6,6 +6,8 @@ crate::trials! {
     names_need_no_source_files,
     a_debug_link_is_followed_unless_it_is_stale,
     a_build_id_finds_its_file,
+    old_compressed_sections_are_read,
+    a_class_is_found_in_the_unit_that_defines_it needs ["g++"],
     dwz_supplements_are_read needs ["dwz"],
     damaged_debug_info_falls_back_to_symbols,
     an_unloaded_library_keeps_its_names,
@@ -43,6 +45,28 @@ fn a_build_id_finds_its_file() {
                   objcopy --only-keep-debug --compress-debug-sections buggy debug/.build-id/ab/cdef01.debug; strip buggy";
     run_script(&workspace, script);
     assert_fully_named(workspace.check("--debug-dir=debug ./buggy"));
+}
+
+fn old_compressed_sections_are_read() {
+    let workspace = Workspace::with_program("buggy");
+    run_script(
+        &workspace,
+        "objcopy --compress-debug-sections=zlib-gnu buggy; readelf -SW buggy | grep -q zdebug_info",
+    );
+    assert_fully_named(workspace.check("./buggy"));
+}
+
+fn a_class_is_found_in_the_unit_that_defines_it() {
+    let workspace = Workspace::new();
+    let class = "namespace graph { struct Edge { virtual void visit(); int pool, depth; }; }\n";
+    let other = "struct Edge { virtual void visit(); int other, wrong; };\nvoid Edge::visit() {}\n";
+    workspace.write("edge.cpp", format!("{other}{class}void graph::Edge::visit() {{}}"));
+    workspace.write(
+        "main.cpp",
+        format!("{class}int main() {{ auto *edge = new graph::Edge; if (edge->depth) edge->visit(); }}"),
+    );
+    run_script(&workspace, "g++ -g main.cpp edge.cpp -o edges");
+    workspace.check("./edges").assert_says("edge->depth (int) was never written");
 }
 
 fn dwz_supplements_are_read() {

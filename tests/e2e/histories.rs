@@ -52,7 +52,7 @@ fn stack_is_born_with_the_right_frame() {
     let steps = [
         ["Created by a stack allocation", &at("frame")],
         ["Its neighbour local.width is written", &at("width")],
-        ["Stored in out->depth (int), from local.depth", &at("hand over")],
+        ["Stored in options.depth (int), from local.depth", &at("hand over")],
         ["Stored in doubled (int), from options.depth", &at("double")],
     ];
     assert_in_order(&told, steps.as_flattened());

@@ -15,6 +15,7 @@ crate::trials! {
     a_forked_child_can_be_silenced,
     text_options_change_the_log,
     colour_brings_the_source_line,
+    only_a_terminal_gets_short_names needs ["g++", "script"],
     xml_has_the_order_that_readers_expect,
     xml_goes_over_a_socket,
     xml_is_one_document_for_a_process_tree,
@@ -74,6 +75,19 @@ fn xml_texts(xml: &str, name: &str) -> Vec<String> {
     let document = roxmltree::Document::parse(xml).unwrap_or_else(|error| panic!("{error}:\n{xml}"));
     let elements = document.descendants().filter(|node| node.has_tag_name(name));
     elements.map(|element| element.text().unwrap_or_default().into()).collect()
+}
+
+fn only_a_terminal_gets_short_names() {
+    let workspace = Workspace::new();
+    let source = "#include <string>\n#include <vector>\n
+        void scan(std::vector<std::string> *) { delete (new int + 1); }\nint main() { scan(nullptr); }";
+    workspace.write("scan.cpp", source);
+    workspace.run("g++", ["-w", "scan.cpp", "-o", "scan"]).assert_status("0");
+    workspace
+        .check("--color=always ./scan")
+        .assert_says("scan(std::vector<std::__cxx11::basic_string<char, ");
+    let on_terminal = workspace.run("script", ["-qec", &format!("'{SHADOWEMU}' ./scan"), "/dev/null"]);
+    assert_holds(&on_terminal.stdout, "scan(std::vector<std::string>*)");
 }
 
 fn xml_has_the_order_that_readers_expect() {

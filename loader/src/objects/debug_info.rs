@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::elf::{ElfFile, c_string};
 use super::entry::Entry;
+use crate::variables::Parsed;
 
 pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
 
@@ -37,10 +38,12 @@ pub struct Line {
 
 pub(crate) struct DebugInfo {
     context: Context<Reader>,
+    pub sections: &'static Dwarf<Reader>,
     /// The object's own path, beside which split DWARF may lie.
     object: PathBuf,
     /// The units that other units refer into, by the address of their bytes.
     referred: RefCell<FxHashMap<usize, &'static Unit<Reader>>>,
+    pub parsed: Parsed,
 }
 
 /// The file that holds the debug info stripped from `elf`. One from another build is never used.
@@ -106,22 +109,25 @@ impl DebugInfo {
         if let Some(shared) = supplement(elf, path, debug_directory).as_ref().and_then(dwarf) {
             sections.set_sup(shared);
         }
+        let sections = Arc::new(sections);
         Some(Self {
-            context: Context::from_dwarf(sections).ok()?,
+            context: Context::from_arc_dwarf(sections.clone()).ok()?,
+            sections: Box::leak(Box::new(sections)),
             object: object.into(),
             referred: RefCell::default(),
+            parsed: Parsed::default(),
         })
     }
 
     /// The calls at a link-time address, innermost first. All but the last are inlined.
-    pub fn calls(&self, address: u64) -> Vec<Call> {
+    pub fn calls(&'static self, address: u64) -> Vec<Call> {
         let Ok(mut frames) = self.finish(self.context.find_frames(address)) else { return Vec::new() };
         let frames = std::iter::from_fn(|| frames.next().ok()?);
         let call = |frame: addr2line::Frame<'_, Reader>| Call {
             function: frame.function.map(|function| function.name.to_string_lossy().into()),
             inlined_as: frame.dw_die_offset.and_then(|offset| {
                 let entry = Entry::at(self, self.unit(address)?, offset)?;
-                entry.name().filter(|_| entry.tag() == gimli::DW_TAG_inlined_subroutine)
+                entry.name().filter(|_| entry.tag() == gimli::DW_TAG_inlined_subroutine).map(String::from)
             }),
             line: frame.location.and_then(|at| {
                 Some(Line { path: at.file?.into(), number: at.line?, column: at.column.unwrap_or(0) })

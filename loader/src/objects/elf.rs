@@ -10,6 +10,7 @@ use goblin::elf::section_header::{SHF_COMPRESSED, SHT_NOBITS};
 use goblin::elf::{Elf, ProgramHeader, SectionHeader, header};
 
 const ELFCOMPRESS_ZSTD: u32 = 2;
+const GNU_COMPRESSED: &[u8] = b".zdebug_";
 /// A section that claims to inflate to more than this is taken for corrupt.
 const LARGEST_SECTION: u64 = 4 << 30;
 
@@ -44,8 +45,18 @@ impl ElfFile {
         Some(elf)
     }
 
+    /// `.debug_info` and its kin are also found as `.zdebug_info`, which older GNU tools write.
     pub fn header(&self, name: &str) -> Option<&SectionHeader> {
-        self.sections.iter().find(|section| c_string(self.section_names, section.sh_name) == name.as_bytes())
+        let compressed = name.strip_prefix(".debug_").map(str::as_bytes);
+        self.sections.iter().find(|section| {
+            let found = self.name(section);
+            found == name.as_bytes()
+                || compressed.is_some() && found.strip_prefix(GNU_COMPRESSED) == compressed
+        })
+    }
+
+    fn name(&self, section: &SectionHeader) -> &[u8] {
+        c_string(self.section_names, section.sh_name)
     }
 
     /// A section's bytes as they are in the file.
@@ -72,22 +83,24 @@ impl ElfFile {
     pub fn section(&self, name: &str) -> Option<&'static [u8]> {
         let header = self.header(name)?;
         let stored = self.stored(header)?;
-        if header.sh_flags & u64::from(SHF_COMPRESSED) == 0 {
+        let (method, size, packed) = if header.sh_flags & u64::from(SHF_COMPRESSED) != 0 {
+            let compression = CompressionHeader::parse(stored, 0, X86_64).ok()?;
+            (compression.ch_type, compression.ch_size, stored.get(CompressionHeader::size(X86_64)..)?)
+        } else if self.name(header).starts_with(GNU_COMPRESSED) {
+            let (size, packed) = stored.strip_prefix(b"ZLIB")?.split_first_chunk()?;
+            (ELFCOMPRESS_ZLIB, u64::from_be_bytes(*size), packed)
+        } else {
             return Some(stored);
-        }
-        let compression = CompressionHeader::parse(stored, 0, X86_64)
-            .ok()
-            .filter(|found| found.ch_size <= LARGEST_SECTION)?;
-        let packed = stored.get(CompressionHeader::size(X86_64)..)?;
-        let inflated = match compression.ch_type {
+        };
+        let inflated = match method {
+            _ if size > LARGEST_SECTION => return None,
             ELFCOMPRESS_ZLIB => {
-                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, compression.ch_size as usize)
-                    .ok()?
+                miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, size as usize).ok()?
             }
             ELFCOMPRESS_ZSTD => {
                 let mut inflated = Vec::new();
                 let decoder = ruzstd::decoding::StreamingDecoder::new(packed).ok()?;
-                decoder.take(compression.ch_size).read_to_end(&mut inflated).ok()?;
+                decoder.take(size).read_to_end(&mut inflated).ok()?;
                 inflated
             }
             _ => return None,

@@ -1,6 +1,9 @@
 //! One DWARF entry, with references followed across units. Every walk has a bound, since a corrupt
 //! file can hold cycles.
 
+use std::borrow::Cow;
+use std::ops::Range;
+
 use gimli::{AttributeValue, DebuggingInformationEntry, DwAt, DwTag, UnitOffset, UnitRef};
 
 use super::debug_info::{DebugInfo, Reader};
@@ -9,18 +12,18 @@ use super::debug_info::{DebugInfo, Reader};
 pub(crate) const DEEPEST: usize = 48;
 
 #[derive(Clone)]
-pub(crate) struct Entry<'a> {
-    info: &'a DebugInfo,
-    pub unit: UnitRef<'a, Reader>,
+pub(crate) struct Entry {
+    pub info: &'static DebugInfo,
+    pub unit: UnitRef<'static, Reader>,
     pub raw: DebuggingInformationEntry<Reader>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn root(info: &'a DebugInfo, unit: UnitRef<'a, Reader>) -> Option<Self> {
+impl Entry {
+    pub fn root(info: &'static DebugInfo, unit: UnitRef<'static, Reader>) -> Option<Self> {
         Self::at(info, unit, unit.header.root_offset())
     }
 
-    pub fn at(info: &'a DebugInfo, unit: UnitRef<'a, Reader>, offset: UnitOffset) -> Option<Self> {
+    pub fn at(info: &'static DebugInfo, unit: UnitRef<'static, Reader>, offset: UnitOffset) -> Option<Self> {
         Some(Self { info, unit, raw: unit.entry(offset).ok()? })
     }
 
@@ -65,11 +68,13 @@ impl<'a> Entry<'a> {
         self.holder(gimli::DW_AT_type)?.target(gimli::DW_AT_type)
     }
 
-    pub fn name(&self) -> Option<String> {
+    pub fn name(&self) -> Option<&'static str> {
         let holder = self.holder(gimli::DW_AT_name)?;
-        Some(
-            holder.unit.attr_string(holder.raw.attr_value(gimli::DW_AT_name)?).ok()?.to_string_lossy().into(),
-        )
+        let text = holder.unit.attr_string(holder.raw.attr_value(gimli::DW_AT_name)?).ok()?;
+        Some(match String::from_utf8_lossy(text.slice()) {
+            Cow::Borrowed(name) => name,
+            Cow::Owned(mended) => mended.leak(),
+        })
     }
 
     pub fn number(&self, name: DwAt) -> Option<u64> {
@@ -80,9 +85,19 @@ impl<'a> Entry<'a> {
         self.raw.attr_value(name).is_some()
     }
 
-    /// Whether the entry's code holds a link-time address.
-    pub fn covers(&self, address: u64) -> bool {
-        let Ok(mut ranges) = self.unit.die_ranges(&self.raw) else { return false };
-        std::iter::from_fn(|| ranges.next().ok()?).any(|range| (range.begin..range.end).contains(&address))
+    /// The link-time addresses of the entry's code.
+    pub fn ranges(&self) -> Vec<Range<u64>> {
+        let Ok(mut ranges) = self.unit.die_ranges(&self.raw) else { return Vec::new() };
+        std::iter::from_fn(|| ranges.next().ok()?).map(|range| range.begin..range.end).collect()
+    }
+
+    /// Tells the entry's unit from all others.
+    pub fn unit_key(&self) -> usize {
+        std::ptr::from_ref(self.unit.unit).addr()
+    }
+
+    /// Tells the entry from all others.
+    pub fn key(&self) -> (usize, usize) {
+        (self.unit_key(), self.raw.offset().0)
     }
 }

@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 
 pub use debug_info::{Call, Line};
 pub use memo::Miss;
-pub use symbols::{Symbol, SymbolKind, demangle};
+pub use symbols::{Symbol, SymbolKind};
 pub use unwind::{Activation, Registers, StackMemory};
 
 use cfi::{Base, FrameInfo, Offset, Row};
@@ -64,7 +64,7 @@ struct ObjectFile {
     separate: OnceCell<Option<(PathBuf, ElfFile)>>,
     symbols: OnceCell<SymbolIndex>,
     frames: FrameInfo,
-    debug_info: OnceCell<Option<DebugInfo>>,
+    debug_info: OnceCell<Option<&'static DebugInfo>>,
 }
 
 /// A file at the place where it is, or was, mapped. Its methods take and give run-time addresses.
@@ -294,13 +294,14 @@ impl Object {
         self.debug_info().map(|info| info.calls(address.wrapping_sub(self.bias))).unwrap_or_default()
     }
 
-    pub(crate) fn debug_info(&self) -> Option<&DebugInfo> {
+    /// Like the file's bytes, it lives as long as the process.
+    pub(crate) fn debug_info(&self) -> Option<&'static DebugInfo> {
         let file = &self.file;
         let read = || {
             let (path, elf) = file.debug_file();
-            DebugInfo::read(elf, path, &file.path, &file.debug_directory)
+            DebugInfo::read(elf, path, &file.path, &file.debug_directory).map(|info| &*Box::leak(info.into()))
         };
-        file.debug_info.get_or_init(read).as_ref()
+        *file.debug_info.get_or_init(read)
     }
 
     pub fn frame_rule(&self, address: u64) -> Option<FrameRule> {

@@ -92,14 +92,3 @@ impl SymbolIndex {
         aliases.filter(|symbol| address - nearest < symbol.size).min_by_key(|symbol| symbol.rank()).copied()
     }
 }
-
-/// A C++ or Rust name as the programmer wrote it. `None` if it is not mangled.
-pub fn demangle(symbol: &str) -> Option<String> {
-    // Rust's legacy mangling is valid C++ mangling that ends in a hash.
-    let is_rust = symbol.starts_with("_R") || symbol.contains("17h");
-    let as_rust =
-        || rustc_demangle::try_demangle(symbol).ok().filter(|_| is_rust).map(|name| format!("{name:#}"));
-    let as_cpp =
-        || cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?.demangle().ok();
-    as_rust().or_else(as_cpp)
-}

@@ -4,7 +4,6 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 
 use cpu::ir::Width;
-use loader::{Object, Probe};
 use report::{Frame, OriginKind};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use shadow::journal::Journal;
 use shadow::layout::RED_ZONE;
 
 use super::{Debuggee, Moment, Order};
-use crate::naming;
+use crate::naming::Probe;
 
 /// How far below the stack pointer `alloca` is taken to reach.
 const LARGEST_DYNAMIC_FRAME: u64 = 256 << 10;
@@ -238,15 +237,13 @@ impl Debuggee {
         let block =
             |spot: &Spot| guest.memory.heap.live_block(spot.address).map(|block| block.start..block.end());
         let blocks = spots.iter().map(block).collect();
-        let activations = diagnostics.tracer.activations(guest);
+        let stack = guest.cpu.stack.start..guest.cpu.stack.end;
+        // To `qsort`, the user's records are only so many `char`s.
+        let naming = diagnostics.tracer.naming(guest, |object| !is_systems(&object.path().to_string_lossy()));
         let names = spots.iter().map(|spot| {
-            // To `qsort`, the user's records are only so many `char`s.
-            let may_name = |object: &Object| !is_systems(&object.path().to_string_lossy());
-            let probe = Probe { offset: spot.address, bits: spot.bits, access: 0, span: 1 };
-            let named = naming::in_memory(guest, &diagnostics.tracer.objects, &activations, probe, may_name)?;
+            let named = naming.name_passed(spot.address, Probe::of_bits(spot.bits.into()))?;
             Some((named.variable.name, named.variable.type_name))
         });
-        let stack = guest.cpu.stack.start..guest.cpu.stack.end;
         Description { thread, frames, names: names.collect(), blocks, stack }
     }
 }

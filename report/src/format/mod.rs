@@ -2,6 +2,7 @@
 
 pub(crate) mod json;
 pub(crate) mod sarif;
+mod short_names;
 mod source_line;
 pub(crate) mod text;
 pub(crate) mod xml;

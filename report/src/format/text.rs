@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anstyle::{AnsiColor, Style};
 
-use super::{BANNER, Closing, Event, Format, LeakSummary, clock, printable, source_line};
+use super::{BANNER, Closing, Event, Format, LeakSummary, clock, printable, short_names, source_line};
 use crate::OpenError;
 use crate::error::{Error, FatalSignal};
 use crate::frame::{BELOW_MAIN, Frame, through_main};
@@ -28,6 +28,7 @@ pub(crate) struct Text {
     started: Instant,
     coloured: bool,
     shows_source: bool,
+    is_terminal: bool,
     last_thread: u32,
     /// The lines of one event, which go out in one write so that processes do not interleave.
     pending: String,
@@ -91,6 +92,7 @@ impl Text {
             started: Instant::now(),
             coloured,
             shows_source: is_terminal || coloured,
+            is_terminal,
             last_thread: 1,
             pending: String::new(),
             mid_line: false,
@@ -142,7 +144,10 @@ impl Text {
         self.stack(&error.stack);
         self.source(&error.stack);
         for remark in remarks(&error.details) {
-            self.spans(&[(PLAIN, " "), (if remark.is_cause { CAUSE } else { PLAIN }, &remark.text)]);
+            self.spans(&[
+                (PLAIN, " "),
+                (if remark.is_cause { CAUSE } else { PLAIN }, &self.readable(&remark.text)),
+            ]);
             self.stack(remark.stack);
         }
         self.blank();
@@ -166,8 +171,12 @@ impl Text {
                 (None, Some(object)) => (FAINT, format!(" (in {object})")),
                 (None, None) => (PLAIN, String::new()),
             };
-            self.spans(&[(FAINT, &lead), (STRONG, name), (style, &place)]);
+            self.spans(&[(FAINT, &lead), (STRONG, &self.readable(name)), (style, &place)]);
         }
+    }
+
+    fn readable(&self, text: &str) -> String {
+        if self.is_terminal { short_names::shortened(text) } else { text.into() }
     }
 
     fn shown_path<'a>(&self, path: &'a str, file: &'a str) -> &'a str {
