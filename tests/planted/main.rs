@@ -9,6 +9,7 @@ mod bugs;
 #[path = "../e2e/case.rs"]
 mod case;
 mod dice;
+mod names;
 mod program;
 #[path = "../e2e/tools.rs"]
 mod tools;
@@ -40,5 +41,6 @@ fn main() -> std::process::ExitCode {
             verdict::judge(&Program::generate(seed), build)
         })
     });
+    let trials = trials.chain(names::trials(first, setting("PLANTED_NAMES")));
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }
