@@ -40,6 +40,7 @@ impl Kernel {
         if std::mem::take(&mut self.clock.has_trapped)
             && let Some(log) = self.host.log().filter(|log| log.compares_memory())
             && self.rings.values().all(|ring| ring.is_idle())
+            && self.aio.values().all(|context| context.is_idle())
             && !self.threads.all().any(|thread| is_in_host(&thread.state))
         {
             log.compare_memory(&guest.memory.mappings);

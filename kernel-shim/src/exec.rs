@@ -83,7 +83,10 @@ fn exec_emulator(call: &mut Syscall, name: &Path, successor: Successor) -> Answe
         // This is a vfork parent, whose limits and descriptors the child has not changed.
         Err(Detour::Jumped) => successor.into_iter().for_each(|(handover, _)| handover.forget()),
         Err(Detour::Error(error)) if ![libc::E2BIG, libc::EFAULT].contains(&error) => {
-            let cause = std::io::Error::from_raw_os_error(error);
+            let cause = match error {
+                libc::ENOENT => "/proc or shadowemu's libraries are out of the program's reach".into(),
+                _ => std::io::Error::from_raw_os_error(error).to_string(),
+            };
             let message =
                 format!("the exec of {} fails, since shadowemu cannot start itself: {cause}", name.display());
             call.kernel.warn(call.guest, call.observer, message);

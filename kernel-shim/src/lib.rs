@@ -44,6 +44,7 @@ pub struct Kernel {
     /// The highest that the guest has ever opened.
     highest_descriptor: i32,
     rings: table::rings::Rings,
+    aio: table::aio::Contexts,
     /// The processes that wait for this one to exec or exit, innermost last.
     vfork_parents: Vec<children::VforkParent>,
     /// The warnings given so far; each is given once.

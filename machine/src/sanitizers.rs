@@ -27,6 +27,13 @@ impl Sanitized {
 
     pub(crate) fn find(object: &Object) -> Option<Sanitized> {
         let defines = |name| object.symbols().any(|symbol| symbol.is_named(name));
+        // Stripping leaves GCC's static runtime without symbols, and it gives up before it maps anything.
+        let has_text = |text: &[u8]| {
+            object.section(".rodata").is_some_and(|data| memchr::memmem::find(data, text).is_some())
+        };
+        if object.section(".preinit_array").is_some() && has_text(b"ASan cannot proceed correctly") {
+            return Some(Sanitized("address"));
+        }
         let mut runtimes = defines(COMMON).then_some(RUNTIMES)?.into_iter();
         runtimes.find(|(start, _)| defines(start)).map(|(_, name)| Sanitized(name))
     }

@@ -167,6 +167,9 @@ fn a_sanitizers_build_is_refused() {
             _ => workspace.check("-q ./empty").assert_status("126").assert_says(&option),
         };
     }
+    let stripped = ["-fsanitize=address", "-static-libasan", "-s", "empty.c", "-o", "empty"];
+    workspace.run("gcc", stripped).assert_status("0");
+    workspace.check("-q ./empty").assert_status("126").assert_says("-fsanitize=address");
     workspace
         .check("-q ./hosted reserve")
         .assert_status("1")

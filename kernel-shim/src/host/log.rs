@@ -71,6 +71,8 @@ pub enum Input {
     IsRunnable,
     /// A count that a client request stores at this address, or returns if that is zero.
     Count(u64),
+    /// Whether Linux AIO is supported.
+    HasAio,
 }
 
 /// The recording of a run, as it is written or read. The `recall` methods answer only in a replay.

@@ -145,7 +145,7 @@ impl Kernel {
     ) -> Result<Kernel, StartError> {
         let mut open_files = None;
         let start = host.begin(&mut || {
-            let (start, program) = launch.find()?;
+            let (start, program) = crate::with_spare_descriptors(|_| launch.find())?;
             open_files = Some(program);
             Ok(start)
         })?;
@@ -166,6 +166,7 @@ impl Kernel {
             limits,
             highest_descriptor: 0,
             rings: Default::default(),
+            aio: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),
             turns: Turns::new(launch.schedule, launch.seed),
@@ -177,6 +178,8 @@ impl Kernel {
             let cause = format!("cannot be mapped: {}", std::io::Error::from_raw_os_error(error));
             StartError::Unusable { path: start.path.clone(), cause }
         })?;
+        // They may be among the spare descriptors, and must not stay hidden once they are closed.
+        crate::with_spare_descriptors(|_| drop(open_files));
         guest.memory.mappings.limit = limits.address_space();
         Ok(kernel)
     }

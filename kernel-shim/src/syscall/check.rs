@@ -2,11 +2,13 @@
 
 use super::{Field, Kind, Size, Syscall};
 use crate::host::Reply;
+use crate::table::aio;
 use crate::user_memory::UserMemory;
 use crate::{BadParameter, DescriptorEvent, Problem};
 use shadow::layout::GUEST_END;
 use shadow::mappings::Mapping;
 use std::fmt::Display;
+use std::ops::Range;
 
 /// How much of a buffer the kernel writes.
 #[derive(Clone, Copy)]
@@ -24,6 +26,10 @@ pub(crate) enum Extent {
     },
     /// All of it, with new descriptors.
     Descriptors,
+    /// As many events of this AIO context as the result says.
+    AioEvents {
+        context: u64,
+    },
     /// A whole `siginfo_t`.
     SignalInfo,
     /// Control messages, as many bytes of them as the integer at `length` says.
@@ -46,12 +52,25 @@ pub(crate) enum Outcomes {
 
 pub(crate) const ON_SUCCESS: Outcomes = Outcomes::AtLeast(0);
 
+/// What a write of the kernel's means. A format 1 recording holds the bytes of exactly those
+/// outputs that stored when it was made, so an output that is added to a call only defines.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    StoresAndDefines,
+    /// The bytes are recorded, but stay as defined as they were.
+    OnlyStores,
+    /// The bytes become defined, and only newer recordings hold them.
+    OnlyDefines,
+}
+
 /// A buffer that the kernel may write.
+#[derive(Clone)]
 pub(crate) struct Output {
     address: u64,
     capacity: u64,
     extent: Extent,
     when: Outcomes,
+    effect: Effect,
     /// In a recorded run, what a small buffer held before the call.
     before: Option<Box<[u8]>>,
 }
@@ -60,7 +79,13 @@ pub(crate) struct Output {
 const LARGEST_COMPARED: u64 = 512;
 
 impl Output {
-    pub fn range(&self) -> std::ops::Range<u64> {
+    /// Leaves this to store the bytes, and returns an output that defines them, if this did.
+    pub fn split_off_definition(&mut self) -> Option<Output> {
+        let defined = std::mem::replace(&mut self.effect, Effect::OnlyStores) != Effect::OnlyStores;
+        defined.then(|| Output { effect: Effect::OnlyDefines, ..self.clone() })
+    }
+
+    pub fn range(&self) -> Range<u64> {
         self.address..self.address.saturating_add(self.capacity)
     }
 }
@@ -198,9 +223,20 @@ impl Syscall<'_> {
     pub fn reads(&mut self, name: impl Display, address: u64, length: u64) {
         if length > 0
             && self.is_addressable(&name, address, length, false)
-            && let Some(first) = self.guest.memory.first_undefined(address, length)
+            && let Some(first) = self.first_undefined(address..address + length)
         {
             self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
+        }
+    }
+
+    fn first_undefined(&self, mut range: Range<u64>) -> Option<u64> {
+        loop {
+            let first =
+                self.guest.memory.first_undefined(range.start, range.end.saturating_sub(range.start))?;
+            let Some(promised) = self.promised.iter().find(|promised| promised.contains(&first)) else {
+                return Some(first);
+            };
+            range.start = promised.end;
         }
     }
 
@@ -250,7 +286,21 @@ impl Syscall<'_> {
         let is_compared = capacity <= LARGEST_COMPARED && self.kernel.host.is_recording();
         let before =
             is_compared.then(|| self.guest.memory.bytes(address, capacity).ok().map(Box::from)).flatten();
-        self.outputs.push(Output { address, capacity, extent, when, before });
+        self.outputs.push(Output {
+            address,
+            capacity,
+            extent,
+            when,
+            effect: Effect::StoresAndDefines,
+            before,
+        });
+    }
+
+    /// Gives `effect` to the outputs that `describe` adds.
+    pub fn with_effect(&mut self, effect: Effect, describe: impl FnOnce(&mut Self)) {
+        let earlier = self.outputs.len();
+        describe(self);
+        self.outputs[earlier..].iter_mut().for_each(|output| output.effect = effect);
     }
 
     /// For an argument that may be a pointer to anything. Only a recording looks at what happens there.
@@ -311,12 +361,15 @@ impl Syscall<'_> {
                 Extent::Returned { unit, skip } => {
                     reply.unwrap_or(0).saturating_mul(unit).saturating_sub(skip)
                 }
+                Extent::AioEvents { .. } => reply.unwrap_or(0).saturating_mul(aio::EVENT_SIZE),
                 Extent::Stored { address, skip } => stored(address).saturating_sub(skip),
                 Extent::Control { length } => stored(length),
             });
-            self.host_wrote(address, length);
+            self.take_write(address, length, output.effect);
             self.note_stray_write(&output, length, reply == Err(libc::EFAULT));
             match extent {
+                _ if output.effect == Effect::OnlyStores => {}
+                Extent::AioEvents { context } => aio::complete(self, context, address, length),
                 Extent::Descriptors => self.note_descriptors(address, length),
                 Extent::SignalInfo => self.restore_signal_value(address),
                 Extent::Control { .. } => {
@@ -349,13 +402,18 @@ impl Syscall<'_> {
     }
 
     pub fn host_wrote(&mut self, address: u64, length: u64) {
+        self.take_write(address, length, Effect::StoresAndDefines);
+    }
+
+    pub fn take_write(&mut self, address: u64, length: u64, effect: Effect) {
         match self.guest.memory.bytes_mut(address, length) {
-            Ok([]) => {}
-            Ok(bytes) => {
-                self.kernel.host.wrote(bytes);
-                self.guest.memory.define(address, length);
-            }
-            Err(_) => self.kernel.host.changed(address, length),
+            Ok([]) => return,
+            Ok(_) if effect == Effect::OnlyDefines => self.kernel.host.changed(address, length),
+            Ok(bytes) => self.kernel.host.wrote(bytes),
+            Err(_) => return self.kernel.host.changed(address, length),
+        }
+        if effect != Effect::OnlyStores {
+            self.guest.memory.define(address, length);
         }
     }
 

@@ -5,7 +5,7 @@ mod check;
 mod row;
 mod spelling;
 
-pub(crate) use check::{Extent, ON_SUCCESS, Outcomes, Output};
+pub(crate) use check::{Effect, Extent, ON_SUCCESS, Outcomes, Output};
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};
 
 use crate::host::{Call, Completion, Input, Reply, call};
@@ -83,6 +83,8 @@ pub(crate) struct Syscall<'a> {
     outputs: Vec<Output>,
     /// Buffers that stand in for the guest's own in `args`.
     kept: Vec<Box<[u8]>>,
+    /// Buffers that will have been written by the time that the kernel reads them.
+    pub promised: Vec<std::ops::Range<u64>>,
     /// Whether a pointer lies outside the guest's window.
     is_wild: bool,
     /// Whether `at_boundary` is at work.
@@ -174,6 +176,7 @@ impl<'a> Syscall<'a> {
             args,
             outputs,
             kept,
+            promised: Vec::new(),
             is_wild: false,
             is_at_boundary: false,
             settled_result: None,

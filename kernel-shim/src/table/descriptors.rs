@@ -7,7 +7,6 @@ const MOST_BUFFERS: u64 = 1024;
 const F_SETOWN_EX: i32 = 15;
 const F_GETOWN_EX: i32 = 16;
 const OFFSET: Kind = Maybe(&InOut(LONG));
-const NO_AIO: &str = "the kernel would write to guest memory after the call has returned";
 
 rows! {
     0 read(fd: Fd, buf: Filled(Count("count", 1)), count: Long).waits(OnDescriptor).does(Operation::read);
@@ -28,11 +27,6 @@ rows! {
     75 fdatasync(fd: Fd);
     77 ftruncate(fd: Fd, length: Long).does(|[fd, ..]| Operation::Resize { fd: fd as i32, start: 0, end: 0 });
     187 readahead(fd: Fd, offset: Long, count: Long);
-    206 io_setup().refused(ENOSYS, NO_AIO);
-    207 io_destroy().refused(ENOSYS, NO_AIO);
-    208 io_getevents().refused(ENOSYS, NO_AIO);
-    209 io_submit().refused(ENOSYS, NO_AIO);
-    210 io_cancel().refused(ENOSYS, NO_AIO);
     221 fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
     275 splice(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[2], args[3]));
     276 tee(fd_in: Fd, fd_out: Fd, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[1], 0));
@@ -50,7 +44,6 @@ rows! {
     326 copy_file_range(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).does(|args| Operation::transfer(args[2], args[3]));
     327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor).does(Operation::read_vector);
     328 pwritev2(fd: Fd, vector: Custom(gathered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor).does(|args| Operation::write_vector(args, args[3]));
-    333 io_pgetevents().refused(ENOSYS, NO_AIO);
     436 close_range(first: Int, last: Int, flags: Int).by(crate::procfs::close_range).does(closed_range);
     451 cachestat(fd: Fd, cstat_range: In(Bytes(16)), cstat: Out(Bytes(40)), flags: Int);
 }

@@ -1,5 +1,7 @@
 //! A row for every x86-64 system call. Rows for threads, signals and futexes are with their code.
 
+pub(crate) mod aio;
+mod deferred;
 mod descriptors;
 mod files;
 mod ioctl;
@@ -36,7 +38,7 @@ pub(crate) mod prelude {
 fn all_rows() -> impl Iterator<Item = &'static Row> {
     let own =
         [descriptors::ROWS, files::ROWS, ioctl::ROWS, ipc::ROWS, limits::ROWS, memory::ROWS, network::ROWS];
-    let more = [polling::ROWS, process::ROWS, rings::ROWS, system::ROWS, time::ROWS];
+    let more = [aio::ROWS, polling::ROWS, process::ROWS, rings::ROWS, system::ROWS, time::ROWS];
     let others = [crate::children::ROWS, crate::exec::ROWS, crate::futex::ROWS, crate::signal::calls::ROWS];
     own.into_iter().chain(more).chain(others).flatten()
 }

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::signal::calls::wait_under_mask;
+use crate::syscall::Effect;
 
 const SET: Kind = Maybe(&Custom(descriptor_set));
 const TIME_LEFT: Kind = Maybe(&Custom(time_left));
@@ -16,7 +17,7 @@ rows! {
     213 epoll_create(size: Int).opens();
     232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3))).times_out(|_| Timeout::Milliseconds(3));
     233 epoll_ctl(epfd: Fd, op: Int, fd: Fd, event: Varies(registered_event));
-    270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(select_under_mask).times_out(|_| Timeout::relative(4, true));
+    270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(under_indirect_mask).times_out(|_| Timeout::relative(4, true));
     271 ppoll(ufds: Custom(poll_entries), nfds: Int, tsp: TIME_LEFT, sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 3)).times_out(|_| Timeout::relative(2, true));
     281 epoll_pwait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int, sigmask: MASK, sigsetsize: Ignored).waits(When(|call| must_wait(call, 3))).by(|call| under_mask(call, 4)).times_out(|_| Timeout::Milliseconds(3));
     291 epoll_create1(flags: Int).opens();
@@ -62,13 +63,13 @@ fn poll_entries(call: &mut Syscall, name: &'static str, entries: u64) {
 fn descriptor_set(call: &mut Syscall, name: &'static str, set: u64) {
     // Linux cuts `n` to the size of the descriptor table, so programs pass limits far above `FD_SETSIZE`.
     let bits = call.count("n");
-    let bits = if call.guest.memory.first_undefined(set, bits / 8).is_some() {
-        bits.min((call.kernel.highest_descriptor as u64 + 1).max(libc::FD_SETSIZE as u64))
-    } else {
-        bits
-    };
-    call.reads_bits(name, set, bits);
-    call.writes(name, set, bits.div_ceil(64) * 8);
+    let is_partial = call.guest.memory.first_undefined(set, bits / 8).is_some();
+    let within = |table: u64| if is_partial { bits.min(table.max(libc::FD_SETSIZE as u64)) } else { bits };
+    let (usual, used) = (within(0), within(call.kernel.highest_descriptor as u64 + 1));
+    call.reads_bits(name, set, used);
+    let [start, end] = [usual, used].map(|bits| bits.div_ceil(64) * 8);
+    call.writes(name, set, start);
+    call.with_effect(Effect::OnlyDefines, |call| call.writes(name, set.saturating_add(start), end - start));
 }
 
 fn time_left(call: &mut Syscall, name: &'static str, time: u64) {
@@ -91,7 +92,7 @@ fn registered_event(call: &mut Syscall, name: &'static str, event: u64) {
     }
 }
 
-fn mask_and_size(call: &mut Syscall, name: &'static str, pair: u64) {
+pub(super) fn mask_and_size(call: &mut Syscall, name: &'static str, pair: u64) {
     call.reads(name, pair, 16);
     if let Ok(mask) = call.guest.memory.u64_at(pair) {
         call.points_to("sig->ss", mask, MASK);
@@ -105,7 +106,8 @@ fn under_mask(call: &mut Syscall, position: usize) -> Answer {
     call.forward()
 }
 
-fn select_under_mask(call: &mut Syscall) -> Answer {
+/// For calls whose last argument points to a signal mask's address and size.
+pub(super) fn under_indirect_mask(call: &mut Syscall) -> Answer {
     let pair = std::mem::take(&mut call.args[5]);
     let [mask, size] = if pair == 0 { [0, 0] } else { call.guest.memory.words(pair)? };
     wait_under_mask(call, mask, size)?;

@@ -209,6 +209,11 @@ impl Object {
         &self.file.path
     }
 
+    /// A section's bytes as they are in the file.
+    pub fn section(&self, name: &str) -> Option<&[u8]> {
+        self.file.elf.stored(self.file.elf.header(name)?)
+    }
+
     /// The address of the dynamic section.
     pub fn dynamic(&self) -> Option<u64> {
         let segment = self.file.elf.segments.iter().find(|segment| segment.p_type == PT_DYNAMIC)?;

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use crate::host::Reply;
-use crate::syscall::Output;
+use crate::syscall::{Effect, Output};
+use crate::table::deferred::{Deferred, WHOLE};
 use crate::table::descriptors::{fills_buffers, reads_buffers, returned_after};
 use crate::table::network::{discards, reads_address, receives, sent_message};
 use crate::table::prelude::*;
@@ -21,13 +21,12 @@ const SKIPS_COMPLETION: u64 = 1 << 14;
 const RECVMSG: u8 = 10;
 const PROVIDE_BUFFERS: u8 = 31;
 
-/// A result that defines all of a buffer.
-const WHOLE: Reply = Ok(u64::MAX);
-
 pub(super) struct Request {
     user_data: u64,
     outputs: Vec<Output>,
-    /// Buffers that count as defined already, although the kernel has yet to write them.
+    /// What is left of outputs that were stored at submission.
+    definitions: Vec<Output>,
+    /// The buffers of those, which the kernel has yet to write.
     unwritten: Vec<Range<u64>>,
     provided: Option<Provided>,
     /// The group from which it takes a buffer.
@@ -50,6 +49,7 @@ struct InFlight {
     count: u32,
     /// The buffers that wait for a result.
     outputs: Vec<Output>,
+    definitions: Deferred,
     unwritten: Vec<Unwritten>,
     groups: Vec<u16>,
 }
@@ -98,12 +98,14 @@ impl Pending {
         let flight = self.by_user_data.entry(request.user_data).or_default();
         flight.count += 1;
         flight.outputs.extend(request.outputs);
+        flight.definitions.add(call, request.definitions);
         flight.unwritten.extend(unwritten);
         flight.groups.extend(request.group.filter(|group| !flight.groups.contains(group)));
         // Requests that share their `user_data` cannot be told apart.
         if flight.count > 1 {
             flight.unwritten.extend(flight.outputs.iter().map(|output| Unwritten(output.range(), None)));
-            call.define_outputs_of(std::mem::take(&mut flight.outputs), WHOLE);
+            let definitions = store_early(call, std::mem::take(&mut flight.outputs));
+            flight.definitions.add(call, definitions);
         }
     }
 
@@ -115,10 +117,15 @@ impl Pending {
         let Some(flight) = self.by_user_data.get_mut(&user_data) else { return };
         let reply = u64::try_from(result as i32).map_err(|_| (result as i32).wrapping_neg());
         call.define_outputs_of(std::mem::take(&mut flight.outputs), reply);
+        flight.definitions.define(call, reply);
         flight.unwritten.iter_mut().for_each(|buffer| buffer.record(call));
         for &group in flight.groups.iter().filter(|_| result & HAS_BUFFER != 0) {
             if let Some(buffer) = self.provided.get(&(group, (result >> 48) as u16)) {
-                call.kernel.host.changed(buffer.start, reply.unwrap_or(0).min(buffer.end - buffer.start));
+                call.take_write(
+                    buffer.start,
+                    reply.unwrap_or(0).min(buffer.end - buffer.start),
+                    Effect::OnlyDefines,
+                );
             }
         }
         flight.count -= u32::from(result & MORE_TO_COME == 0);
@@ -129,6 +136,13 @@ impl Pending {
             self.silent.clear();
         }
     }
+}
+
+/// Format 1 recordings hold these buffers from before they are written. Returns what defines them.
+fn store_early(call: &mut Syscall, mut outputs: Vec<Output>) -> Vec<Output> {
+    let definitions = outputs.iter_mut().filter_map(Output::split_off_definition).collect();
+    call.define_outputs_of(outputs, WHOLE);
+    definitions
 }
 
 /// Checks the memory that a request names, and notes what it may write.
@@ -172,19 +186,32 @@ pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour
             call.writes("sqe.statx", second_address, 256);
         }
         // The count is in the descriptor's place.
-        PROVIDE_BUFFERS => call.writes("sqe.buf", address, fd * length),
+        PROVIDE_BUFFERS => {
+            call.with_effect(Effect::OnlyStores, |call| call.writes("sqe.buf", address, fd * length))
+        }
         _ => {}
     }
     let (mut outputs, mut unwritten, group) = (call.take_outputs(), Vec::new(), group as u16);
+    let mut definitions = Vec::new();
     if first & (LINKED | SKIPS_COMPLETION) != 0 {
         unwritten.extend(outputs.iter().map(Output::range).filter(|_| opcode != PROVIDE_BUFFERS));
-        call.define_outputs_of(std::mem::take(&mut outputs), WHOLE);
+        definitions = store_early(call, std::mem::take(&mut outputs));
+    }
+    if first & SKIPS_COMPLETION != 0 {
+        // Nothing will say when it has succeeded.
+        call.define_outputs_of(std::mem::take(&mut definitions), WHOLE);
+    }
+    if first & LINKED == 0 {
+        call.promised.clear();
+    } else {
+        call.promised.extend(definitions.iter().map(Output::range));
     }
     let provided =
         Provided { group, first_id: second_address as u16, count: fd as u16, address, size: length };
     Ok(Request {
         user_data,
         outputs,
+        definitions,
         unwritten,
         provided: Some(provided).filter(|_| opcode == PROVIDE_BUFFERS),
         group: Some(group).filter(|_| first & SELECTS_BUFFER != 0),

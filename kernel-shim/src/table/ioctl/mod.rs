@@ -1,12 +1,15 @@
 //! `ioctl`. Old requests are listed; newer ones carry their direction and size in their number.
 
+mod devices;
+mod interfaces;
+
 use super::prelude::*;
+use crate::syscall::Effect;
+use interfaces::{query, set};
+use shadow::layout::GUEST_END;
 
 /// The kernel's `struct termios`, which is shorter than libc's.
 const TERMIOS: Size = Bytes(36);
-const INTERFACE_NAME_SIZE: u64 = 16;
-const INTERFACE_IN: Kind =
-    Custom(|call, name, request| call.reads_text_within(name, request, INTERFACE_NAME_SIZE));
 const NOTHING: Kind = Ignored;
 
 rows! {
@@ -32,10 +35,17 @@ static REQUESTS: &[(u32, &str, Kind)] = requests! {
     In(INT) => FS_IOC_SETFLAGS FS_IOC_SETVERSION;
     Int => TCSBRK TCSBRKP TCXONC TCFLSH TIOCSCTTY TIOCGPTPEER FICLONE TUNSETPERSIST TUNSETOWNER TUNSETGROUP TUNSETOFFLOAD;
     NOTHING => TIOCNOTTY TIOCEXCL TIOCNXCL TIOCSBRK TIOCCBRK TIOCCONS FIOCLEX FIONCLEX;
-    Custom(interface_list) => SIOCGIFCONF;
-    Custom(interface_name) => SIOCGIFNAME;
-    Custom(interface_query) => SIOCGIFFLAGS SIOCGIFADDR SIOCGIFDSTADDR SIOCGIFBRDADDR SIOCGIFNETMASK SIOCGIFMETRIC SIOCGIFMTU SIOCGIFHWADDR SIOCGIFINDEX SIOCGIFTXQLEN SIOCGIFMAP TUNSETIFF;
-    INTERFACE_IN => SIOCSIFFLAGS SIOCSIFADDR SIOCSIFDSTADDR SIOCSIFBRDADDR SIOCSIFNETMASK SIOCSIFMTU SIOCSIFHWADDR SIOCSIFTXQLEN;
+    Custom(interfaces::list) => SIOCGIFCONF;
+    Custom(interfaces::name_by_index) => SIOCGIFNAME;
+    Custom(interfaces::create_tunnel) => TUNSETIFF;
+    Custom(query::<2>) => SIOCGIFFLAGS;
+    Custom(query::<4>) => SIOCGIFMETRIC SIOCGIFMTU SIOCGIFINDEX SIOCGIFTXQLEN;
+    Custom(query::<16>) => SIOCGIFADDR SIOCGIFDSTADDR SIOCGIFBRDADDR SIOCGIFNETMASK SIOCGIFHWADDR;
+    Custom(query::<24>) => SIOCGIFMAP;
+    Custom(set::<2>) => SIOCSIFFLAGS;
+    Custom(set::<4>) => SIOCSIFMTU SIOCSIFTXQLEN;
+    Custom(set::<8>) => SIOCSIFHWADDR;
+    Custom(interfaces::set_address) => SIOCSIFADDR SIOCSIFDSTADDR SIOCSIFBRDADDR SIOCSIFNETMASK;
     Out(Bytes(40)) => TUNGETIFF;
 };
 
@@ -82,10 +92,20 @@ fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
     const TO_KERNEL: u32 = 1;
     const FROM_KERNEL: u32 = 2;
     let request = call.args[1] as u32;
+    if let Some(&(_, request_name, kind)) =
+        devices::REQUESTS.iter().chain(interfaces::REQUESTS).find(|(number, ..)| *number == request)
+    {
+        call.uses_long(2, name);
+        return call.with_effect(Effect::OnlyDefines, |call| call.points_to(request_name, argument, kind));
+    }
     let size = Bytes((request >> 16 & 0x3fff).into());
     let (request_name, kind) = known(request).unwrap_or_else(|| match request >> 30 {
         0 => {
             call.may_change(argument);
+            // It may be a pointer, or only what the register last held, so the call must not simply fail.
+            if (GUEST_END..1 << 47).contains(&argument) {
+                call.args[2] = GUEST_END;
+            }
             ("generic", NOTHING)
         }
         // Some drivers take a number where their request promises a pointer.
@@ -100,25 +120,6 @@ fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
         _ => call.uses_long(2, name),
     }
     call.points_to(request_name, argument, kind);
-}
-
-fn interface_query(call: &mut Syscall, name: &'static str, request: u64) {
-    call.points_to(name, request, INTERFACE_IN);
-    call.writes(name, request, 40);
-}
-
-fn interface_name(call: &mut Syscall, name: &'static str, request: u64) {
-    call.reads(name, request.saturating_add(INTERFACE_NAME_SIZE), 4);
-    call.writes(name, request, INTERFACE_NAME_SIZE);
-}
-
-fn interface_list(call: &mut Syscall, name: &'static str, list: u64) {
-    call.reads(name, list.saturating_add(8), 8);
-    call.writes(name, list, 4);
-    if let Ok([_, buffer @ 1..=u64::MAX]) = call.guest.memory.words(list) {
-        call.reads(name, list, 4);
-        call.writes_measured(name, buffer, list, ON_SUCCESS);
-    }
 }
 
 fn file_extents(call: &mut Syscall, name: &'static str, map: u64) {
