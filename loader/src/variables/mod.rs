@@ -56,6 +56,8 @@ pub struct Function {
     pub ranges: &'static [Range<u64>],
     /// Those of every block and inlined call. Inner scopes come first, and in each the last declared.
     pub variables: Vec<Variable>,
+    /// No more general registers than this hold its arguments. `None` if their number varies.
+    pub most_argument_words: Option<usize>,
 }
 
 pub struct Variable {
@@ -90,8 +92,12 @@ impl Object {
 
 impl Function {
     fn parse(entry: &Entry) -> Self {
-        let mut function =
-            Self { entry: entry.clone(), ranges: entry.ranges().leak(), variables: Vec::new() };
+        let mut function = Self {
+            entry: entry.clone(),
+            ranges: entry.ranges().leak(),
+            variables: Vec::new(),
+            most_argument_words: argument_words(entry),
+        };
         function.add_scope(entry, function.ranges, 0, 0);
         function
     }
@@ -120,6 +126,17 @@ impl Function {
     }
 }
 
+fn argument_words(function: &Entry) -> Option<usize> {
+    let words = |entry: &Entry| match entry.tag() {
+        gimli::DW_TAG_unspecified_parameters | gimli::DW_TAG_GNU_formal_parameter_pack => None,
+        gimli::DW_TAG_formal_parameter => Some(if Type::of(entry)?.size()? > 8 { 2 } else { 1 }),
+        _ => Some(0),
+    };
+    // A record is returned through a pointer that comes first.
+    let result = usize::from(Type::of(function).is_some_and(Type::is_record));
+    Some(result + function.children().iter().map(words).sum::<Option<usize>>()?)
+}
+
 impl Variable {
     fn parse(entry: &Entry, scope: &'static [Range<u64>], inlining: usize) -> Option<Self> {
         let is_parameter = entry.tag() == gimli::DW_TAG_formal_parameter;
@@ -144,14 +161,26 @@ impl Variable {
         self.entry.holder(gimli::DW_AT_decl_line)?.number(gimli::DW_AT_decl_line)?.try_into().ok()
     }
 
-    /// Its file, by base name, and line.
-    pub fn declared(&self) -> Option<Line> {
+    /// The directory and the name of its file, as the debug info gives them.
+    fn file(&self) -> Option<[Option<String>; 2]> {
         let holder = self.entry.holder(gimli::DW_AT_decl_file)?;
         let AttributeValue::FileIndex(index) = holder.raw.attr_value(gimli::DW_AT_decl_file)? else {
             return None;
         };
-        let file = holder.unit.line_program.as_ref()?.header().file(index)?;
-        let path = holder.unit.attr_string(file.path_name()).ok()?.to_string_lossy().into();
-        Some(Line { path, number: self.line()?, column: 0 })
+        let header = holder.unit.line_program.as_ref()?.header();
+        let file = header.file(index)?;
+        let text = |part| Some(holder.unit.attr_string(part?).ok()?.to_string_lossy().into());
+        Some([file.directory(header), Some(file.path_name())].map(text))
+    }
+
+    pub fn source_path(&self) -> Option<String> {
+        let [directory, name] = self.file()?;
+        Some(format!("{}/{}", directory.unwrap_or_default(), name?))
+    }
+
+    /// Its file, by base name, and line.
+    pub fn declared(&self) -> Option<Line> {
+        let [_, name] = self.file()?;
+        Some(Line { path: name?, number: self.line()?, column: 0 })
     }
 }

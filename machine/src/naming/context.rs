@@ -330,8 +330,12 @@ impl Context<'_> {
 impl Context<'_> {
     /// `None` where the debug info is missing or of no interest, which saves reading it.
     pub fn function(&self, frame: usize) -> Option<&'static Function> {
-        let Frame { object, address, is_replaced, .. } = self.frames[frame];
-        (!is_replaced && (self.may_name)(object)).then(|| object.function(address))?
+        let Frame { address, is_replaced, .. } = self.frames[frame];
+        (!is_replaced).then(|| self.described_function(address))?
+    }
+
+    pub fn described_function(&self, address: u64) -> Option<&'static Function> {
+        self.objects.at(address).filter(|object| (self.may_name)(object))?.function(address)
     }
 
     /// Whether a frame's function keeps a frame pointer, and every variable in one place in its frame.
@@ -353,7 +357,9 @@ impl Context<'_> {
 
     /// Whether the function that holds `address` is described, and is not a standard library's.
     pub fn is_users(&self, address: u64) -> bool {
-        self.lines(address).first().is_some_and(|line| !line.as_ref().is_some_and(is_librarys))
+        self.lines(address)
+            .first()
+            .is_some_and(|line| !line.as_ref().is_some_and(|line| is_librarys(&line.path)))
     }
 
     /// The frames of the user's own functions, innermost first.
@@ -369,7 +375,9 @@ impl Context<'_> {
             return false;
         }
         let lines = self.lines(address);
-        let Some(line) = lines.get(variable.inlining).and_then(Option::as_ref) else { return true };
+        let Some(line) = lines.get(variable.inlining).and_then(Option::as_ref) else {
+            return !is_librarys(&variable.source_path().unwrap_or_default());
+        };
         // A block's range starts before its variables do, and till then their slots may hold others.
         let is_declared = || {
             let same_file =
@@ -377,7 +385,7 @@ impl Context<'_> {
             variable.line().is_none_or(|declared| declared <= line.number)
                 || !variable.declared().is_some_and(|at| same_file(&at))
         };
-        !is_librarys(line) && (variable.is_parameter || line.number == 0 || is_declared())
+        !is_librarys(&line.path) && (variable.is_parameter || line.number == 0 || is_declared())
     }
 
     /// The user's variables that are in scope at `address` in a frame, innermost first.
@@ -415,8 +423,8 @@ impl Context<'_> {
     }
 }
 
-fn is_librarys(line: &Line) -> bool {
-    LIBRARY_SOURCES.iter().any(|part| line.path.contains(part))
+fn is_librarys(path: &str) -> bool {
+    LIBRARY_SOURCES.iter().any(|part| path.contains(part))
 }
 
 /// The variables that compilers make up, for a range's loop or a lambda.

@@ -5,7 +5,7 @@
 //! as it was earlier: before it was stored in that variable, or passed to this function.
 
 use iced_x86::Register;
-use loader::{Kind, Piece, Storage, Variable};
+use loader::{Kind, Piece, Storage, Type, Variable};
 
 use super::code::{Atom, Definition, Location, Point, Sum};
 use super::context::{Context, dwarf_register};
@@ -44,7 +44,7 @@ struct Pointer {
 struct Followed {
     part: Option<Part>,
     /// An element of a raw pointer that may not be an array.
-    unproven: Option<(Part, Pointer)>,
+    unproven: Option<(Reached, Type)>,
     /// A pointer had a name, but its type does not describe the bytes.
     was_cast: bool,
     /// The forms that the address was tried in.
@@ -89,10 +89,9 @@ impl Context<'_> {
         let found =
             found.filter(|found| by_call.as_ref().is_none_or(|by_call| by_call.part.agrees_with(found)));
         let element = || {
-            let (part, pointer) = followed.unproven?;
-            let (start, element) = (self.evaluate(&pointer.value), pointer.target?.of_type);
+            let (Reached { part, pointer, .. }, element) = followed.unproven?;
             let is_array = self.is_used_as_array(&followed.sums, element)
-                || start.is_some_and(|start| self.looks_like_array(start, element));
+                || pointer.is_some_and(|start| self.looks_like_array(start, element));
             is_array.then_some(part)
         };
         found
@@ -164,7 +163,7 @@ impl Context<'_> {
         }
         followed.was_cast = true;
         if followed.unproven.is_none() && reached.part.is_read_as_member(&access.probe) {
-            followed.unproven = Some((reached.part, pointer));
+            followed.unproven = Some((reached, target.of_type));
         }
         None
     }
@@ -378,7 +377,7 @@ impl Context<'_> {
     /// What one of the user's functions returned, as `function(...)`.
     fn result(&self, call: Point) -> Option<Object> {
         let callee = self.callee(&self.instruction(call)).filter(|&callee| self.is_users(callee))?;
-        let function = self.objects.at(callee)?.function(callee)?;
+        let function = self.described_function(callee)?;
         let expression = Expression::from(format!("{}(...)", function.name()?));
         Some(Object { expression, of_type: function.return_type()?, home: Home::Unknown, variable: None })
     }

@@ -29,7 +29,7 @@ impl Context<'_> {
         let owner =
             self.frames.iter().take_while(|frame| frame.top.is_some_and(|top| top <= address)).count();
         // Arguments passed in memory lie in the caller's frame, but it is the callee that names them.
-        let callee = owner.checked_sub(1).and_then(among);
+        let callee = point.and_then(|point| among(point.frame)).or_else(|| among(owner.checked_sub(1)?));
         callee
             .or_else(|| (owner < self.frames.len()).then(|| among(owner))?)
             .or_else(|| frames.find_map(among))

@@ -188,8 +188,12 @@ impl Context<'_> {
 
     /// The integer arguments that may have been set up for a call.
     pub fn arguments(&self, call: Point) -> impl Iterator<Item = Sum> {
-        let set =
-            ARGUMENTS.into_iter().filter(move |&register| !self.is_clobbered(call, Location::of(register)));
+        let callee = self.callee(&self.instruction(call));
+        let count = callee.and_then(|callee| self.described_function(callee)?.most_argument_words);
+        let set = ARGUMENTS
+            .into_iter()
+            .take(count.unwrap_or(ARGUMENTS.len()))
+            .filter(move |&register| !self.is_clobbered(call, Location::of(register)));
         set.map(move |register| self.register_sum(call, register))
     }
 
@@ -398,6 +402,14 @@ impl Context<'_> {
         }
     }
 
+    /// A call's arguments, and what was stored in those that are temporaries, such as an iterator.
+    fn passed(&self, call: Point) -> impl Iterator<Item = Sum> {
+        self.arguments(call).flat_map(move |argument| {
+            let store = argument.as_constant().and_then(|address| self.store_to_variable(call, address, 8));
+            store.and_then(|(store, _)| self.operand_sum(store, 1)).into_iter().chain([argument])
+        })
+    }
+
     /// The addresses that were read, and the values that were passed, on the way to `sums`.
     pub fn addresses_behind(&self, mut sums: Vec<Sum>) -> Vec<u64> {
         const MOST_ATOMS: usize = 48;
@@ -416,9 +428,7 @@ impl Context<'_> {
                     Atom::Register { frame, register, definition: Definition::Merge(block) } => {
                         sums.extend(self.merged_sums(frame, register, block));
                     }
-                    _ => {
-                        sums.extend(self.call_behind(atom).into_iter().flat_map(|call| self.arguments(call)))
-                    }
+                    _ => sums.extend(self.call_behind(atom).into_iter().flat_map(|call| self.passed(call))),
                 }
             }
         }

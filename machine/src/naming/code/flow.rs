@@ -331,15 +331,23 @@ impl Code {
     }
 
     fn reaching(&self, location: Location) -> Rc<Reaching> {
-        self.reaching.borrow_mut().entry(location).or_insert_with(|| self.solve(location).into()).clone()
+        /// A long function has thousands of slots.
+        const MOST_KEPT: usize = 256;
+        let mut solved = self.reaching.borrow_mut();
+        if solved.len() > MOST_KEPT {
+            solved.retain(|location, _| !matches!(location, Location::Slot { .. }));
+        }
+        solved.entry(location).or_insert_with(|| self.solve(location).into()).clone()
     }
 
     /// What `location` holds just before an instruction.
     pub fn definition(&self, location: Location, index: usize) -> Definition {
+        /// Most values are written just before they are read, which saves solving the whole function.
+        const NEARBY: usize = 32;
         let block = self.block_of(index);
-        let mut before = (self.blocks[block].instructions.start..index).rev();
-        let nearby = before.find(|&earlier| self.is_written(location, earlier));
-        nearby.map_or_else(|| self.reaching(location).resolve(block), Definition::Instruction)
+        let before = self.blocks[block].instructions.start..index;
+        let nearby = before.clone().rev().take(NEARBY).find(|&earlier| self.is_written(location, earlier));
+        nearby.map_or_else(|| self.reaching(location).after(block, before), Definition::Instruction)
     }
 
     /// The values that meet in a [`Definition::Merge`]. None are known at an exception's landing pad.

@@ -157,8 +157,21 @@ impl Context<'_> {
         let registers = ARGUMENTS.into_iter().chain((0..8).map(|number| Register::ZMM0 + number));
         let set = registers.map(Location::Register).filter(|&register| !self.is_clobbered(call, register));
         let mut ways: Vec<_> = set.filter_map(|register| slicer.register(call, register, bits)).collect();
-        ways.retain(|way| way.agreement == Agreement::Confirmed);
-
+        // Optimised code may keep no pointer to what it has passed. The last load then vouches for
+        // the argument that was read at its offset in a block, if every other one is accounted for.
+        let offset = |way: &Slice| match way.sources.first()? {
+            Source::Load(load) => Some((self.address_sum(load.point).constant, load.size)),
+            _ => None,
+        };
+        let last = self
+            .last_loads(usage.origin)
+            .find_map(|last| Some((last.address - self.block(last.address)?.start, last.size.into())));
+        ways.retain(|way| way.agreement != Agreement::Contradicted);
+        let is_vouched = last.is_some()
+            && ways.iter().all(|way| way.agreement == Agreement::Possible && offset(way).is_some());
+        ways.retain(
+            |way| if is_vouched { offset(way) == last } else { way.agreement == Agreement::Confirmed },
+        );
         Slice::best(ways, true).into_iter().flat_map(|slice| slice.sources).rev().collect()
     }
 

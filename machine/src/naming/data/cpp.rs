@@ -35,6 +35,7 @@ pub(super) fn layout(of_type: Type) -> Option<Layout> {
         "optional" => wrapper(Spelling::Suffix("value()"), &["_M_value", "__val_"]),
         "tuple" => Some(tuple_fields(of_type).into()),
         "variant" => variant_fields(of_type).map(Layout::from),
+        "vector" if of_type.own_name()?.starts_with("vector<bool,") => None,
         "vector" => pointer(&["_M_start", "__begin_"], Style::Indexed, Extent::Block),
         "valarray" => pointer(&["_M_data", "__begin_"], Style::Indexed, Extent::Block),
         // Clang only declares it.

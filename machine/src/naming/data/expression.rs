@@ -61,7 +61,11 @@ impl Display for Expression {
 impl Expression {
     pub fn variable(variable: &Variable) -> Self {
         let is_unnamed = || variable.of_type.pointee().is_some_and(|class| class.own_name().is_none());
-        Self { is_closure: variable.name == "this" && is_unnamed(), ..variable.name.to_string().into() }
+        // A closure of Rust's that captures only `point.y` calls it `point__y`.
+        let is_capture =
+            variable.name.contains("__") && !variable.name.starts_with('_') && variable.of_type.is_rust();
+        let name = if is_capture { variable.name.replace("__", ".") } else { variable.name.into() };
+        Self { is_closure: variable.name == "this" && is_unnamed(), ..name.into() }
     }
 
     /// In a form that `.` or `[` can follow.

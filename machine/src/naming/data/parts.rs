@@ -42,6 +42,8 @@ pub struct Reached {
     pub part: Part,
     /// That of the element.
     pub index: i64,
+    /// The pointer's value, if it is known.
+    pub pointer: Option<u64>,
 }
 
 impl Probe {
@@ -209,8 +211,15 @@ impl Context<'_> {
         }
         let index = probe.bit.checked_div_euclid(8 * size as i64)?;
         let is_within = capacity.is_none_or(|capacity| probe.bit < 8 * capacity as i64);
+        let is_after_start = || {
+            let start = |pointer: u64| {
+                Some(self.block(pointer.checked_add_signed(probe.bit.div_euclid(8))?)?.end() >= pointer)
+            };
+            pointer.and_then(start) == Some(true)
+        };
         let is_allowed = match target.extent {
-            Extent::Unknown => index >= 0 || !element.is_record(),
+            // Only in a heap block is what lies before a pointer known to belong with it.
+            Extent::Unknown => index >= 0 || !element.is_record() && is_after_start(),
             Extent::One => index == 0,
             Extent::Block | Extent::Length(_) => index >= 0,
         };
@@ -220,7 +229,7 @@ impl Context<'_> {
         }
         let is_array = is_indexed || !element.is_record() && capacity.is_some_and(|capacity| capacity > size);
         let shown = Some(index).filter(|&index| index != 0 || is_array && target.extent == Extent::Unknown);
-        Some(Reached { part: self.part(holder.target(target, pointer, shown), size, probe)?, index })
+        Some(Reached { part: self.part(holder.target(target, pointer, shown), size, probe)?, index, pointer })
     }
 }
 
