@@ -1,4 +1,4 @@
-//! The guest's state as naming sees it: its frames, their code and their variables.
+//! The guest's state as naming sees it: its frames, their code, its memory and its registers.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::ops::Range;
@@ -6,9 +6,7 @@ use std::rc::Rc;
 
 use cpu::{Origin, Slot};
 use iced_x86::{Instruction, Register};
-use loader::{
-    Activation, FrameRule, FrameState, Function, Line, Object, Objects, StackMemory, Type, Variable,
-};
+use loader::{Activation, FrameRule, Line, Object, Objects, StackMemory, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::heap::Block;
 use shadow::{Birth, Guest};
@@ -24,18 +22,6 @@ const MOST_STEPS: u32 = 20_000;
 /// The general registers in DWARF's order, by their numbers in instructions.
 const DWARF_ORDER: [u32; 16] = [0, 2, 1, 3, 6, 7, 5, 4, 8, 9, 10, 11, 12, 13, 14, 15];
 const DWARF_XMM0: u16 = 17;
-
-/// The C and C++ runtimes, whose variables mean nothing to the user.
-const RUNTIME_LIBRARIES: [&str; 7] =
-    ["libc.so", "libm.so", "ld-linux", "libstdc++.so", "libc++.so", "libc++abi.so", "libgcc_s.so"];
-const LIBRARY_SOURCES: [&str; 6] = [
-    "/include/c++/",
-    "/usr/include/x86_64-linux-gnu/bits/",
-    "/rustc/",
-    "/rustlib/src/",
-    "/rust/deps/",
-    "/lib/clang/",
-];
 
 /// What is kept from one report to the next.
 #[derive(Default)]
@@ -68,19 +54,14 @@ pub struct Context<'a> {
     pub cache: &'a Cache,
     pub frames: Vec<Frame<'a>>,
     /// Objects whose variables may be named.
-    may_name: fn(&Object) -> bool,
+    pub may_name: fn(&Object) -> bool,
     pub sums: RefCell<FxHashMap<Atom, Sum>>,
     pub values: RefCell<FxHashMap<Atom, Option<u64>>>,
-    lines: RefCell<FxHashMap<u64, Rc<[Option<Line>]>>>,
+    pub lines: RefCell<FxHashMap<u64, Rc<[Option<Line>]>>>,
     open_merges: RefCell<FxHashSet<(usize, Location, usize)>>,
     pub callee_depth: Cell<u32>,
     depth: Cell<u32>,
     steps: Cell<u32>,
-}
-
-pub fn is_outside_runtime(object: &Object) -> bool {
-    let name = object.path().file_name().unwrap_or_default().to_string_lossy();
-    !RUNTIME_LIBRARIES.iter().any(|library| name.starts_with(library))
 }
 
 pub fn dwarf_register(number: u16) -> Option<Register> {
@@ -324,111 +305,4 @@ impl Context<'_> {
         self.now(point.frame)
             .is_some_and(|now| self.code(now.frame).is_kept(location, point.index, now.index))
     }
-}
-
-/// Variables.
-impl Context<'_> {
-    /// `None` where the debug info is missing or of no interest, which saves reading it.
-    pub fn function(&self, frame: usize) -> Option<&'static Function> {
-        let Frame { address, is_replaced, .. } = self.frames[frame];
-        (!is_replaced).then(|| self.described_function(address))?
-    }
-
-    pub fn described_function(&self, address: u64) -> Option<&'static Function> {
-        self.objects.at(address).filter(|object| (self.may_name)(object))?.function(address)
-    }
-
-    /// Whether a frame's function keeps a frame pointer, and every variable in one place in its frame.
-    pub fn is_unoptimised(&self, frame: usize) -> bool {
-        matches!(self.frames[frame].rule(), Some(FrameRule::FromRbp(_)))
-            && self
-                .function(frame)
-                .is_some_and(|function| function.variables.iter().all(Variable::has_one_place))
-    }
-
-    /// The line that the code at `address` is at in its function, and then in each call inlined there.
-    pub fn lines(&self, address: u64) -> Rc<[Option<Line>]> {
-        let read = || {
-            let object = self.objects.at(address).filter(|object| (self.may_name)(object));
-            object.into_iter().flat_map(|object| object.calls(address)).rev().map(|call| call.line).collect()
-        };
-        self.lines.borrow_mut().entry(address).or_insert_with(read).clone()
-    }
-
-    /// Whether the function that holds `address` is described, and is not a standard library's.
-    pub fn is_users(&self, address: u64) -> bool {
-        self.lines(address)
-            .first()
-            .is_some_and(|line| !line.as_ref().is_some_and(|line| is_librarys(&line.path)))
-    }
-
-    /// The frames of the user's own functions, innermost first.
-    pub fn user_frames(&self) -> impl Iterator<Item = usize> {
-        (0..self.frames.len())
-            .filter(|&frame| self.function(frame).is_some() && self.is_users(self.frames[frame].address))
-    }
-
-    /// Whether the user's code at `address` could refer to a variable of its function.
-    pub fn is_visible(&self, variable: &Variable, frame: usize, address: u64) -> bool {
-        if !variable.is_in_scope(address.wrapping_sub(self.frames[frame].object.bias)) || is_hidden(variable)
-        {
-            return false;
-        }
-        let lines = self.lines(address);
-        let Some(line) = lines.get(variable.inlining).and_then(Option::as_ref) else {
-            return !is_librarys(&variable.source_path().unwrap_or_default());
-        };
-        // A block's range starts before its variables do, and till then their slots may hold others.
-        let is_declared = || {
-            let same_file =
-                |declared: &Line| declared.path.rsplit('/').next() == line.path.rsplit('/').next();
-            variable.line().is_none_or(|declared| declared <= line.number)
-                || !variable.declared().is_some_and(|at| same_file(&at))
-        };
-        !is_librarys(&line.path) && (variable.is_parameter || line.number == 0 || is_declared())
-    }
-
-    /// The user's variables that are in scope at `address` in a frame, innermost first.
-    pub fn locals(&self, frame: usize, address: u64) -> impl Iterator<Item = &'static Variable> {
-        let all = self.function(frame).map_or(&[][..], |function| &function.variables);
-        all.iter().filter(move |variable| self.is_visible(variable, frame, address))
-    }
-
-    /// Lends what DWARF's expressions need to know of a frame, at `point` or else now.
-    pub fn with_state<R>(
-        &self,
-        frame: usize,
-        point: Option<Point>,
-        ask: impl FnOnce(&FrameState<'_>) -> R,
-    ) -> R {
-        let Frame { object, address, top, registers, .. } = self.frames[frame];
-        let point = point.filter(|&point| Some(point) != self.now(frame));
-        let register = |number| {
-            let register = dwarf_register(number).filter(|register| register.is_gpr())?;
-            point.map_or(registers[register.number()], |point| {
-                self.evaluate(&self.register_sum(point, register))
-            })
-        };
-        let program = self.objects.iter().next().filter(|program| program.range.contains(&address));
-        let depth = program.and_then(Object::thread_locals_depth);
-        ask(&FrameState {
-            function: self.function(frame),
-            linked: point.map_or(address, |point| self.instruction(point).ip()).wrapping_sub(object.bias),
-            bias: object.bias,
-            address: top,
-            register: &register,
-            thread_locals: depth.map(|depth| self.thread_pointer().wrapping_sub(depth)),
-            memory: Some(self),
-        })
-    }
-}
-
-fn is_librarys(path: &str) -> bool {
-    LIBRARY_SOURCES.iter().any(|part| path.contains(part))
-}
-
-/// The variables that compilers make up, for a range's loop or a lambda.
-fn is_hidden(variable: &Variable) -> bool {
-    let prefixes = ["__for_", "__range", "__begin", "__end", "__closure", "__vla_expr"];
-    variable.name.is_empty() || prefixes.iter().any(|prefix| variable.name.starts_with(prefix))
 }

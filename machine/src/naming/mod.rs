@@ -8,8 +8,12 @@ mod code;
 mod context;
 mod data;
 mod origins;
+mod pointer_variables;
 mod pointers;
+mod results;
+mod scopes;
 mod search;
+mod stages;
 mod values;
 mod variables;
 
@@ -20,8 +24,9 @@ use loader::SymbolKind;
 use report::{Variable, VariableState};
 
 pub use code::Usage;
-pub use context::{Cache, Context, is_outside_runtime};
+pub use context::{Cache, Context};
 pub use data::Probe;
+pub use scopes::is_outside_runtime;
 
 use crate::tracer::source_line;
 use code::Point;

@@ -7,6 +7,7 @@
 //@ log: alike[2].size (int) was never written
 //@ not-log: message[
 //@ not-log: base[
+//@ not-log: length[
 #include "../use.h"
 
 struct head { int tag, size; };
@@ -28,6 +29,10 @@ NOINLINE void extended(struct head *base) {
     BRANCH(((int *)base)[3]); //~ UninitCondition
 }
 
+NOINLINE void counted(long *length) {
+    BRANCH(((char *)(length + 1))[2] > 5); //~ UninitCondition
+}
+
 static struct head *with_tags(int count, int tags) {
     struct head *heads = fresh(count * sizeof *heads);
     for (int at = 0; at < tags; at++)
@@ -41,4 +46,5 @@ int main(int one, char **arguments) {
     by_likeness(with_tags(3, 3));
     with_body(with_tags(3, 1), one);
     extended(with_tags(2, 1));
+    counted(fresh(24));
 }

@@ -8,6 +8,8 @@
 //@ log: one->end (int) was never written
 //@ not-log: start
 //@ not-log: other->
+//@ not-log: far->
+//@ not-log: ranges[1]
 #include "../use.h"
 
 struct range { int start, end; };
@@ -34,6 +36,14 @@ NOINLINE void siblings(struct range *one, struct range *other) {
     BRANCH(({ int late = *(volatile int *)&one->end; sink = *(volatile int *)&other->end; late; })); //~ UninitCondition
 }
 
+struct pair { struct range *near, *far; };
+
+NOINLINE int near_end(struct pair *pair) {
+    int end = *(volatile int *)&pair->near->end;
+    sink = *(volatile int *)&pair->far->end;
+    return end;
+}
+
 int main(int one, char **arguments) {
     by_halves(*(struct range *)fresh(sizeof(struct range)));
     by_bytes(*(struct bytes *)fresh(sizeof(struct bytes)));
@@ -42,4 +52,8 @@ int main(int one, char **arguments) {
     for (int at = 0; at <= one; at++)
         ranges[at] = fresh(sizeof **ranges);
     siblings(ranges[0], ranges[1]);
+    struct pair pair = {ranges[0], ranges[1]};
+    ESCAPE(&pair);
+    BRANCH(near_end(&pair)); //~ UninitCondition
+    ESCAPE(&pair);
 }

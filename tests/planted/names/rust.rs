@@ -20,7 +20,7 @@ use std::alloc::{Layout, alloc};
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
-static mut LOOKUP: [i32; 8] = [1; 8];
+static LOOKUP: [i32; 8] = [1; 8];
 #[inline(never)] fn note(what: i32) { black_box(what); }
 #[inline(never)] fn pick(number: usize) -> usize { black_box(number) }
 #[inline(never)] unsafe fn fresh<T>(count: usize) -> *mut T { black_box(alloc(Layout::array::<T>(count).unwrap()).cast()) }
@@ -43,7 +43,7 @@ const USES: &[Use] = &[
         "#[inline(always)] fn test@(sample: $T) {\n if sample $C { note(1); }\n } --- test@($E);",
     ),
     integer_use(&["mixed"], "let mixed = $E ^ pick(1) as $T;\n if mixed $C { note(1); }"),
-    integer_use(&[], "note(LOOKUP[$E as usize & 7]);"),
+    integer_use(&[], "note(black_box(&LOOKUP)[$E as usize & 7]);"),
 ];
 
 const ROUTES: &[Route] = &[
@@ -88,7 +88,7 @@ const ROUTES: &[Route] = &[
         --- let former = fresh::<Former@>(1);\n let current = former as *mut $R;\n init@(current);\n $U\n black_box(former);"),
     route(Scalar, "samples[$I]", &["samples[$I]"], "let mut samples = unwritten::<$T>(5);\n samples[$J] = 1 as $T;\n $U"),
     route(Scalar, "cells[$I].assume_init()", &["cells[$I]"], "
-        let mut cells = [MaybeUninit::<$T>::uninit(); 5];\n cells[$J].write(1 as $T);\n black_box(&mut cells);\n $U"),
+        let mut cells: [MaybeUninit<$T>; 5] = MaybeUninit::uninit().assume_init();\n cells[$J].write(1 as $T);\n black_box(&mut cells);\n $U"),
     route(Scalar, "*cursor.add($I)", &["*cursor.add($I)"], "let cursor = fresh::<$T>(5);\n $U"),
     route(Character, "text.as_bytes()[$I]", &["text.as_bytes()[$I]"], "let text = String::from_utf8_unchecked(unwritten(5));\n $U"),
 ];

@@ -1,14 +1,17 @@
 //! Reads the guest's machine code backwards, to learn where a value or an address came from.
 
 mod addresses;
+mod bits;
 mod calls;
+mod evaluation;
 mod flow;
 mod slice;
 mod transfer;
 
 pub use addresses::{Atom, Sum};
+pub use bits::{Bits, low_bits};
 pub use flow::{Code, Definition, Location, Written, decode, is_call};
-pub use slice::{Bits, Load, Source, Usage, low_bits};
+pub use slice::{Load, Source, Usage};
 pub use transfer::reads_float;
 
 use iced_x86::Register;

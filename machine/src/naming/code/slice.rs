@@ -7,7 +7,7 @@ use cpu::Origin;
 use iced_x86::{ConditionCode, FlowControl, Mnemonic, OpKind, Register};
 
 use super::transfer::{self, Input, Operand};
-use super::{ARGUMENTS, Definition, Location, Point, is_call};
+use super::{ARGUMENTS, Bits, Definition, Location, Point, is_call, low_bits};
 use crate::naming::context::Context;
 
 /// How an undefined value was used.
@@ -17,16 +17,6 @@ pub struct Usage {
     pub origin: Origin,
     /// It formed an address or a jump's target.
     pub is_address: bool,
-}
-
-/// What is known of the bits being followed, at their positions in a register or a load.
-#[derive(Clone, Copy, Debug)]
-pub struct Bits {
-    /// Those that can have reached the use.
-    pub tested: u128,
-    /// The bits whose shadow is known, and that shadow.
-    pub shadow: Option<(u128, u128)>,
-    pub origin: Origin,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -70,38 +60,11 @@ struct Slice {
 
 const UNKNOWN: Slice = Slice { sources: Vec::new(), agreement: Agreement::Possible };
 
-pub fn low_bits(count: u32) -> u128 {
-    u128::MAX.checked_shr(128 - count.min(128)).unwrap_or(0)
-}
-
-impl Bits {
-    /// In an input whose bit `n + shift` was copied to bit `n`, if it is among `kept`.
-    pub(super) fn copied(self, shift: i32, kept: u128) -> Self {
-        let moved = |bits: u128| if shift < 0 { bits >> -shift } else { bits << shift } & kept;
-        let shadow = self.shadow.map(|(known, undefined)| (moved(known), moved(undefined)));
-        Self { tested: moved(self.tested), shadow, ..self }
-    }
-
-    /// In an input of `width` bits whose sign was extended.
-    pub fn extended(self, width: u32) -> Self {
-        let sign = u128::from(self.tested & !low_bits(width) != 0) << (width - 1);
-        let low = self.copied(0, low_bits(width));
-        Self { tested: low.tested | sign, ..low }
-    }
-
-    /// In an input of which the result's shadow tells nothing.
-    pub(super) fn computed(self, tested: u128) -> Self {
-        Self { tested, shadow: None, ..self }
-    }
-
-    /// The tested bits, without those that are known to be defined.
-    pub fn suspects(self) -> u128 {
-        let defined = self.shadow.map_or(0, |(known, undefined)| known & !undefined);
-        Some(self.tested & !defined).filter(|&suspects| suspects != 0).unwrap_or(self.tested)
-    }
-}
-
 impl Slice {
+    fn latest_first(self) -> Vec<Source> {
+        self.sources.into_iter().rev().collect()
+    }
+
     /// Adds a later source. What the guest's state says of it outweighs the rest.
     fn through(earlier: Option<Self>, source: Source, agreement: Option<Agreement>) -> Option<Self> {
         let mut slice = earlier.or(agreement.map(|_| UNKNOWN))?;
@@ -148,11 +111,20 @@ impl Context<'_> {
     pub fn slice(&self, usage: Usage) -> Vec<Source> {
         let now = self.now(0).filter(|_| self.frames[0].is_running);
         let slice = now.and_then(|now| Slicer { context: self, usage }.start(now));
-        slice.into_iter().flat_map(|slice| slice.sources).rev().collect()
+        slice.map(Slice::latest_first).unwrap_or_default()
     }
 
-    /// The sources of the one argument of `call` that has the bits' origin.
-    pub fn argument_slice(&self, call: Point, usage: Usage) -> Vec<Source> {
+    /// The sources of what a frame that is about to return has in `register`. `None` for a constant.
+    pub fn slice_of_result(&self, register: Register) -> Option<Vec<Source>> {
+        let usage = Usage { undefined: u64::MAX, origin: Origin::UNKNOWN, is_address: false };
+        let Some(now) = self.now(0) else { return Some(Vec::new()) };
+        let slicer = Slicer { context: self, usage };
+        slicer.register(now, Location::of(register), usage.bits(u64::MAX.into())).map(Slice::latest_first)
+    }
+
+    /// The sources of the argument of `call` that has the bits' origin, if any has. They are empty if
+    /// several have.
+    pub fn argument_slice(&self, call: Point, usage: Usage) -> Option<Vec<Source>> {
         let (slicer, bits) = (Slicer { context: self, usage }, usage.bits(u64::MAX.into()));
         let registers = ARGUMENTS.into_iter().chain((0..8).map(|number| Register::ZMM0 + number));
         let set = registers.map(Location::Register).filter(|&register| !self.is_clobbered(call, register));
@@ -172,7 +144,7 @@ impl Context<'_> {
         ways.retain(
             |way| if is_vouched { offset(way) == last } else { way.agreement == Agreement::Confirmed },
         );
-        Slice::best(ways, true).into_iter().flat_map(|slice| slice.sources).rev().collect()
+        Slice::best(ways, true).map(Slice::latest_first)
     }
 
     /// Whether the running instruction tests a comparison of floats, which leaves only flags.

@@ -84,14 +84,18 @@ impl Part {
     /// Whether it is just what the probe's load read.
     pub fn fits(&self, probe: &Probe) -> bool {
         !self.is_padding
-            && (!probe.is_float || self.object.of_type.kind() == Kind::Float)
+            && self.has_kind_of(probe)
             && probe.into_load.is_some_and(|into| self.bits == (-into..8 * probe.loaded as i64 - into))
     }
 
     /// Whether the probe's load took all of it, or only some bits were wanted, as when code reads it by name.
     pub fn is_read_as_member(&self, probe: &Probe) -> bool {
-        probe.loaded == 0
-            || !self.is_padding && (self.width() <= 8 * probe.loaded || probe.into_load.is_none())
+        let is_taken_whole = self.width() <= 8 * probe.loaded || probe.into_load.is_none();
+        probe.loaded == 0 || !self.is_padding && is_taken_whole && self.has_kind_of(probe)
+    }
+
+    fn has_kind_of(&self, probe: &Probe) -> bool {
+        !probe.is_float || self.object.of_type.kind() == Kind::Float
     }
 
     pub fn is_bit_field(&self) -> bool {
