@@ -30,11 +30,22 @@ pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> Vecto
     let mut origins = [Origin::UNKNOWN; 16];
     for (word, origin) in origins.iter_mut().enumerate().take(usize::from(op.bytes / 4)) {
         let shadow = undefined.lane(Width::W32, word);
-        if shadow != 0 {
+        if shadow != 0 && 4 * (word as u64) < replaced_bytes(op) {
+            *origin = inputs[1].origin().unwrap_or_default();
+        } else if shadow != 0 {
             *origin = origin_of(op, inputs, 4 * word + shadow.trailing_zeros() as usize / 8);
         }
     }
     VectorValue { bits, undefined, origins }
+}
+
+/// How many bytes of `a` a scalar operation on `b` alone replaces. What they held gives no origin.
+fn replaced_bytes(op: &VectorOp) -> u64 {
+    match op.kind {
+        VectorKind::Convert { to, scalar: true, .. } => to.width().bytes(),
+        VectorKind::Float { op: float_op, scalar: true } if float_op.is_unary() => op.lane.bytes(),
+        _ => 0,
+    }
 }
 
 /// What `origin_of` gives, all at once, in the usual case: wherever a word of the result is undefined,
