@@ -11,7 +11,9 @@ use crate::sources::CommandLine;
 use crate::{Failure, arguments, settings};
 
 /// Returns an exit status, unless a replay ends this process as the recorded one ended.
-pub fn carry_out(command: Command, own_name: &OsString, given: CommandLine) -> Result<u8, Failure> {
+pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) -> Result<u8, Failure> {
+    // Every replay gives the same run already.
+    given.options.retain(|option| option != "--deterministic");
     let mut parts = given.command.splitn(2, |word| word == "--" && command == Command::Debug);
     let (words, gdb_arguments) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let (usage, takes_more) = match command {

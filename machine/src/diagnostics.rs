@@ -1,6 +1,7 @@
 //! Turns what the engine, the kernel shim and the hooks find into reports.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::ops::Range;
 
 use kernel_shim::{Ending, Threads};
@@ -174,8 +175,18 @@ impl Diagnostics {
             let text =
                 format!("WARNING: unsupported instruction `{name}` ({}); raising SIGILL", bytes.join(" "));
             let stack = self.stack(guest);
-            self.reporter.warn(&text, &stack);
+            self.warn_of_failure(&text, &stack);
         }
+    }
+
+    /// Says why the program cannot go on as it would natively, even if it has no log.
+    pub fn warn_of_failure(&mut self, text: &str, stack: &[report::Frame]) {
+        if self.options.is_checked {
+            return self.reporter.warn(text, stack);
+        }
+        let name = self.options.command.first().map(|name| name.to_string_lossy()).unwrap_or_default();
+        let line = format!("shadowemu: in {name}: {}", text.trim_start_matches("shadowemu: "));
+        let _ = writeln!(std::io::stderr(), "{}", report::printable(&line));
     }
 
     pub fn check_leaks(&mut self, guest: &Guest, threads: &Threads, listing: LeakListing) {

@@ -111,7 +111,7 @@ impl Machine {
         );
         if let Some(refusal) = self.checker.sanitized.take() {
             self.kernel.finish(false);
-            self.checker.diagnostics.reporter.warn(&format!("shadowemu: {refusal}"), &[]);
+            self.checker.diagnostics.warn_of_failure(&format!("shadowemu: {refusal}"), &[]);
             Ending::Exited(Sanitized::EXIT_STATUS.into()).carry_out();
         }
     }

@@ -195,6 +195,9 @@ fn children_are_checked_only_as_asked() {
     workspace.check("replay --trace-children=yes run").assert_says(FINDING);
     assert_ne!(run("record -o run --trace-children=yes").assert_says(FINDING).stdout, plain.stdout);
     workspace.check("replay run").assert_says(FINDING);
+    workspace
+        .check("record -q -o run ./varying spawn gap")
+        .assert_says("in ./varying: *unsupported instruction");
 }
 
 /// Reading the holes would outlast any test.
@@ -239,6 +242,9 @@ fn a_file_size_limit_spares_the_program() {
         "sum = 1\n"
     );
     workspace.check("replay run").assert_status("125").assert_says("cut short");
+    let recorded = workspace.check("record -q -o run ./varying limit");
+    assert!(recorded.assert_silent().stdout.ends_with("= 1\n"));
+    assert_eq!(workspace.check("replay run"), recorded);
 }
 
 fn a_replay_needs_and_touches_no_file() {
@@ -259,7 +265,7 @@ fn a_replay_may_check_more_but_not_change_the_guest() {
         .check("record -q --undef-value-errors=no -o run ./varying send")
         .assert_status("0")
         .assert_silent();
-    let replayed = workspace.check("replay run --error-exitcode=9 --leak-check=full");
+    let replayed = workspace.check("replay run --deterministic --error-exitcode=9 --leak-check=full");
     replayed.assert_status("9").assert_says("write(buf) points to uninit").assert_says("definitely lost");
     workspace
         .check("replay --redzone-size=64 run")

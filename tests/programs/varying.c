@@ -88,7 +88,7 @@ int main(int count, char **arguments) {
     } else if (!strcmp(task, "sparse")) {
         int file = memfd_create("sparse", 0);
         ftruncate(file, 1L << 36), pwrite(file, "\1", 1, 1L << 35);
-        char *shared = mmap(NULL, 1L << 36, PROT_WRITE, MAP_SHARED, file, 0);
+        char *shared = mremap(mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, file, 0), 4096, 1L << 36, MREMAP_MAYMOVE);
         if (!fork()) _exit(shared[1L << 34] = 2);
         wait(NULL);
         SHOW(shared[1L << 34] + ((char *)mmap(NULL, 1L << 36, PROT_READ, MAP_PRIVATE, file, 0))[1L << 35]);
@@ -98,7 +98,12 @@ int main(int count, char **arguments) {
         forbid_calls();
         execv(arguments[2], arguments + 2);
     } else if (!strcmp(task, "spawn")) {
-        SHOW(system("./varying send"));
+        SHOW(system(count > 2 ? "./varying unsupported" : "./varying send"));
+    } else if (!strcmp(task, "unsupported")) {
+        __asm__(".byte 0x0f, 0x0e"); // 3DNow!'s femms
+    } else if (!strcmp(task, "limit")) {
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, RLIM_INFINITY});
+        SHOW(write(creat("output", 0600), "long", 4));
     } else if (!strcmp(task, "send")) {
         char *message = malloc(8);
         message[0] = 'a';

@@ -84,6 +84,8 @@ pub enum Operation {
     Duplicate {
         fd: i32,
     },
+    /// Waits for a disk, and no signal interrupts it.
+    Sync,
     /// Controls a descriptor without waiting.
     Control,
     Signal {

@@ -305,11 +305,12 @@ impl Syscall<'_> {
 
     /// For an argument that may be a pointer to anything. Only a recording looks at what happens there.
     pub fn may_change(&mut self, address: u64) {
-        let end = self
-            .guest
-            .memory
-            .mappings
-            .extent(address..address.saturating_add(LARGEST_COMPARED), Mapping::is_writable);
+        self.may_change_up_to(address, LARGEST_COMPARED);
+    }
+
+    pub fn may_change_up_to(&mut self, address: u64, length: u64) {
+        let end =
+            self.guest.memory.mappings.extent(address..address.saturating_add(length), Mapping::is_writable);
         if end > address {
             self.add_output(address, end - address, Extent::Whole, Outcomes::Never);
         }
@@ -395,7 +396,9 @@ impl Syscall<'_> {
             {
                 rest.end
             }
-            None if has_faulted => memory.mappings.extent(rest.clone(), Mapping::is_writable),
+            None if has_faulted || matches!(output.when, Outcomes::Never) => {
+                memory.mappings.extent(rest.clone(), Mapping::is_writable)
+            }
             _ => return,
         };
         self.kernel.host.changed(rest.start, end - rest.start);

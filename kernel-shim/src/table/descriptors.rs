@@ -23,14 +23,14 @@ rows! {
     40 sendfile(out_fd: Fd, in_fd: Fd, offset: OFFSET, count: Long).waits(OnDescriptor).does(|args| Operation::transfer(args[0], 0));
     72 fcntl(fd: Fd, cmd: Int, arg: Varies(control_argument)).waits(When(awaits_lock)).by(control).does(control_operation);
     73 flock(fd: Fd, operation: Int).waits(When(|call| !call.has(1, libc::LOCK_NB | libc::LOCK_UN)));
-    74 fsync(fd: Fd);
-    75 fdatasync(fd: Fd);
+    74 fsync(fd: Fd).does(|_| Operation::Sync);
+    75 fdatasync(fd: Fd).does(|_| Operation::Sync);
     77 ftruncate(fd: Fd, length: Long).does(|[fd, ..]| Operation::Resize { fd: fd as i32, start: 0, end: 0 });
     187 readahead(fd: Fd, offset: Long, count: Long);
     221 fadvise64(fd: Fd, offset: Long, len: Long, advice: Int);
     275 splice(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[2], args[3]));
     276 tee(fd_in: Fd, fd_out: Fd, len: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[1], 0));
-    277 sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Int);
+    277 sync_file_range(fd: Fd, offset: Long, nbytes: Long, flags: Int).does(|_| Operation::Sync);
     278 vmsplice(fd: Fd, iov: Custom(spliced), count: Long, flags: Int).waits(Always).does(|args| Operation::transfer(args[0], 0));
     284 eventfd(count: Int).opens();
     285 fallocate(fd: Fd, mode: Int, offset: Long, len: Long).does(allocation);
@@ -39,7 +39,7 @@ rows! {
     293 pipe2(filedes: FdPair, flags: Int);
     295 preadv(fd: Fd, vector: Custom(scattered), count: Int, offset: Long).does(Operation::read_vector);
     296 pwritev(fd: Fd, vector: Custom(gathered), count: Int, offset: Long).does(|args| Operation::write_vector(args, args[3]));
-    306 syncfs(fd: Fd);
+    306 syncfs(fd: Fd).does(|_| Operation::Sync);
     319 memfd_create(uname: Text, flags: Int).opens().does(|_| Operation::CreateUnnamed);
     326 copy_file_range(fd_in: Fd, off_in: OFFSET, fd_out: Fd, off_out: OFFSET, len: Long, flags: Int).does(|args| Operation::transfer(args[2], args[3]));
     327 preadv2(fd: Fd, vector: Custom(scattered), count: Int, offset: Long, offset_high: Ignored, flags: Int).waits(OnDescriptor).does(Operation::read_vector);

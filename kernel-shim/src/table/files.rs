@@ -44,7 +44,7 @@ rows! {
     138 fstatfs(fd: Fd, buf: STATFS);
     155 pivot_root(new_root: Text, put_old: Text);
     161 chroot(path: Text);
-    162 sync();
+    162 sync().does(|_| Operation::Sync);
     165 mount(source: OPTIONAL_TEXT, target: Text, type: OPTIONAL_TEXT, flags: Long, data: Maybe(&In(Bytes(1))));
     166 umount2(path: Text, flags: Int);
     179 quotactl().refused(ENOSYS, NO_QUOTAS);

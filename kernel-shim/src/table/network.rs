@@ -25,10 +25,19 @@ rows! {
     52 getpeername(s: Fd, name: Measured("namelen"), namelen: Long);
     53 socketpair(d: Int, type: Int, protocol: Int, sv: FdPair);
     54 setsockopt(s: Fd, level: Int, optname: Int, optval: Maybe(&Custom(option_value)), optlen: Int);
-    55 getsockopt(s: Fd, level: Int, optname: Int, optval: Measured("optlen"), optlen: Long).does(option_operation);
+    55 getsockopt(s: Fd, level: Int, optname: Int, optval: Custom(stored_option), optlen: Long).does(option_operation);
     288 accept4(s: Fd, addr: PEER, addrlen: Ignored, flags: Int).waits(OnDescriptor).opens().does(|_| Operation::Serve);
     299 recvmmsg(s: Fd, mmsg: Custom(received_batch), vlen: Int, flags: Int, timeout: Maybe(&InOut(TIMESPEC))).waits(When(may_block)).does(|[_, address, ..]| Operation::ReceiveBatch { address });
     307 sendmmsg(s: Fd, mmsg: Custom(sent_batch), vlen: Int, flags: Int).waits(When(may_block)).does(|[_, address, count, ..]| Operation::SendBatch { address, count: (count as u32 as u64).min(MOST_MESSAGES) });
+}
+
+fn stored_option(call: &mut Syscall, name: &'static str, value: u64) {
+    call.points_to(name, value, Measured("optlen"));
+    // This option's length counts instructions.
+    if (call.int(1), call.int(2)) == (libc::SOL_SOCKET, libc::SO_GET_FILTER) {
+        let count = call.guest.memory.u32_at(call.args[4]).unwrap_or(0).min(libc::BPF_MAXINSNS as u32);
+        call.may_change_up_to(value, 8 * u64::from(count));
+    }
 }
 
 fn option_operation([_, level, option, value, ..]: [u64; 6]) -> Operation {

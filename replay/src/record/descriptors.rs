@@ -4,6 +4,7 @@
 use kernel_shim::host::{Call, FileName, Host, Live, Operation, call};
 use rustc_hash::FxHashMap;
 
+use super::shared::object_number;
 use super::tree::Tree;
 use crate::raw::system;
 
@@ -99,6 +100,18 @@ impl Descriptors {
             output: tree.output_with(&status),
             memory_of: owner_of_memory(fd, &status),
         }))
+    }
+
+    /// A descriptor by which an object can be read, among those that the guest has used.
+    pub fn open_on(&self, object: u64) -> Option<i32> {
+        let can_read = |fd: i32| {
+            system(call!(SYS_fcntl, fd, libc::F_GETFL))
+                .is_ok_and(|flags| flags as i32 & (libc::O_WRONLY | libc::O_DIRECT) == 0)
+        };
+        self.0
+            .iter()
+            .find(|&(&fd, known)| object_number(known.status.identity) == object && can_read(fd))
+            .map(|(&fd, _)| fd)
     }
 
     /// Follows a call that has succeeded.

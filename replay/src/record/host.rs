@@ -166,6 +166,7 @@ impl Host for Recorder {
         }
         match operation {
             Operation::Signal { process, signal } => self.send_signal(call, process, signal),
+            Operation::Sync if !self.member.is_alone() => self.stand_aside(|host| host.call(call)),
             Operation::Detach { .. } => self.change_mappings(operation, |this| this.inner.call(call)),
             _ => {
                 Outcome::from(self.perform(call, |this| Completion::Returned(this.inner.call(call)))).reply()

@@ -50,9 +50,12 @@ impl Recorder {
             Operation::Map { flags, fd, offset, .. } => self.mapped(touched, flags, fd, offset),
             Operation::Attach { segment, .. } => self.attached(segment, result),
             Operation::Unmap { .. } => self.shared.forget(&touched),
-            Operation::Remap { address, length, new_length, keeps_old } => {
-                self.shared.remap(pages(address, length), pages(result, new_length), keeps_old)
-            }
+            Operation::Remap { address, length, new_length, keeps_old } => self.shared.remap(
+                pages(address, length),
+                pages(result, new_length),
+                keeps_old,
+                &self.descriptors,
+            ),
             Operation::Protect { .. } | Operation::Advise { advice: libc::MADV_REMOVE, .. } if is_shared => {
                 self.shared.refresh(&touched)
             }

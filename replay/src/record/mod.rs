@@ -123,6 +123,7 @@ impl Beginning {
         words.for_each(|(place, &word)| place.store(word, SeqCst));
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         member.tree.began.store(now.as_secs().saturating_sub(1), SeqCst);
+        member.tree.size_limit.store(crate::raw::soft_limit(libc::RLIMIT_FSIZE), SeqCst);
         member.tree.compares_memory.store(compares_memory, SeqCst);
         Ok((Beginning { member, stream: 0, source: Source::First, descriptors }, draft))
     }

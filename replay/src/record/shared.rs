@@ -11,13 +11,12 @@ use rustc_hash::FxHashMap;
 use shadow::layout::PAGE;
 
 use super::changes::Change;
-use super::descriptors::Status;
+use super::descriptors::{Descriptors, Status};
+use super::log;
 use super::tree::{self, Tree};
 use super::watch::{EVERYWHERE, Kind, Watch};
 use super::written::WriteTracker;
-use super::{files, log};
-use crate::pages;
-use crate::recording::{Backing, MemoryChange, PIECE};
+use crate::recording::{Backing, MemoryChange};
 
 /// Stand-ins for the device numbers of memory that is in no file.
 pub const ANONYMOUS: u64 = u64::MAX;
@@ -102,21 +101,7 @@ impl SharedMemory {
         self.resize(object, watch.size);
         log::change(MemoryChange::Clear { object, offset, length });
         match file {
-            Some(fd) => {
-                let mut buffer = vec![0; PIECE];
-                for run in pages::data_runs(fd, offset..watch.offsets().end.min(watch.size)) {
-                    let run = run.start / PAGE * PAGE..run.end.next_multiple_of(PAGE);
-                    for batch in run.clone().step_by(PIECE) {
-                        let bytes = &mut buffer[..(run.end - batch).min(PIECE as u64) as usize];
-                        files::read_at(fd, batch, bytes);
-                        for (offset, page) in
-                            (batch..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize))
-                        {
-                            watch.update_page(offset, page, true);
-                        }
-                    }
-                }
-            }
+            Some(fd) => watch.read_file(fd, watch.offsets()),
             None if matches!(watch.kind, Kind::Anonymous) => {}
             None => drop(watch.update(&EVERYWHERE, true)),
         }
@@ -174,7 +159,7 @@ impl SharedMemory {
     }
 
     /// An empty `old` range asks for a second mapping of the same pages.
-    pub fn remap(&mut self, old: Range<u64>, new: Range<u64>, keeps_old: bool) {
+    pub fn remap(&mut self, old: Range<u64>, new: Range<u64>, keeps_old: bool, descriptors: &Descriptors) {
         let source = self.shared.iter().chain(&self.private).find(|watch| watch.pages.contains(&old.start));
         let moved = source.map(|watch| {
             let (offset, kept) = (watch.offsets_of(&old).start, watch.offsets_of(&old));
@@ -202,9 +187,14 @@ impl SharedMemory {
                         length: added.end - added.start,
                     });
                 }
-                // A page at a time, since a file's may not be in memory yet.
-                for offset in (added.start..added.end.min(watch.size)).step_by(PAGE as usize) {
-                    watch.update(&(offset..offset + PAGE), true);
+                match descriptors.open_on(watch.object) {
+                    Some(fd) => watch.read_file(fd, added),
+                    // A page at a time, since a file's may not be in memory yet.
+                    None => {
+                        for offset in (added.start..added.end.min(watch.size)).step_by(PAGE as usize) {
+                            watch.update(&(offset..offset + PAGE), true);
+                        }
+                    }
                 }
                 self.tracker.iter().for_each(|tracker| tracker.track(&watch.pages));
                 self.shared.push(watch);

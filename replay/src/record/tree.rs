@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU32, AtomicU64, Ordering::SeqCst};
 
-use kernel_shim::host::call;
+use kernel_shim::host::{call, limit};
 
 use super::changes::Changes;
 use super::descriptors::Status;
@@ -29,6 +29,8 @@ pub struct Tree {
     pub has_robust_locks: AtomicBool,
     /// A process that must not run guest code now, since another is writing to its memory.
     pub paused: AtomicI32,
+    /// The limit on file sizes when the recording began.
+    pub size_limit: AtomicU64,
     pub compares_memory: AtomicBool,
     /// How many shared mappings of no file there have been.
     pub anonymous_objects: AtomicU64,
@@ -139,13 +141,23 @@ impl Member {
         self.set_lock(Lock::Append, false);
     }
 
-    /// A write past the limit on file sizes would raise a signal, which the guest would take for its own.
+    /// A write past the limit on file sizes would raise a signal, which the guest would take for its
+    /// own. A limit that the guest has set is meant for its own files, and is lifted if that is allowed.
     fn write(&self, chunk: &[u8]) -> io::Result<()> {
-        let limit = raw::soft_limit(libc::RLIMIT_FSIZE);
-        if limit != libc::RLIM_INFINITY && self.recording.metadata()?.len() + chunk.len() as u64 > limit {
+        let guests @ [soft, hard] = limit(libc::RLIMIT_FSIZE);
+        let size = if soft == libc::RLIM_INFINITY {
+            0
+        } else {
+            self.recording.metadata()?.len() + chunk.len() as u64
+        };
+        if size <= soft {
+            return (&self.recording).write_all(chunk);
+        }
+        let set_limit = |limit: [u64; 2]| raw::must(call!(SYS_setrlimit, libc::RLIMIT_FSIZE, limit.as_ptr()));
+        if size > self.tree.size_limit.load(SeqCst) || set_limit([size, hard.max(size)]).is_err() {
             return Err(io::Error::from_raw_os_error(libc::EFBIG));
         }
-        (&self.recording).write_all(chunk)
+        (&self.recording).write_all(chunk).and(set_limit(guests))
     }
 
     pub fn append_piece(&self, key: u64, piece: &FilePiece<'_>) {

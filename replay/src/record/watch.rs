@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 use shadow::layout::PAGE;
 
-use super::log;
+use super::{files, log};
 use crate::pages::{self, Window, is_zero};
 use crate::raw;
-use crate::recording::MemoryChange;
+use crate::recording::{MemoryChange, PIECE};
 
 /// Beyond this many bytes, it pays to ask which pages are in memory.
 const WORTH_ASKING: u64 = 64 * PAGE;
@@ -165,6 +165,21 @@ impl Watch {
                 && self.update_page(offset, &page, records);
         }
         changed
+    }
+
+    /// Records the data in part of the object, by way of a descriptor that is open on it.
+    pub fn read_file(&mut self, fd: i32, within: Range<u64>) {
+        let mut buffer = vec![0; PIECE];
+        for run in pages::data_runs(fd, within.start..within.end.min(self.size)) {
+            let run = run.start / PAGE * PAGE..run.end.next_multiple_of(PAGE);
+            for batch in run.clone().step_by(PIECE) {
+                let bytes = &mut buffer[..(run.end - batch).min(PIECE as u64) as usize];
+                files::read_at(fd, batch, bytes);
+                for (offset, page) in (batch..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
+                    self.update_page(offset, page, true);
+                }
+            }
+        }
     }
 
     /// The size of the object, if a process outside the recording has extended it.

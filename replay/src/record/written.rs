@@ -77,41 +77,42 @@ impl WriteTracker {
         if let Some(faults) = &self.faults {
             let mut request = [pages.start, pages.end - pages.start, UFFDIO_REGISTER_MODE_WP, 0];
             let _ = system(call!(SYS_ioctl, faults.as_raw_fd(), UFFDIO_REGISTER, request.as_mut_ptr()));
-            self.scan(pages);
+            self.protect_written(pages);
         }
     }
 
     /// Calls `visit` with each run of `pages` that may have been written since the last time.
     pub fn take_written(&self, pages: &Range<u64>, visit: impl FnMut(Range<u64>)) {
-        if let Some(runs) = self.scan(pages) {
+        if let Some(runs) = self.protect_written(pages) {
             return runs.into_iter().for_each(visit);
         }
-        let is_mapped = |entry| entry & pages::PRESENT_OR_SWAPPED != 0;
-        let mapped =
-            self.page_map.as_ref().and_then(|map| pages::pages_where(map, pages.clone(), is_mapped).ok());
-        mapped.unwrap_or_else(|| vec![pages.clone()]).into_iter().for_each(visit);
-        self.forget_reads(pages);
-    }
-
-    /// Without write protection, the pages that the recorder has read would count as written.
-    fn forget_reads(&self, pages: &Range<u64>) {
+        let is_present = |entry| entry & pages::PRESENT_OR_SWAPPED != 0;
+        let read_page_map = || pages::pages_where(self.page_map.as_ref()?, pages.clone(), is_present).ok();
+        let present = self.scan(pages, 0, PAGE_IS_PRESENT).or_else(read_page_map);
+        present.unwrap_or_else(|| vec![pages.clone()]).into_iter().for_each(visit);
+        // This comes last, since `visit` reads the pages.
         let _ = system(call!(SYS_madvise, pages.start, pages.end - pages.start, libc::MADV_DONTNEED));
     }
 
-    /// Protects the written pages again. `None` if the host cannot do that.
-    fn scan(&self, pages: &Range<u64>) -> Option<Vec<Range<u64>>> {
-        let (page_map, mut regions, mut runs) =
-            (self.faults.as_ref().and(self.page_map.as_ref())?, [[0u64; 3]; 256], Vec::new());
+    /// Protects the written pages again, and returns them. `None` if the host cannot do that.
+    fn protect_written(&self, pages: &Range<u64>) -> Option<Vec<Range<u64>>> {
+        self.faults.as_ref()?;
         let is_large = pages.end - pages.start > LARGEST_PROTECTED_WHOLE;
+        let required = PAGE_IS_WRITTEN | if is_large { PAGE_IS_PRESENT } else { 0 };
+        self.scan(pages, PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC, required)
+    }
+
+    fn scan(&self, pages: &Range<u64>, flags: u64, required: u64) -> Option<Vec<Range<u64>>> {
+        let (page_map, mut regions, mut runs) = (self.page_map.as_ref()?, [[0u64; 3]; 256], Vec::new());
         let mut scan = Scan {
             size: size_of::<Scan>() as u64,
-            flags: PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC,
+            flags,
             end: pages.end,
             walk_end: pages.start,
             regions: regions.as_mut_ptr() as u64,
             region_count: regions.len() as u64,
-            required: PAGE_IS_WRITTEN | if is_large { PAGE_IS_PRESENT } else { 0 },
-            returned: PAGE_IS_WRITTEN,
+            required,
+            returned: required,
             ..Scan::default()
         };
         while scan.walk_end < pages.end {

@@ -42,5 +42,13 @@ int main(void) {
     complete("", 5);
     prepare(IORING_OP_RECV, NULL, IOSQE_BUFFER_SELECT, 6)->buf_group = 9;
     complete("pick", 6);
+
+    // WAITID, where the kernel has it.
+    static siginfo_t info;
+    struct io_uring_sqe *waiting = prepare(50, NULL, 0, 7);
+    if (!(waiting->fd = fork())) _exit(7);
+    waiting->len = P_ALL, waiting->file_index = WEXITED, waiting->addr2 = (uintptr_t)&info;
+    complete("", 7);
+    SHOW(info.si_status);
     for (int index = 0; index < 6; index++) printf("[%s]\n", buffers[index]);
 }

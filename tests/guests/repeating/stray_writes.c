@@ -1,6 +1,7 @@
-// Calls that fail can still have written.
+// Calls write more than they say, and even when they fail.
 #include "../linux.h"
 #include <linux/capability.h>
+#include <linux/filter.h>
 
 static void ignore(int signal, siginfo_t *info, void *context) {}
 
@@ -14,6 +15,12 @@ int main(void) {
     socklen_t size = 0;
     getsockopt(ends[0], SOL_SOCKET, SO_PEERGROUPS, NULL, &size);
     SHOW(size);
+
+    static struct sock_filter filter[100], copy[100];
+    for (int index = 0; index < 100; index++) filter[index] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, index);
+    setsockopt(ends[1], SOL_SOCKET, SO_ATTACH_FILTER, &(struct sock_fprog){100, filter}, sizeof(struct sock_fprog));
+    getsockopt(ends[1], SOL_SOCKET, SO_GET_FILTER, copy, &(socklen_t){100});
+    SHOW(copy[99].k);
 
     // The alarm interrupts the wait, which has cleared the events by then.
     struct pollfd entry = {ends[0], POLLIN, 7};

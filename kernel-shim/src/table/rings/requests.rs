@@ -189,7 +189,9 @@ pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour
         PROVIDE_BUFFERS => {
             call.with_effect(Effect::OnlyStores, |call| call.writes("sqe.buf", address, fd * length))
         }
-        _ => {}
+        // FGETXATTR and GETXATTR.
+        43 | 44 => call.may_change_up_to(second_address, length),
+        _ => [address, second_address].into_iter().for_each(|pointer| call.may_change(pointer)),
     }
     let (mut outputs, mut unwritten, group) = (call.take_outputs(), Vec::new(), group as u16);
     let mut definitions = Vec::new();
