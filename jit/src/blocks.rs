@@ -1,6 +1,7 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
 use crate::debugging::Traps;
+use crate::frames::Frames;
 use crate::lane_numbers::LaneNumbers;
 use crate::tiering::Tier;
 use cpu::ir::{Block, Exit, Op};
@@ -8,7 +9,7 @@ use cpu::lift::{LiftOptions, Lifter, MAX_BLOCK_BYTES};
 use cpu::{Slot, SlotSet};
 use rustc_hash::FxHashMap;
 use shadow::layout::PAGE;
-use shadow::{Birth, Memory};
+use shadow::{Memory, StackMode};
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut, Range};
 
@@ -29,6 +30,7 @@ pub struct Notes {
     /// RBP minus RSP on entry, unless it has varied.
     pub frame_size: FrameSize,
     pub target: Target,
+    pub stack_mode: StackMode,
 }
 
 impl Notes {
@@ -117,8 +119,7 @@ pub struct Blocks {
     lifter: Lifter,
     max_instructions: usize,
     pub hooks: FxHashMap<u64, u32>,
-    /// Code whose calls and returns leave the stack's shadow as it is.
-    pub keeping_frames: Vec<Range<u64>>,
+    pub frames: Frames,
     pub traps: Traps,
     pub lifted: u64,
     /// Whether any block has written a vector register above bit 255.
@@ -140,7 +141,7 @@ impl Blocks {
             lifter,
             max_instructions,
             hooks: FxHashMap::default(),
-            keeping_frames: Vec::new(),
+            frames: Frames::default(),
             traps: Traps::default(),
             lifted: 0,
             wide_vectors: false,
@@ -170,14 +171,11 @@ impl Blocks {
             code,
             LiftOptions { max_instructions: self.max_instructions, volatile },
         );
-        number_frames(&mut block, memory);
-        if self.keeping_frames.iter().any(|code| code.contains(&address)) {
-            let releases = block.ops.iter_mut().filter(|op| matches!(op, Op::ReleaseStack));
-            releases.for_each(|op| *op = Op::MoveStack { by: 0, origin: cpu::Origin::UNKNOWN });
-        }
+        let stack_mode = self.frames.complete(&mut block, memory);
         self.traps.insert_into(&mut block);
         self.wide_vectors |= block.ops.iter().any(is_wide);
-        let entry = Entry::new(block, self.hooks.get(&address).copied());
+        let mut entry = Entry::new(block, self.hooks.get(&address).copied());
+        entry.notes.stack_mode = stack_mode;
         let id = if let Some(id) = self.free.pop() {
             self[id] = entry;
             id
@@ -282,19 +280,6 @@ pub fn executable_bytes(memory: &Memory, address: u64) -> (&[u8], bool) {
         end = (end | (PAGE - 1)) + 1;
     }
     (memory.bytes(address, (end - address).min(MAX_BLOCK_BYTES as u64)).unwrap_or_default(), volatile)
-}
-
-/// Gives each instruction that allocates a frame the origins of its bytes.
-fn number_frames(block: &mut Block, memory: &mut Memory) {
-    for at in 0..block.ops.len() {
-        if let Op::MoveStack { by: by @ ..0, .. } = block.ops[at] {
-            let birth = Birth::Frame {
-                pc: block.address_of(block.instruction_of(at)),
-                size: by.unsigned_abs().into(),
-            };
-            block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
-        }
-    }
 }
 
 fn is_wide(op: &Op) -> bool {

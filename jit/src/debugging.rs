@@ -43,25 +43,21 @@ impl Traps {
     }
 
     fn instrument(&self, block: &mut Block) {
-        let mut ops = Vec::new();
-        for instruction in 0..block.instructions.len() {
-            let own = block.ops_of(instruction);
-            block.instructions[instruction].first_op = ops.len() as u16;
-            if self.breakpoints.contains(&block.address_of(instruction)) {
+        block.rewrite(|pc, own, ops| {
+            if self.breakpoints.contains(&pc) {
                 ops.push(Op::Special(Special::Breakpoint));
             }
             // Lanes are tested one by one, in the exact interpreter.
             let moves_lanes = |op: &Op| matches!(op, Op::Masked(_) | Op::Gather(_));
-            if self.is_watching() && block.ops[own.clone()].iter().any(moves_lanes) {
+            if self.is_watching() && own.iter().any(moves_lanes) {
                 ops.push(Op::Special(Special::Unrestartable));
             }
-            for &op in &block.ops[own] {
+            for &op in own {
                 let wanted = access_of(op).filter(|&(.., write)| self.instrumented[usize::from(write)]);
                 ops.extend(wanted.map(|(address, bytes, write)| Op::Watch { bytes, write, address }));
                 ops.push(op);
             }
-        }
-        block.ops = ops.into();
+        });
     }
 }
 
@@ -160,10 +156,8 @@ impl Run<'_> {
     }
 
     fn settle_at(&mut self, next: Next) {
-        self.executor.guest.cpu.rip = match next {
-            Next::Block(id) | Next::Arrival(id) | Next::Call(id) => self.engine.blocks[id].block.start,
-            Next::Return(pc) => pc,
-            Next::Stopped => return,
-        };
+        if let Some(pc) = self.address_of(next) {
+            self.executor.guest.cpu.rip = pc;
+        }
     }
 }

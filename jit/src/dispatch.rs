@@ -99,6 +99,7 @@ impl<'a> Run<'a> {
         let mut pc = self.executor.guest.cpu.rip;
         let mut has_returned = false;
         loop {
+            self.engine.adopt_stack_mode(self.executor.guest);
             if self.engine.tiering.is_outdated(&self.engine.blocks) {
                 self.engine.drop_compiled_code();
             }
@@ -350,12 +351,22 @@ impl<'a> Run<'a> {
             }
         }
         let requested = executor.take_stop_request();
-        match self.leave(id) {
-            Next::Block(next) | Next::Arrival(next) | Next::Call(next) if requested => {
-                self.stop(self.engine.blocks[next].block.start, Stop::Requested)
-            }
-            Next::Return(pc) if requested => self.stop(pc, Stop::Requested),
-            next => next,
+        let next = self.leave(id);
+        let Some(pc) = self.address_of(next) else { return next };
+        if requested {
+            self.stop(pc, Stop::Requested)
+        } else if self.executor.guest.stack_mode != self.engine.blocks.frames.mode {
+            self.unwind(pc)
+        } else {
+            next
+        }
+    }
+
+    pub fn address_of(&self, next: Next) -> Option<u64> {
+        match next {
+            Next::Block(id) | Next::Arrival(id) | Next::Call(id) => Some(self.engine.blocks[id].block.start),
+            Next::Return(pc) => Some(pc),
+            Next::Stopped => None,
         }
     }
 

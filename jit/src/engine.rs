@@ -3,6 +3,7 @@
 use crate::blocks::Blocks;
 use crate::debugging::Pause;
 use crate::dispatch::Run;
+use crate::frames::CodeInfo;
 use crate::host::{self, memory::Stack};
 use crate::statistics::{Activity, Statistics};
 use crate::tiering::Tiering;
@@ -161,10 +162,18 @@ impl Engine {
             self.discard_code(range);
         }
         if guest.cpu.get(Slot::RSP) != guest.cpu.stack.stopped_at {
-            guest.forget_stack_use();
+            guest.arrive_on_stack(guest.cpu.get(Slot::RSP));
         }
+        self.adopt_stack_mode(guest);
         host::float_mode::adopt(guest.cpu.mxcsr());
         self.statistics.switch_to(Activity::Interpreting);
+    }
+
+    /// Has all code lifted again if the guest's stacks now need more work. No compiled code may be running.
+    pub(crate) fn adopt_stack_mode(&mut self, guest: &Guest) {
+        if std::mem::replace(&mut self.blocks.frames.mode, guest.stack_mode) != guest.stack_mode {
+            self.discard_code(0..u64::MAX);
+        }
     }
 
     pub(crate) fn end_run(&mut self, guest: &mut Guest) {
@@ -194,14 +203,13 @@ impl Engine {
         self.blocks.hooks.insert(address, id);
     }
 
-    /// Stops the functions in `code`, which has not run yet, from making the frames that they leave
-    /// undefined. It lasts until [`Engine::remove_intercepts`].
-    pub fn keep_frames_defined(&mut self, code: std::ops::Range<u64>) {
-        self.blocks.keeping_frames.push(code);
+    /// Describes code that has not run yet. It lasts until [`Engine::remove_intercepts`].
+    pub fn describe_code(&mut self, code: CodeInfo) {
+        self.blocks.frames.code.push(code);
     }
 
     pub fn remove_intercepts(&mut self, range: std::ops::Range<u64>) {
-        self.blocks.keeping_frames.retain(|code| !range.contains(&code.start));
+        self.blocks.frames.code.retain(|code| code.range != range);
         let removed: Vec<u64> =
             self.blocks.hooks.extract_if(|address, _| range.contains(address)).map(|hook| hook.0).collect();
         for address in removed {

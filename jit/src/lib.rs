@@ -9,6 +9,7 @@ mod compile;
 mod debugging;
 mod dispatch;
 mod engine;
+mod frames;
 mod host;
 mod interpret;
 mod lane_numbers;
@@ -22,3 +23,4 @@ mod worker;
 
 pub use debugging::Pause;
 pub use engine::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};
+pub use frames::CodeInfo;

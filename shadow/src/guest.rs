@@ -3,7 +3,7 @@
 use crate::host::{Plane, Planes};
 use crate::layout::{RED_ZONE, STACK_REACH, in_window};
 
-use crate::{Fault, Memory};
+use crate::{Fault, Memory, StackMode};
 use cpu::ir::Width;
 use cpu::{Cpu, Origin, OriginPair, Value};
 use std::io;
@@ -12,6 +12,8 @@ pub struct Guest {
     /// The running thread. Compiled code finds it at a fixed address, so change it in place.
     pub cpu: &'static mut Cpu,
     pub memory: Memory,
+    /// It only ever rises.
+    pub stack_mode: StackMode,
 }
 
 /// Whether an access kept to addressable memory. One that did not is still carried out: it reads
@@ -45,7 +47,7 @@ impl Guest {
             return Err(io::Error::other("this processor lacks AVX2, BMI2,  FMA, F16C, AES-NI or PCLMULQDQ"));
         }
         let (planes, cpu) = Planes::map()?;
-        Ok(Guest { cpu, memory: Memory::new(planes) })
+        Ok(Guest { cpu, memory: Memory::new(planes), stack_mode: StackMode::Ordinary })
     }
 
     #[inline(always)]
@@ -141,11 +143,10 @@ impl Guest {
         if !in_window(address, size) {
             return 0;
         }
-        if let Some(floor) = self.stack_floor(address) {
-            return if address < floor { low_bits((floor - address).min(size)) } else { 0 };
-        }
+        let floor = self.stack_floor(address).filter(|&floor| address < floor);
+        let dead_stack = floor.map_or(0, |floor| low_bits((floor - address).min(size)));
         let high = if size > 32 { self.memory.a_bits(address + 32) << 32 } else { 0 };
-        (self.memory.a_bits(address) & low_bits(32) | high) & low_bits(size)
+        (self.memory.a_bits(address) & low_bits(32) | high) & low_bits(size) | dead_stack
     }
 
     /// The bytes that a load may not read. An aligned load that is partly addressable is valid,
@@ -160,6 +161,7 @@ impl Guest {
     #[inline(always)]
     pub fn load(&mut self, address: u64, width: Width) -> Result<(Value, Access), Fault> {
         let (bits, size) = (self.memory.read(address, width)?, width.bytes());
+        self.memory.adopt_others_writes(address, size);
         let undefined = self.shadow_word(address) & width.mask();
         if undefined == 0 {
             return Ok((Value::defined(bits), Access::Valid));
@@ -200,6 +202,7 @@ impl Guest {
     ) -> Result<Access, Fault> {
         let size = bits.len() as u64;
         bits.copy_from_slice(self.memory.bytes(address, size)?);
+        self.memory.adopt_others_writes(address, size);
         undefined.copy_from_slice(self.memory.shadow(address, size));
         if undefined_lanes(undefined).next().is_none() {
             return Ok(Access::Valid);
@@ -260,9 +263,10 @@ impl Guest {
         if self.depth_below_stack_pointer(address) <= RED_ZONE {
             self.note_red_zone_store(address, is_undefined);
         }
-        let is_shared =
-            is_undefined && !self.on_own_stack(address) && self.memory.mappings.is_shared(address);
-        self.store_shadow(address, if is_shared { &[0; 64][..undefined.len()] } else { undefined }, origins);
+        self.store_shadow(address, undefined, origins);
+        if is_undefined && !self.on_own_stack(address) {
+            self.memory.remember_if_shared(address, size);
+        }
         if bad == 0 {
             return Access::Valid;
         }

@@ -85,6 +85,7 @@ impl Memory {
             }
         }
         self.set_origin(address, length, stored);
+        self.remember_if_shared(address, length);
     }
 
     /// What a read at `address` gives in place of `origin`.

@@ -16,6 +16,7 @@ mod memory;
 mod origin_copy;
 mod origins;
 pub mod rules;
+mod shared;
 mod shedding;
 mod stack;
 
@@ -25,3 +26,4 @@ pub use host::faults;
 pub use memory::Memory;
 pub use origins::{Birth, Load, Origins};
 pub use shedding::Shedding;
+pub use stack::StackMode;

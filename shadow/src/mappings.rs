@@ -90,7 +90,7 @@ impl Mappings {
         (address < mapping.end).then_some(mapping)
     }
 
-    /// Whether others can write the byte too, so that what this process stores there says nothing.
+    /// Whether others can write the byte too.
     #[inline]
     pub fn is_shared(&self, address: u64) -> bool {
         self.has_had_shared

@@ -7,6 +7,7 @@ use crate::host::{LARGE_RUN, Plane, Planes};
 use crate::journal::Journal;
 use crate::layout::{GUEST_END, GUEST_START, HEAP};
 use crate::mappings::Mappings;
+use crate::shared::SharedPages;
 use crate::{Fault, Origins};
 use cpu::Origin;
 use cpu::ir::Width;
@@ -21,6 +22,7 @@ pub struct Memory {
     /// Whether an aligned load may lie partly outside its block.
     pub partial_loads_ok: bool,
     pub(crate) planes: Planes,
+    pub(crate) shared: SharedPages,
 }
 
 /// The start and length of the part of a range that is in the window.
@@ -47,6 +49,7 @@ impl Memory {
             journal: None,
             partial_loads_ok: true,
             planes,
+            shared: SharedPages::default(),
         }
     }
 
@@ -125,6 +128,7 @@ impl Memory {
         let (address, length) = clamp(address, length);
         self.planes.fill_ones(Plane::V, address, length);
         self.clear_origins(address, length);
+        self.remember_if_shared(address, length);
     }
 
     /// Forgets the origins stored for a range, so that its undefined bytes count as born there.
@@ -223,6 +227,7 @@ impl Memory {
     pub fn reset(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
         if length > 0 {
+            self.forget_shared(address, length);
             self.planes.release(Plane::V, address, length);
             self.planes.release(Plane::Origin, address & !3, length & !3);
             self.set_a_bits(address..address + length, false, Planes::release);
@@ -312,13 +317,13 @@ impl Memory {
         if to < GUEST_START || from < GUEST_START || length == 0 {
             return;
         }
-        let Some(first) = self.first_undefined(from, length).filter(|_| !self.mappings.is_shared(to)) else {
-            return self.define(to, length);
-        };
+        self.adopt_others_writes(from, length);
+        let Some(first) = self.first_undefined(from, length) else { return self.define(to, length) };
         if self.origins.enabled {
             self.copy_origins_in_groups(to + (first - from), first, length - (first - from));
         }
         self.planes.copy(Plane::V, to, from, length);
+        self.remember_if_shared(to, length);
         self.undefine_unaddressable(to, length);
     }
 

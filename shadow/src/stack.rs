@@ -2,16 +2,31 @@
 //!
 //! At every call and return, everything below the stack pointer is undefined, so a new frame needs
 //! only its origins. In between, popped bytes keep their state, because code may still read them
-//! in the red zone; [`Slot::STACK_LOW`] remembers how far down they reach.
+//! in the red zone; [`Slot::STACK_LOW`] remembers how far down they reach. That holds of
+//! itself only on the stack that a thread starts on; see [`StackMode`] for the others.
 
 use crate::host::Plane;
-use crate::layout::{RED_ZONE, STACK_REACH, in_window};
+use crate::layout::{HEAP, RED_ZONE, STACK_REACH, in_window};
 use crate::{Birth, Fault, Guest};
 use cpu::ir::{StackWrite, Width};
 use cpu::{Origin, Slot};
 
 /// On a stack of unknown extent, a longer move of the stack pointer frees nothing.
 const LARGEST_FOREIGN_FRAME: u64 = 256 << 10;
+
+/// What a program has done with its stacks. Each mode makes frames dearer than the one before, so
+/// the engine adds its work only once it is needed.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+pub enum StackMode {
+    /// Unused stack is undefined already, and all that is near the stack pointer is addressable.
+    #[default]
+    Ordinary,
+    /// Code has run on memory that was something else before, as coroutines do. Bytes are made
+    /// undefined as they enter the red zone, and stores to frames are checked.
+    Foreign,
+    /// A client request has made part of a stack unaddressable, which must end with its frame.
+    Fenced,
+}
 
 /// Keeps a change of one bit from becoming a byte's store, which would stall the next load of the word.
 #[inline(always)]
@@ -99,6 +114,9 @@ impl Guest {
         let low = self.cpu.get(Slot::STACK_LOW);
         let length = self.cpu.get(Slot::RSP).wrapping_sub(low);
         self.forget_stack_use();
+        if self.stack_mode == StackMode::Fenced && length <= STACK_REACH {
+            self.memory.allow(low, length);
+        }
         if (8..=64).contains(&length) && in_window(low, 64) {
             // Few stores of a known size beat a call.
             let shadow = self.memory.planes.slice_mut(Plane::V, low, length);
@@ -106,6 +124,21 @@ impl Guest {
             (0..8).for_each(|word| shadow[last.min(8 * word)..][..8].fill(0xff));
         } else if length <= STACK_REACH && in_window(low, length) {
             self.memory.planes.fill_ones(Plane::V, low, length);
+        }
+    }
+
+    /// Makes bytes undefined that are part of the stack from now on.
+    #[inline]
+    pub fn undefine_stack(&mut self, address: u64, length: u64, origin: Origin) {
+        if !in_window(address, length) {
+            return;
+        }
+        self.memory.planes.fill_ones(Plane::V, address, length);
+        if self.stack_mode == StackMode::Fenced {
+            self.memory.allow(address, length);
+        }
+        if origin != Origin::UNKNOWN {
+            self.memory.set_rising_origins(address, length, origin);
         }
     }
 
@@ -141,6 +174,37 @@ impl Guest {
         new
     }
 
+    /// Whether a stack pointer is outside the thread's own frames.
+    fn is_foreign(&self, pointer: u64) -> bool {
+        let suspended_at = self.cpu.stack.suspended_at;
+        !self.on_own_stack(pointer) || suspended_at != 0 && pointer > suspended_at
+    }
+
+    /// Whether this write of the stack pointer may end [`StackMode::Ordinary`].
+    #[inline]
+    pub fn may_raise_stack_mode(&self, new: u64, how: StackWrite) -> bool {
+        let climbs = how == StackWrite::Switch && new > self.cpu.get(Slot::RSP);
+        self.stack_mode == StackMode::Ordinary && (climbs || self.is_foreign(new))
+    }
+
+    /// Call when the stack pointer has been given a value that says nothing of what lies below it.
+    pub fn arrive_on_stack(&mut self, pointer: u64) {
+        self.forget_stack_use();
+        let (is_foreign, red_zone) = (self.is_foreign(pointer), pointer.wrapping_sub(RED_ZONE));
+        // A thread's own stack can be a heap block, with redzones in reach of its frames.
+        if is_foreign || HEAP.contains(&pointer) {
+            self.stack_mode = self.stack_mode.max(StackMode::Foreign);
+        }
+        if is_foreign && in_window(red_zone, RED_ZONE) {
+            self.note_stack_used(red_zone);
+        }
+    }
+
+    /// Keeps what a client request has done to the red zone until the function returns, and no longer.
+    pub fn adopt_red_zone(&mut self) {
+        self.note_red_zone_store(self.cpu.get(Slot::RSP).saturating_sub(RED_ZONE), true);
+    }
+
     /// Does the shadow's part of giving the stack pointer a new value at `Cpu::rip`.
     #[inline]
     pub fn prepare_stack_write(&mut self, new: u64, how: StackWrite) {
@@ -153,12 +217,14 @@ impl Guest {
             StackWrite::Restore => own && self.cpu.stack.suspended_at == 0,
             StackWrite::Switch => false,
         };
-        if same_stack && new <= old {
+        if same_stack && new <= old && (how == StackWrite::Frame || !self.is_foreign(new)) {
+            if how == StackWrite::Frame && self.stack_mode != StackMode::Ordinary {
+                self.undefine_stack(new.wrapping_sub(RED_ZONE), distance, Origin::UNKNOWN);
+            }
             self.number_dynamic_frame(new, old);
         } else if same_stack && frees {
             self.note_stack_used(old);
         } else {
-            self.forget_stack_use();
             if own && (same_stack || how == StackWrite::Switch) {
                 // The frames left behind stay live, and a coroutine may run above them.
                 self.cpu.stack.left_at = old;
@@ -175,6 +241,7 @@ impl Guest {
                     stack.suspended_at.min(stack.left_at)
                 };
             }
+            self.arrive_on_stack(new);
         }
     }
 

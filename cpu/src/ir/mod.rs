@@ -310,6 +310,15 @@ pub enum Op {
     },
     /// Makes everything below the stack pointer undefined, at a call, a return or a tail call.
     ReleaseStack,
+    /// Makes bytes at an offset from the stack pointer undefined, with origins as for `MoveStack`.
+    /// The engine adds these.
+    UndefineStack {
+        offset: i32,
+        bytes: u32,
+        origin: crate::Origin,
+    },
+    /// Orders earlier stores before later loads, for other processes that share memory.
+    Fence,
     /// Reports undefined bits in a jump target.
     RequireDefined {
         src: Slot,
@@ -389,10 +398,10 @@ impl Op {
             Op::Pop { dst } => (stack, stack | set(&[dst])),
             Op::MoveStack { .. } => (stack, stack),
             Op::SetStack { src, .. } => (stack | set(&[src]), stack),
-            Op::ReleaseStack => (stack, none),
+            Op::ReleaseStack | Op::UndefineStack { .. } => (stack, none),
             Op::RequireDefined { src } => (set(&[src]), none),
             Op::Watch { address, .. } => (address.slots(), none),
-            Op::CheckCode { .. } => (none, none),
+            Op::CheckCode { .. } | Op::Fence => (none, none),
             Op::Special(special) => special.effects(),
             Op::ClearUpperHalves => (none, SlotSet::UPPER_HALVES),
             Op::VectorLoad { dst, bytes, upper, address, .. } => {
@@ -493,6 +502,18 @@ impl Block {
 
     pub fn last_instruction(&self) -> usize {
         self.instructions.len() - 1
+    }
+
+    /// Gives each instruction the operations that `rewrite` appends, given its address and present ones.
+    /// They must read and write the same registers.
+    pub fn rewrite(&mut self, mut rewrite: impl FnMut(u64, &[Op], &mut Vec<Op>)) {
+        let mut ops = Vec::with_capacity(self.ops.len() + 2);
+        for instruction in 0..self.instructions.len() {
+            let own = self.ops_of(instruction);
+            self.instructions[instruction].first_op = ops.len() as u16;
+            rewrite(self.address_of(instruction), &self.ops[own], &mut ops);
+        }
+        self.ops = ops.into();
     }
 
     /// Whether a direct jump or call from the exit to `target` is a tick: it is if it does not go

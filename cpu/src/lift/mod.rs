@@ -7,10 +7,13 @@ mod idioms;
 mod integer;
 mod merge;
 mod operand;
+mod prologue;
 mod segment;
 mod system;
 mod vector;
 mod x87;
+
+pub use prologue::push_reserves_room;
 
 use crate::ir::{Block, Exit, InstructionStart, Op, Special, Trap, Width};
 use crate::{Slot, SlotSet};

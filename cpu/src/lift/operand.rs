@@ -181,10 +181,29 @@ impl Lifter {
         };
         match source {
             Register::RSP => StackWrite::Frame,
+            _ if source.is_gpr64() && self.holds_lowered_stack_pointer(general(source)) => StackWrite::Frame,
             _ if self.saved_stack_pointer => StackWrite::Switch,
             Register::RBP => StackWrite::Frame,
             _ => StackWrite::Restore,
         }
+    }
+
+    /// Whether this block has copied the stack pointer to `slot` and subtracted from the copy, as
+    /// LLVM does for `alloca`.
+    fn holds_lowered_stack_pointer(&self, mut slot: Slot) -> bool {
+        let mut is_lowered = false;
+        for op in self.ops.iter().rev() {
+            let written = op.effects().1;
+            match *op {
+                Op::Special(_) | Op::SetStack { .. } => return false,
+                _ if !written.has_scalar(slot) => {}
+                Op::Move { src: Slot::RSP, .. } => return is_lowered,
+                Op::Move { src, .. } => slot = src,
+                Op::Arithmetic { op: BinaryOp::Sub | BinaryOp::And, a, .. } => (slot, is_lowered) = (a, true),
+                _ => return false,
+            }
+        }
+        false
     }
 
     /// The register, if an operation of the operand's width can write it directly.

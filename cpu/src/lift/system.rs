@@ -11,9 +11,11 @@ impl Lifter {
         let instruction = self.instruction;
         match instruction.mnemonic() {
             // Shadow stacks are off, so `rdssp` leaves its register alone.
-            Nop | Reservednop | Endbr32 | Endbr64 | Pause | Lfence | Mfence | Sfence | Rdsspd | Rdsspq
-            | Prefetch | Prefetchw | Prefetchwt1 | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2
-            | Prefetchit0 | Prefetchit1 | Cldemote => {}
+            Nop | Reservednop | Endbr32 | Endbr64 | Pause | Lfence | Sfence | Rdsspd | Rdsspq | Prefetch
+            | Prefetchw | Prefetchwt1 | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 | Prefetchit0
+            | Prefetchit1 | Cldemote => {}
+            // The host keeps loads in order, and stores too, so only this fence has work to do.
+            Mfence => self.emit(Op::Fence),
             // Any address in the line will do, so the flush reads no particular byte.
             Clflush | Clflushopt | Clwb => {
                 let address = self.address_slot();

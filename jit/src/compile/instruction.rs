@@ -10,6 +10,7 @@ use cpu::ir::{BinaryOp, Op, Operand, Width};
 use cpu::{Slot, SlotSet};
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::condcodes::IntCC;
+use shadow::StackMode;
 use shadow::rules::{Bits, Shadowed, scalar};
 use std::sync::Arc;
 
@@ -70,6 +71,11 @@ impl<'a> Lowering<'a> {
         let any = |test: fn(&Op) -> bool| ops.iter().any(test);
         let (undefined_inputs, irregular) = (self.noted(notes.undefined_inputs), self.noted(notes.irregular));
         if !ops.iter().all(has_inline_code) {
+            if notes.stack_mode == StackMode::Ordinary && any(|op| matches!(op, Op::SetStack { .. })) {
+                // Only the interpreter's own loop can have all code lifted for another mode.
+                self.commit();
+                self.fail_if(Word::constant(1), Cause::Planned);
+            }
             return self.interpret(ops);
         }
         let by_lanes = any(moves_lanes);
@@ -239,6 +245,13 @@ impl<'a> Lowering<'a> {
             Op::MoveStack { by, origin } => return self.move_stack(by, origin),
             Op::SetStack { src, how } => return self.set_stack(src, how),
             Op::ReleaseStack => return self.release_stack(),
+            Op::UndefineStack { offset, bytes, origin } => {
+                return self.undefine_stack(offset, bytes.into(), origin);
+            }
+            Op::Fence => {
+                self.x.ins().fence();
+                return;
+            }
             Op::RequireDefined { src } => {
                 let undefined = self.read(src).undefined;
                 return self.doubt(undefined);

@@ -16,10 +16,12 @@ use cpu::ir::{Address, Upper, Width};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8X16, I64X2};
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, Type, Value};
+use shadow::StackMode;
 use shadow::layout::{A_PLANE, RED_ZONE, STACK_REACH};
 use shadow::rules::{Bits, Shadowed, scalar};
 
-/// Stores this far above the stack pointer are taken to be to the stack, and need no test.
+/// Stores this far above the stack pointer are taken to be to the stack. In [`StackMode::Ordinary`]
+/// they need no test.
 pub const FRAME_REACH: i64 = 64 << 10;
 /// One load of the A plane tells of this many bytes.
 const A_BITS: u64 = 56;
@@ -190,6 +192,9 @@ impl Lowering<'_> {
         let first_store = self.noted(self.node.notes.undefined_memory) && !checked;
         if depth.is_some() {
             self.site();
+            if !checked && !self.frames_are_addressable() {
+                self.require_a_bits(address, size, false);
+            }
         } else if first_store {
             self.require_addressable(address, size);
         } else {
@@ -209,11 +214,27 @@ impl Lowering<'_> {
     /// Speculates that bytes are addressable and not below the stack pointer.
     pub fn require_addressable(&mut self, address: Word, size: u64) {
         self.site();
+        self.require_a_bits(address, size, true);
+    }
+
+    fn frames_are_addressable(&self) -> bool {
+        self.node.notes.stack_mode == StackMode::Ordinary
+    }
+
+    /// `may_be_anywhere` unless the address is known to be in the current frame.
+    fn require_a_bits(&mut self, address: Word, size: u64, may_be_anywhere: bool) {
         for skip in (0..size).step_by(32) {
             let (part, size) = (address.plus(skip), size.min(32));
             let known = self.state.addressability.filter(|&(start, _)| covers((start, A_BITS), (part, size)));
-            let (start, bits) = known.unwrap_or_else(|| (part, self.load_addressability(part)));
-            self.state.addressability = Some((start, bits));
+            let (start, bits) = known.unwrap_or_else(|| {
+                if may_be_anywhere {
+                    self.require_not_below_stack(part);
+                }
+                (part, self.load_addressability(part))
+            });
+            if may_be_anywhere {
+                self.state.addressability = Some((start, bits));
+            }
             let mask = ((1 << size) - 1) << part.offset.wrapping_sub(start.offset);
             let forbidden = self.x.binary(
                 And,
@@ -225,8 +246,7 @@ impl Lowering<'_> {
         }
     }
 
-    /// The A bits from an address, which is speculated not to be below the stack pointer.
-    fn load_addressability(&mut self, address: Word) -> Word {
+    fn require_not_below_stack(&mut self, address: Word) {
         // The emulator's own memory is protected by its lack of a V plane.
         self.load_shadow(address, 1);
         let at = self.x.wide(address).into();
@@ -234,6 +254,11 @@ impl Lowering<'_> {
         let depth = self.x.binary(BinaryOp::Sub, Width::W64, top, at);
         let below_stack = self.x.below(depth, Word::constant(STACK_REACH + A_BITS));
         self.fail_if(below_stack, self.irregular());
+    }
+
+    /// The A bits from an address.
+    fn load_addressability(&mut self, address: Word) -> Word {
+        let at = self.x.wide(address).into();
         let (byte, bit) =
             (self.x.with(ShiftRight, at, 3), self.x.binary(And, Width::W32, at, Word::constant(7)));
         let plane = self.x.wide(Word::constant(A_PLANE)).into();
@@ -273,7 +298,7 @@ impl Lowering<'_> {
         self.store_values(Slot::RSP.into());
         self.site();
         self.settle_doubt();
-        let in_frame = self.depth_in_frame(address) == Some(0);
+        let in_frame = self.depth_in_frame(address) == Some(0) && self.frames_are_addressable();
         let old = if in_frame { Word::ZERO } else { self.load_shadow(address, size) };
         let either = self.x.binary(Or, self.x.width_of(old).max(self.x.width_of(undefined)), old, undefined);
         let call = |this: &mut Self| {

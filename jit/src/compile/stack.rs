@@ -9,7 +9,8 @@ use cpu::ir::{BinaryOp, StackWrite, Width};
 use cpu::{Origin, Slot};
 use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I32X4;
-use shadow::layout::{GUEST_END, ORIGIN_PLANE};
+use shadow::StackMode;
+use shadow::layout::{GUEST_END, GUEST_START, ORIGIN_PLANE};
 use shadow::rules::{Bits, Shadowed};
 
 /// Longer runs of the stack's planes are filled by a helper.
@@ -38,7 +39,11 @@ impl Lowering<'_> {
 
     pub fn move_stack(&mut self, by: i32, origin: Origin) {
         self.shift_stack_pointer(by.into());
-        let (top, size) = (self.bits(Slot::RSP), u64::from(by.unsigned_abs()));
+        let top = self.bits(Slot::RSP);
+        self.number_frame(top, by.unsigned_abs().into(), origin);
+    }
+
+    fn number_frame(&mut self, top: Word, size: u64, origin: Origin) {
         if origin == Origin::UNKNOWN || size < 4 {
             return;
         }
@@ -61,6 +66,26 @@ impl Lowering<'_> {
         self.fill(place, size, value);
     }
 
+    pub fn undefine_stack(&mut self, offset: i32, size: u64, origin: Origin) {
+        let start = self.bits(Slot::RSP).plus(i64::from(offset) as u64);
+        // Below the window, the V plane holds the registers. A slot above the pointer was just pushed.
+        if offset < 0 {
+            let outside =
+                self.x.below(Word::constant(GUEST_END - GUEST_START), start.plus(GUEST_START.wrapping_neg()));
+            self.doubt(outside);
+        }
+        self.commit();
+        if size > MAX_INLINE_FILL || self.node.notes.stack_mode == StackMode::Fenced {
+            self.call_helper(Helper::UndefineStack, &[start, Word::constant(size)]);
+        } else {
+            self.fill_shadow(start, size, 0xff);
+        }
+        self.state
+            .checked
+            .retain(|(other, _)| other.distance_from(start).is_some_and(|above| above >= size as i64));
+        self.number_frame(start, size, origin);
+    }
+
     pub fn set_stack(&mut self, src: Slot, how: StackWrite) {
         let (new, old) = (self.read(src), self.bits(Slot::RSP));
         self.doubt(new.undefined);
@@ -73,10 +98,13 @@ impl Lowering<'_> {
         self.commit();
         self.flush_stack_use();
         self.store_values(Slot::RSP.into());
+        self.site();
         self.call_helper(
             Helper::SetStack,
             &[new.bits, Word::constant(how as u64), Word::constant(self.pc())],
         );
+        self.fail_if_helper_did();
+        self.commit();
         self.forget_memory();
         self.set(Slot::RSP, new.bits);
     }
@@ -91,8 +119,9 @@ impl Lowering<'_> {
     }
 
     pub fn release_stack(&mut self) {
-        let is_large = self.state.stack_used > MAX_INLINE_FILL;
-        if is_large {
+        let needs_helper =
+            self.state.stack_used > MAX_INLINE_FILL || self.node.notes.stack_mode == StackMode::Fenced;
+        if needs_helper {
             self.flush_stack_use();
         }
         let (top, used) = (self.bits(Slot::RSP), std::mem::take(&mut self.state.stack_used));
@@ -114,7 +143,7 @@ impl Lowering<'_> {
                 this.call_helper(Helper::ReleaseStack, &[]);
                 []
             };
-            if is_large {
+            if needs_helper {
                 call(self);
             } else {
                 let marked = self.any_undefined(Slot::STACK_LOW.into());

@@ -32,9 +32,10 @@ pub enum Helper {
     Divide(bool),
     /// An address, a size and an origin.
     NumberFrame,
-    /// The new stack pointer, a [`StackWrite`] and the pc.
+    /// The new stack pointer, a [`StackWrite`] and the pc: failure.
     SetStack,
-
+    /// An address and a size.
+    UndefineStack,
     ReleaseStack,
     /// Failure.
     LendX87,
@@ -68,7 +69,7 @@ impl Helper {
             Helper::Divide(signed) => [divide::<false>, divide::<true>][usize::from(signed)],
             Helper::NumberFrame => number_frame,
             Helper::SetStack => set_stack,
-
+            Helper::UndefineStack => undefine_stack,
             Helper::ReleaseStack => release_stack,
             Helper::LendX87 => lend_x87,
             Helper::ReclaimX87 => reclaim_x87,
@@ -95,6 +96,10 @@ extern "sysv64" fn interpret(instruction: u64, _: u64, _: u64, _: u64) {
 
 extern "sysv64" fn load<const BYTES: usize>(address: u64, pc: u64, stack: u64, frame: u64) {
     set_helper_results(with_guest(|guest| {
+        // Compiled code has read the shadow already.
+        if guest.memory.adopt_others_writes(address, BYTES as u64) {
+            return [1, 0];
+        }
         guest.cpu.rip = pc;
         // The registers in memory belong to an earlier instruction, and must stay so.
         let pointers = Slot::RSP.index()..=Slot::RBP.index();
@@ -187,13 +192,20 @@ extern "sysv64" fn divide<const SIGNED: bool>(high: u64, low: u64, divisor: u64,
 }
 
 extern "sysv64" fn set_stack(new: u64, how: u64, pc: u64, _: u64) {
-    with_guest(|guest| {
-        guest.cpu.rip = pc;
-        guest.prepare_stack_write(
-            new,
-            [StackWrite::Frame, StackWrite::Restore, StackWrite::Switch][how as usize],
-        );
+    let how = [StackWrite::Frame, StackWrite::Restore, StackWrite::Switch][how as usize];
+    let failed = with_guest(|guest| {
+        let failed = guest.may_raise_stack_mode(new, how);
+        if !failed {
+            guest.cpu.rip = pc;
+            guest.prepare_stack_write(new, how);
+        }
+        failed
     });
+    set_helper_results([failed.into()]);
+}
+
+extern "sysv64" fn undefine_stack(address: u64, size: u64, _: u64, _: u64) {
+    with_guest(|guest| guest.undefine_stack(address, size, Origin::UNKNOWN));
 }
 
 pub(super) extern "sysv64" fn release_stack(_: u64, _: u64, _: u64, _: u64) {

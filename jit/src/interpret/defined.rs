@@ -6,6 +6,7 @@ use cpu::ir::{Address, BinaryOp, Block, Op, Operand, Upper, VectorOp, Width};
 use cpu::{Cpu, Slot, SlotSet, Vector, scalar};
 use shadow::Guest;
 use shadow::layout::GUEST_END;
+use std::sync::atomic::{Ordering, fence};
 
 #[inline(always)]
 pub(super) fn address_bits(cpu: &Cpu, address: Address) -> u64 {
@@ -131,15 +132,24 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, notes: &mut No
         Op::SetStack { src, how } => {
             let new = cpu.get(src);
             // Templates do not check their pushes.
-            if new > GUEST_END {
+            if new > GUEST_END || guest.may_raise_stack_mode(new, how) {
                 return false;
             }
-            cpu.rip = block.address_of(block.instruction_of(at));
+            guest.cpu.rip = block.address_of(block.instruction_of(at));
             guest.prepare_stack_write(new, how);
             (Slot::RSP, new)
         }
         Op::ReleaseStack => {
             guest.release_stack();
+            return true;
+        }
+        Op::UndefineStack { offset, bytes, origin } => {
+            let start = cpu.get(Slot::RSP).wrapping_add_signed(offset.into());
+            guest.undefine_stack(start, bytes.into(), origin);
+            return true;
+        }
+        Op::Fence => {
+            fence(Ordering::SeqCst);
             return true;
         }
         Op::RequireDefined { .. } => return true,

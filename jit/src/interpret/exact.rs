@@ -9,6 +9,7 @@ use cpu::ir::{Address, BinaryOp, LaneOp, Op, Operand, Special, Upper, VectorKind
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
 use shadow::rules::{self, Integers, Shadowed, scalar};
 use shadow::{Access, Fault, Finding, Guest};
+use std::sync::atomic::{Ordering, fence};
 
 /// Why an instruction did not complete.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -364,6 +365,11 @@ impl Executor<'_> {
                 self.set_stack_pointer(new.bits);
             }
             Op::ReleaseStack => self.guest.release_stack(),
+            Op::UndefineStack { offset, bytes, origin } => {
+                let start = self.guest.cpu.get(Slot::RSP).wrapping_add_signed(offset.into());
+                self.guest.undefine_stack(start, bytes.into(), origin);
+            }
+            Op::Fence => fence(Ordering::SeqCst),
             Op::RequireDefined { src } => self.require_defined(self.guest.cpu.read(src)),
             Op::CheckCode { offset, width, expected } => {
                 if self.guest.memory.read(block + u64::from(offset), width) != Ok(expected) {

@@ -8,6 +8,7 @@ use cpu::flags::{Condition, FlagKind, FlagPatch, Recipe, Test};
 use cpu::ir::Width::{self, *};
 use cpu::ir::{Address, BinaryOp, Op, Operand, Part, Upper};
 use cpu::{Origin, Slot, SlotSet};
+use shadow::StackMode;
 
 const ACCUMULATOR: Place = Place::Register(RAX);
 const DATA: Place = Place::At(RAX, 0);
@@ -232,7 +233,8 @@ impl Writer<'_> {
         self.asm.load(W64, RCX, self.source(src));
         self.address(address);
         let Address { base, index, offset, .. } = address;
-        if base == Slot::RSP && index == Slot::ZERO && offset < FRAME_REACH as u64 {
+        let is_in_frame = base == Slot::RSP && index == Slot::ZERO && offset < FRAME_REACH as u64;
+        if is_in_frame && self.entry.notes.stack_mode == StackMode::Ordinary {
             return self.store_to_stack(at, width);
         }
         // The interpreter must note the first store over undefined bytes.

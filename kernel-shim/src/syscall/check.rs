@@ -221,10 +221,11 @@ impl Syscall<'_> {
     }
 
     pub fn reads(&mut self, name: impl Display, address: u64, length: u64) {
-        if length > 0
-            && self.is_addressable(&name, address, length, false)
-            && let Some(first) = self.first_undefined(address..address + length)
-        {
+        if length == 0 || !self.is_addressable(&name, address, length, false) {
+            return;
+        }
+        self.guest.memory.adopt_others_writes(address, length);
+        if let Some(first) = self.first_undefined(address..address + length) {
             self.report(name, Problem::UndefinedMemory { address: first, buffer: address..address + length });
         }
     }

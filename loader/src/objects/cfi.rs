@@ -66,6 +66,8 @@ impl Rule {
 /// A rule, and what only the naming of variables needs.
 pub(crate) struct Row {
     pub rule: Rule,
+    /// The link-time addresses that the row's entry covers.
+    pub function: std::ops::Range<u64>,
     /// Where R12 to R15 are saved.
     pub high_registers: [Option<Offset>; 4],
 }
@@ -161,7 +163,11 @@ fn reduce<S: UnwindSection<Reader>>(
         rbx: saved(X86_64::RBX),
         is_signal_frame: entry.is_signal_trampoline(),
     };
-    Some(Row { rule, high_registers: [X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15].map(saved) })
+    Some(Row {
+        rule,
+        function: entry.initial_address()..entry.end_address(),
+        high_registers: [X86_64::R12, X86_64::R13, X86_64::R14, X86_64::R15].map(saved),
+    })
 }
 
 fn from_register(register: Register, offset: i64) -> Option<Offset> {

@@ -309,6 +309,12 @@ impl Object {
         *file.debug_info.get_or_init(read)
     }
 
+    /// The function that holds `address`, by its call frame information, so stripped files have one too.
+    pub fn function_at(&self, address: u64) -> Option<Range<u64>> {
+        let function = self.row(address)?.function;
+        Some(function.start.wrapping_add(self.bias)..function.end.wrapping_add(self.bias))
+    }
+
     pub fn frame_rule(&self, address: u64) -> Option<FrameRule> {
         match self.row(address).map(|row| row.rule).filter(|rule| !rule.cfa_is_stored)?.cfa {
             Offset(Base::Rsp, offset) => Some(FrameRule::FromRsp(offset.into())),

@@ -94,6 +94,7 @@ impl Call<'_> {
         if self.is_defined(left, count * W as u64) & self.is_defined(right, count * W as u64) {
             return None;
         }
+        self.guest.memory.adopt_others_writes(right, count * W as u64);
         let mut reported = false;
         for (own, other) in [(left, right), (right, left)] {
             reported |= self.report_undecided::<W>(own, count, |call, offset, bits, undefined| {
@@ -132,6 +133,7 @@ impl Call<'_> {
         matters: impl Fn(&Call, u64, u32, u32) -> bool,
     ) -> bool {
         let length = count * W as u64;
+        self.guest.memory.adopt_others_writes(start, length);
         let undecided = (0..length).step_by(W).find_map(|offset| {
             let (bits, undefined) = shadowed_unit::<W>(self, start + offset);
             (undefined != 0 && matters(self, offset, bits, undefined)).then_some((start + offset, undefined))
@@ -147,10 +149,9 @@ impl Call<'_> {
     /// Reports the first byte that may not be touched, and says whether all may.
     #[inline(always)]
     fn check_addressable<const W: usize>(&mut self, start: u64, length: u64, write: bool) -> bool {
-        let bad = match self.guest.stack_floor(start) {
-            Some(floor) => (start < floor && length != 0).then_some(start),
-            None => self.guest.memory.first_unaddressable(start, length),
-        };
+        let is_dead_stack = length != 0 && self.guest.stack_floor(start).is_some_and(|floor| start < floor);
+        let bad =
+            if is_dead_stack { Some(start) } else { self.guest.memory.first_unaddressable(start, length) };
         if let Some(address) = bad {
             self.report_invalid(address - (address - start) % W as u64, W as u64, write);
         }

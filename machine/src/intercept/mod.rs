@@ -15,7 +15,7 @@ mod strings;
 #[cfg(test)]
 mod tests;
 
-use jit::{Engine, Outcome};
+use jit::{CodeInfo, Engine, Outcome};
 use loader::{Object, SymbolKind};
 use shadow::{Fault, Finding, Guest};
 
@@ -37,11 +37,14 @@ pub struct Interceptor {
 
 impl Interceptor {
     pub fn object_mapped(&mut self, engine: &mut Engine, diagnostics: &mut Diagnostics, object: &Object) {
-        if let Some(code) = object.go_code() {
-            // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
-            engine.keep_frames_defined(code.clone());
-            self.excuses.go_code.push(code);
-        }
+        // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
+        let (go_code, functions) = (object.go_code(), object.clone());
+        self.excuses.go_code.extend(go_code.clone());
+        engine.describe_code(CodeInfo {
+            range: object.range.clone(),
+            keeping_frames: go_code.unwrap_or_default(),
+            function_at: Box::new(move |address| functions.function_at(address)),
+        });
         let survey = Survey::of(object);
         if survey.is_dynamic_loader() {
             self.excuses.dynamic_loader = object.range.clone();

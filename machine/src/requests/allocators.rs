@@ -5,11 +5,11 @@ use shadow::heap::{PoolError, PoolKind};
 
 use super::Request;
 
-pub(super) const MALLOCLIKE_BLOCK: u64 = 0x1301;
+const MALLOCLIKE_BLOCK: u64 = 0x1301;
 const FREELIKE_BLOCK: u64 = 0x1302;
 const CREATE_MEMPOOL: u64 = 0x1303;
 const DESTROY_MEMPOOL: u64 = 0x1304;
-pub(super) const MEMPOOL_ALLOC: u64 = 0x1305;
+const MEMPOOL_ALLOC: u64 = 0x1305;
 const MEMPOOL_FREE: u64 = 0x1306;
 const MEMPOOL_TRIM: u64 = 0x1307;
 const MOVE_MEMPOOL: u64 = 0x1308;
@@ -24,6 +24,11 @@ impl Request<'_> {
     pub(super) fn answer_allocator(&mut self) -> Option<u64> {
         if !(MALLOCLIKE_BLOCK..=RESIZEINPLACE_BLOCK).contains(&self.code) {
             return None;
+        }
+        if let (MALLOCLIKE_BLOCK, [start, size, ..]) | (MEMPOOL_ALLOC, [_, start, size, ..]) =
+            (self.code, self.arguments)
+        {
+            self.prepare_stack(start, size, true);
         }
         let stack = self.diagnostics.stack_id(self.guest);
         let memory = &mut self.guest.memory;

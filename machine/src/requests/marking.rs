@@ -61,6 +61,7 @@ impl Request<'_> {
         if range.is_empty() {
             return;
         }
+        self.prepare_stack(range.start, range.end - range.start, self.code == MAKE_MEM_NOACCESS);
         let mapped = self
             .guest
             .memory
@@ -112,6 +113,7 @@ impl Request<'_> {
 
     fn check_defined(&mut self, range: Range<u64>) -> Option<u64> {
         let addressable = range.start..self.first_unaddressable(&range).unwrap_or(range.end);
+        self.guest.memory.adopt_others_writes(addressable.start, addressable.end - addressable.start);
         let undefined =
             self.guest.memory.first_undefined(addressable.start, addressable.end - addressable.start);
         if let Some(first) = undefined {
@@ -125,7 +127,9 @@ impl Request<'_> {
         if [address, bits].iter().any(|&start| self.first_unaddressable(&span(start, length)).is_some()) {
             return VBITS_UNADDRESSABLE;
         }
+        self.prepare_stack(if self.code == GET_VBITS { bits } else { address }, length, false);
         let memory = &mut self.guest.memory;
+        memory.adopt_others_writes(address, length);
         let copied = if self.code == GET_VBITS {
             let shadow = memory.shadow(address, length).to_vec();
             memory.write(bits, &shadow)

@@ -14,11 +14,10 @@ use cpu::Slot;
 use cpu::ir::Width;
 use kernel_shim::{Kernel, Threads};
 use report::{Amount, LeakListing};
-use shadow::{Guest, Memory};
+use shadow::layout::RED_ZONE;
+use shadow::{Guest, Memory, StackMode};
 
 use crate::diagnostics::Diagnostics;
-use allocators::{MALLOCLIKE_BLOCK, MEMPOOL_ALLOC};
-use marking::MAKE_MEM_NOACCESS;
 
 const RUNNING_ON_VALGRIND: u64 = 0x1001;
 const DISCARD_TRANSLATIONS: u64 = 0x1002;
@@ -41,12 +40,13 @@ const COUNT_LEAK_BLOCKS: u64 = MEMCHECK + 12;
 /// Longer strings from the guest are cut.
 const LONGEST_TEXT: u64 = 1 << 16;
 
+/// Memory this far above a stack pointer or a stack may belong to a frame.
+const STACK_MARGIN: u64 = 1 << 20;
+
 /// What outlasts one request.
 #[derive(Default)]
 pub struct Requests {
     registered_stacks: u64,
-    /// Whether a request has put part of a stack out of bounds, or made a block there.
-    fences_stack: bool,
 }
 
 struct Request<'a> {
@@ -89,17 +89,6 @@ impl Requests {
         if let Some(answer) = answer {
             guest.cpu.set(Slot::RDX, answer);
         }
-        self.reopen_stack(guest, code, [first, second]);
-    }
-
-    /// A frame ends unannounced, and would leave its unaddressable bytes to the next. So on the
-    /// stack they are only undefined.
-    fn reopen_stack(&mut self, guest: &mut Guest, code: u64, addresses: [u64; 2]) {
-        self.fences_stack |= [MAKE_MEM_NOACCESS, MALLOCLIKE_BLOCK, MEMPOOL_ALLOC].contains(&code)
-            && addresses.into_iter().any(|address| guest.stack_floor(address).is_some());
-        if let Some(floor) = guest.stack_floor(guest.cpu.get(Slot::RSP)).filter(|_| self.fences_stack) {
-            guest.memory.allow(floor, guest.cpu.stack.end - floor);
-        }
     }
 }
 
@@ -114,6 +103,23 @@ fn leak_listing(summary_only: u64, changes: u64) -> LeakListing {
 }
 
 impl Request<'_> {
+    /// Call before changing the shadow of a range that may be on a stack. `forbids` if any of it, now
+    /// or when it is freed, may become unaddressable.
+    fn prepare_stack(&mut self, start: u64, length: u64, forbids: bool) {
+        let (pointer, end) = (self.guest.cpu.get(Slot::RSP), start.saturating_add(length));
+        let overlaps = |low: u64, high: u64| start < high && low < end;
+        if overlaps(pointer.saturating_sub(RED_ZONE), pointer) {
+            self.guest.adopt_red_zone();
+        }
+        // A foreign stack has no known end, and neither stack's neighbour is out of a frame's reach.
+        let mut threads = self.diagnostics.surroundings.stacks.range(start.saturating_sub(STACK_MARGIN)..);
+        let is_on_stack = overlaps(pointer.saturating_sub(RED_ZONE), pointer.saturating_add(STACK_MARGIN))
+            || threads.next().is_some_and(|(_, &(low, _))| low < end);
+        if forbids && is_on_stack {
+            self.guest.stack_mode = StackMode::Fenced;
+        }
+    }
+
     /// Programs compare the name to learn whether Memcheck's requests will work.
     fn tool_name(&mut self, buffer: u64, capacity: u64) -> u64 {
         const NAME: &[u8] = b"memcheck";
