@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
-use machine::options::{EngineChoice, Heuristics, LeakCheck, Model, TrackFds};
+use machine::options::{EngineChoice, HarmlessBranches, Heuristics, LeakCheck, Model, TrackFds};
 use replay::Endpoint;
 use report::{Colour, LeakKinds};
 
@@ -62,6 +62,9 @@ pub struct Arguments {
     /// Say where they were created [default: yes]
     #[arg(long, value_parser = yes_no(), help_heading = CHECKS)]
     pub track_origins: Option<bool>,
+    /// Branches on uninitialised values that cannot change what the program does
+    #[arg(long, value_parser = keyword(values::HARMLESS_BRANCHES), default_value = "hide", help_heading = CHECKS)]
+    pub harmless_branches: HarmlessBranches,
     /// Allow aligned loads that end past a block
     #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = CHECKS)]
     pub partial_loads_ok: Flag,

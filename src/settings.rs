@@ -83,6 +83,7 @@ pub fn options(
         exit_on_first_error: given.exit_on_first_error,
         undef_value_errors: given.undef_value_errors,
         track_origins: given.track_origins.unwrap_or(given.undef_value_errors),
+        harmless_branches: given.harmless_branches,
         partial_loads_ok: given.partial_loads_ok,
         ignore_ranges: given.ignore_ranges,
         track_fds: given.track_fds,

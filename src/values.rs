@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use clap::Arg;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use machine::options::{EngineChoice, Heuristics, LeakCheck, TrackFds};
+use machine::options::{EngineChoice, HarmlessBranches, Heuristics, LeakCheck, TrackFds};
 use replay::Endpoint;
 use report::Colour;
 
@@ -23,6 +23,8 @@ pub const LEAK_CHECK: Keywords<LeakCheck> = &[
 pub const LEAK_RESOLUTION: Keywords<usize> = &[("low", 2), ("med", 4), ("high", usize::MAX)];
 pub const COLOUR: Keywords<Colour> =
     &[("auto", Colour::Auto), ("always", Colour::Always), ("never", Colour::Never)];
+pub const HARMLESS_BRANCHES: Keywords<HarmlessBranches> =
+    &[("hide", HarmlessBranches::Hide), ("report", HarmlessBranches::Report)];
 pub const ENGINE: Keywords<EngineChoice> =
     &[("auto", EngineChoice::Auto), ("interpreter", EngineChoice::Interpreter), ("jit", EngineChoice::Jit)];
 

@@ -108,10 +108,11 @@ pub struct SlotSet {
 
 impl SlotSet {
     pub const EMPTY: SlotSet = SlotSet { scalars: 0, vectors: 0 };
+    pub const GENERAL: SlotSet = SlotSet { scalars: 0xffff, vectors: 0 };
     pub const FLAGS: SlotSet = SlotSet { scalars: 0x3f << Slot::FLAG_RECIPE.0, vectors: 0 };
-    /// Everything that outlives an instruction.
     /// What lies above 16 bytes in the first 16 vector registers.
     pub const UPPER_HALVES: SlotSet = SlotSet { scalars: 0, vectors: 0xffff << 32 };
+    /// Everything that outlives an instruction.
     pub const REGISTERS: SlotSet = SlotSet { scalars: (1 << Slot::ZERO.0) - 1, vectors: !0 };
 
     /// The parts of `slot` that its low `bytes` bytes touch.

@@ -30,6 +30,10 @@ impl OriginPair {
     pub fn high(self) -> Origin {
         Origin((self.0 >> 32) as u32)
     }
+
+    pub fn halves(self) -> [Origin; 2] {
+        [self.low(), self.high()]
+    }
 }
 
 impl From<Origin> for OriginPair {
@@ -131,8 +135,10 @@ pub struct Cpu {
     pub vectors: [Vector; Slot::VECTORS],
     pub vector_shadows: [Vector; Slot::VECTORS],
     pub vector_origins: [[Origin; 16]; Slot::VECTORS],
-    /// The register whose low 16 bytes each holds a copy of. It counts only while both are undefined.
-    copied_from: [Slot; Slot::VECTORS],
+    /// For each register, up to two others that it is partly a copy of, and a bit for each such byte.
+    /// Code that writes defined values does not keep these up, so they count only while both are undefined.
+    copied_from: [[Slot; 2]; Slot::VECTOR_REGISTERS],
+    copied_bytes: [[u64; 2]; Slot::VECTOR_REGISTERS],
     pub x87: X87,
     pub selectors: [u16; 6],
 }
@@ -152,7 +158,8 @@ impl Default for Cpu {
             vectors: [Vector::ZERO; _],
             vector_shadows: [Vector::ZERO; _],
             vector_origins: [[Origin::UNKNOWN; _]; _],
-            copied_from: [Slot::ZERO; _],
+            copied_from: [[Slot::ZERO; 2]; _],
+            copied_bytes: [[0; 2]; _],
             x87: X87::default(),
             selectors: crate::segments::FIRST_SELECTORS,
         }
@@ -244,10 +251,11 @@ impl Cpu {
             let rest = used[1] & (bytes > 16) | (used[2] | used[3]) & (bytes > 32);
             self.undefined &= !SlotSet::of(slot, upper.extent(bytes));
             self.undefined.vectors |= (u64::from(used[0]) | u64::from(rest) << 32) << at;
-            self.copied_from
-                .iter_mut()
-                .for_each(|source| *source = if *source == slot { Slot::ZERO } else { *source });
-            self.copied_from[at] = Slot::ZERO;
+            if used[0] | rest {
+                let sources = self.copied_from.as_flattened_mut().iter_mut();
+                sources.for_each(|source| *source = if *source == slot { Slot::ZERO } else { *source });
+                self.copied_from[at] = [Slot::ZERO; 2];
+            }
         }
     }
 
@@ -255,16 +263,43 @@ impl Cpu {
     #[inline]
     pub fn copy_vector(&mut self, to: Slot, from: Slot, bytes: u8, upper: Upper) {
         self.write_vector(to, &self.read_vector(from, bytes), bytes, upper);
-        if to.is_vector() && !to.is_temporary() && !from.is_temporary() {
-            self.copied_from[to.index()] = from;
+        self.note_copies(to, [(from, u64::MAX >> (64 - bytes)), (Slot::ZERO, 0)], bytes);
+    }
+
+    /// Remembers that the `bytes` just written to a slot are those of other registers, where the masks say.
+    #[inline]
+    pub fn note_copies(&mut self, to: Slot, copies: [(Slot, u64); 2], bytes: u8) {
+        if self.undefined.vectors & SlotSet::of(to, bytes).vectors != 0 {
+            self.copied_from[to.index()] = copies.map(|(from, _)| if from == to { Slot::ZERO } else { from });
+            self.copied_bytes[to.index()] = copies.map(|(_, mask)| mask);
         }
     }
 
-    /// Whether the low 16 bytes of two slots have undefined bits, and are equal whatever those are.
+    /// A register that a slot is partly a copy of, and the mask of those bytes.
+    pub fn original_of(&self, slot: Slot) -> (Slot, u64) {
+        let original = self.copied_from.get(slot.index()).map_or(Slot::ZERO, |sources| sources[0]);
+        (original, self.equal_bytes(slot, original))
+    }
+
+    /// A bit for each byte in which two slots are equal, whatever their undefined bits are.
     #[inline]
-    pub fn are_undefined_copies(&self, a: Slot, b: Slot) -> bool {
-        [a, b].into_iter().all(|slot| self.undefined.vectors & SlotSet::of(slot, 16).vectors != 0)
-            && (self.copied_from[a.index()] == b || self.copied_from[b.index()] == a)
+    pub fn equal_bytes(&self, a: Slot, b: Slot) -> u64 {
+        let both = self.undefined_halves(a) & self.undefined_halves(b);
+        if both == 0 {
+            return 0;
+        }
+        let copied = |to: Slot, from: Slot| {
+            let copies = self.copied_from[to.index()].into_iter().zip(self.copied_bytes[to.index()]);
+            copies.filter(|&(source, _)| source == from).fold(0, |all, (_, mask)| all | mask)
+        };
+        (copied(a, b) | copied(b, a)) & both
+    }
+
+    /// A bit for each byte in those parts of a register that hold undefined bits.
+    #[inline]
+    fn undefined_halves(&self, slot: Slot) -> u64 {
+        let marks = (self.undefined & slot.into()).vectors;
+        (if marks as u32 != 0 { 0xffff } else { 0 }) | if marks >> 32 != 0 { !0xffff } else { 0 }
     }
 
     #[inline]
@@ -295,7 +330,7 @@ impl Cpu {
         (self.vectors, self.vector_shadows) = (other.vectors, other.vector_shadows);
         (self.vector_origins, self.undefined.vectors) = (other.vector_origins, other.undefined.vectors);
         (0..8).map(Slot::mask).for_each(|mask| self.write(mask, other.read(mask)));
-        self.copied_from = other.copied_from;
+        (self.copied_from, self.copied_bytes) = (other.copied_from, other.copied_bytes);
         self.x87.clone_from(&other.x87);
         self.set_mxcsr(other.mxcsr);
     }

@@ -9,7 +9,7 @@ use crate::{Engine, Hooks, Outcome, Stop, Tiers};
 use cpu::ir::{Exit, Trap};
 use cpu::{Slot, SlotSet};
 use shadow::layout::GUEST_END;
-use shadow::{Fault, Guest};
+use shadow::{Fault, Finding, Guest};
 
 /// One call of [`Engine::run`].
 pub struct Run<'a> {
@@ -90,8 +90,7 @@ const UNWIND: Continuation = Continuation { pc: 0, code: 0 };
 impl<'a> Run<'a> {
     pub fn new(engine: &'a mut Engine, guest: &'a mut Guest, hooks: &'a mut dyn Hooks) -> Run<'a> {
         let (model, is_watching) = (engine.options.model, engine.blocks.traps.is_watching());
-        let executor =
-            Executor { guest, hooks, model, is_watching, met_undefined_memory: false, found: false };
+        let executor = Executor::new(guest, hooks, model, is_watching);
         Run { engine, executor, unwinding: false, stop: None, stall: Stall::default() }
     }
 
@@ -106,7 +105,12 @@ impl<'a> Run<'a> {
             self.engine.blocks.recycle();
             let next =
                 if has_returned { self.return_to(pc) } else { self.find(pc) }.reached_by(Next::Arrival);
-            let continuation = self.run_frames(next, 0);
+            let continuation = match next {
+                Next::Arrival(id) if self.engine.merges.are_pending(self.executor.guest.cpu) => {
+                    self.run_exactly(id)
+                }
+                _ => self.run_frames(next, 0),
+            };
             pc = if continuation.code == 0 { continuation.pc } else { self.enter(continuation) };
             if let Some(stop) = self.stop {
                 return stop;
@@ -116,6 +120,16 @@ impl<'a> Run<'a> {
                 pc = self.executor.guest.cpu.rip;
             }
         }
+    }
+
+    /// Runs one block in the exact interpreter.
+    #[cold]
+    fn run_exactly(&mut self, id: BlockId) -> Continuation {
+        let next = match self.engine.blocks[id].hook {
+            Some(hook) => self.run_hook(id, hook),
+            None => self.finish_exactly(id, 0),
+        };
+        self.address_of(next).map_or(UNWIND, |pc| Continuation { pc, code: 0 })
     }
 
     /// Runs compiled code until the current frame returns, and gives the address returned to.
@@ -340,22 +354,29 @@ impl<'a> Run<'a> {
                 }
             }
         }
+        executor.guest.cpu.rip = block.address_of(block.last_instruction());
+        if self.engine.merges.are_pending(executor.guest.cpu) {
+            for origin in self.engine.merges.advance(executor.guest, block.start) {
+                executor.report(Finding::Escape { origin });
+            }
+        }
         if !(executor.guest.cpu.undefined & block.exit.reads()).is_empty() {
             notes.undefined_inputs |= 1 << block.last_instruction();
-            executor.guest.cpu.rip = block.address_of(block.last_instruction());
             match block.exit {
-                Exit::Branch(condition, target) => executor.check_exit(condition, [target, block.end]),
+                Exit::Branch(condition, _) => self.check_conditional_jump(id, condition),
                 Exit::BranchIfSet(slot, _) => executor.require_decided(executor.guest.cpu.read(slot)),
                 Exit::Return(slot) => executor.require_defined(executor.guest.cpu.read(slot)),
                 _ => {}
             }
         }
-        let requested = executor.take_stop_request();
+        let requested = self.executor.take_stop_request();
         let next = self.leave(id);
         let Some(pc) = self.address_of(next) else { return next };
         if requested {
             self.stop(pc, Stop::Requested)
-        } else if self.executor.guest.stack_mode != self.engine.blocks.frames.mode {
+        } else if self.executor.guest.stack_mode != self.engine.blocks.frames.mode
+            || self.engine.merges.are_pending(self.executor.guest.cpu)
+        {
             self.unwind(pc)
         } else {
             next

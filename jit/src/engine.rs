@@ -1,15 +1,16 @@
 //! The engine's public face.
 
 use crate::blocks::Blocks;
+use crate::branches::Merges;
 use crate::debugging::Pause;
 use crate::dispatch::Run;
 use crate::frames::CodeInfo;
 use crate::host::{self, memory::Stack};
 use crate::statistics::{Activity, Statistics};
 use crate::tiering::Tiering;
-use cpu::Slot;
 use cpu::cpuid::Model;
-use shadow::{Fault, Finding, Guest};
+use cpu::{Origin, Slot, Value};
+use shadow::{Fault, Finding, Guest, UndoLog};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Which tiers run code.
@@ -64,6 +65,24 @@ pub trait Hooks {
     fn timestamp(&mut self) -> u64;
     /// The value of `rdrand`.
     fn random(&mut self) -> u64;
+    /// How many blocks may be run on the two ways of a branch that the undefined bits of `tested` decide,
+    /// to prove it harmless. With none it is reported at once.
+    fn proof_budget(&mut self, _guest: &Guest, _tested: Value) -> u32 {
+        0
+    }
+    /// Trying that has run `cost` blocks in vain. The finding follows.
+    fn proof_failed(&mut self, _guest: &Guest, _cost: u32) {}
+    /// Both ways came to the same.
+    fn harmless_branch(&mut self) {}
+    /// The ways leave some bits different. Returns the origin that they are to be undefined with.
+    fn hold_branch(&mut self, _guest: &mut Guest, tested: Value) -> Origin {
+        tested.origin()
+    }
+    /// Does the work of an intercepted function on one of those ways, if it has nothing to report and
+    /// changes only what it has saved in `undo`.
+    fn try_intercept(&mut self, _guest: &mut Guest, _id: u32, _undo: &mut UndoLog) -> bool {
+        false
+    }
     /// Asked after an instruction with a finding or a watched access. If so, the engine stops there.
     fn stop_requested(&self) -> bool {
         false
@@ -108,6 +127,7 @@ pub enum Stop {
 pub struct Engine {
     pub(crate) options: EngineOptions,
     pub(crate) blocks: Blocks,
+    pub(crate) merges: Merges,
     pub(crate) tiering: Tiering,
     pub(crate) statistics: Statistics,
     /// While this is set, only [`Engine::step`] may go on.
@@ -129,6 +149,7 @@ impl Engine {
         Engine {
             options,
             blocks: Blocks::new(options.max_block_instructions),
+            merges: Merges::default(),
             tiering: Tiering::new(&options),
             statistics: Statistics::new(&options),
             pause: None,

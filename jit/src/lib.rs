@@ -5,6 +5,7 @@
 //! calls stop the engine, and findings and intercepted functions go to [`Hooks`].
 
 mod blocks;
+mod branches;
 mod compile;
 mod debugging;
 mod dispatch;

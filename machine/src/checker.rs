@@ -4,14 +4,16 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::Path;
 
+use cpu::{Origin, Value};
 use jit::{Engine, Hooks, Outcome, Stop};
 use kernel_shim::{
     BadParameter, DescriptorEvent, Ending, Kernel, Observer, Problem, Side, Threads, with_spare_descriptors,
 };
 use report::{ErrorKind, ParameterProblem, Reporter};
 use shadow::mappings::{Mapping, MappingKind};
-use shadow::{Finding, Guest};
+use shadow::{Finding, Guest, UndoLog};
 
+use crate::branches::PROOF_BUDGET;
 use crate::descriptors::Descriptors;
 use crate::diagnostics::Diagnostics;
 use crate::intercept::Interceptor;
@@ -59,8 +61,10 @@ impl EngineHooks<'_> {
 impl Hooks for EngineHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
         let grows = matches!(finding, Finding::InvalidAccess { address, .. } if self.kernel.growth(guest, address).is_some());
-        if !grows && !self.checker.interceptor.excuses(guest, finding) {
-            self.checker.diagnostics.finding(guest, finding);
+        match self.checker.interceptor.filter_for(guest, finding) {
+            _ if grows => {}
+            Some(name) => self.checker.diagnostics.reporter.count_filtered(name, guest.cpu.rip),
+            None => self.checker.diagnostics.finding(guest, finding),
         }
     }
 
@@ -72,6 +76,28 @@ impl Hooks for EngineHooks<'_> {
             self.kernel.charge_bulk_work(guest.cpu, bytes);
         }
         outcome
+    }
+
+    fn proof_budget(&mut self, guest: &Guest, tested: Value) -> u32 {
+        let finding = Finding::UndefinedCondition { undefined: tested.undefined, origin: tested.origin() };
+        let is_filtered = self.checker.interceptor.filter_for(guest, finding).is_some();
+        if !is_filtered && self.checker.diagnostics.may_be_harmless(guest, tested) { PROOF_BUDGET } else { 0 }
+    }
+
+    fn proof_failed(&mut self, guest: &Guest, cost: u32) {
+        self.checker.diagnostics.branches.charge(guest.cpu.rip, cost);
+    }
+
+    fn harmless_branch(&mut self) {
+        self.checker.diagnostics.reporter.count_harmless_branches(1);
+    }
+
+    fn hold_branch(&mut self, guest: &mut Guest, tested: Value) -> Origin {
+        self.checker.diagnostics.hold_branch(guest, tested)
+    }
+
+    fn try_intercept(&mut self, guest: &mut Guest, id: u32, undo: &mut UndoLog) -> bool {
+        self.checker.interceptor.try_call(guest, &mut self.checker.diagnostics, id, undo)
     }
 
     fn timestamp(&mut self) -> u64 {
@@ -94,15 +120,20 @@ impl Observer for KernelObserver<'_> {
         diagnostics.enter_thread(threads.current_number(), guest);
         let kind = |problem| ErrorKind::SyscallParam { parameter: bad.parameter, problem };
         match bad.problem {
-            Problem::UndefinedValue(value) => {
-                diagnostics.report(guest, kind(ParameterProblem::ContainsUninitialised), |scene| {
-                    scene.undefined_value(value.undefined, value.origin())
-                })
-            }
+            Problem::UndefinedValue(value) => diagnostics.report_undefined(
+                guest,
+                kind(ParameterProblem::ContainsUninitialised),
+                value.origin(),
+                |scene| scene.undefined_value(value.undefined, value.origin()),
+            ),
             Problem::UndefinedMemory { address, buffer } => {
-                diagnostics.report(guest, kind(ParameterProblem::PointsToUninitialised), |scene| {
-                    scene.undefined_buffer(buffer, address)
-                });
+                let origin = guest.origin_at(address);
+                diagnostics.report_undefined(
+                    guest,
+                    kind(ParameterProblem::PointsToUninitialised),
+                    origin,
+                    |scene| scene.undefined_buffer(buffer, address),
+                );
             }
             Problem::Unaddressable { address } => {
                 diagnostics.report_address(guest, kind(ParameterProblem::PointsToUnaddressable), address);
@@ -127,6 +158,7 @@ impl Observer for KernelObserver<'_> {
 
     fn unmapped(&mut self, _: &mut Guest, range: Range<u64>) {
         for object in self.checker.diagnostics.tracer.objects.unmap(&range) {
+            self.checker.diagnostics.branches.forget_code(&object.range);
             self.engine.remove_intercepts(object.range);
         }
     }

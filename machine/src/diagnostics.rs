@@ -10,6 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::heap::StackId;
 use shadow::{Finding, Guest};
 
+use crate::branches::Branches;
 use crate::scene::{NamedBlock, Scene};
 use crate::tracer::Tracer;
 use crate::{Options, leaks};
@@ -19,6 +20,9 @@ pub struct Diagnostics {
     pub reporter: Reporter,
     pub tracer: Tracer,
     pub surroundings: Surroundings,
+    pub branches: Branches,
+    /// While a replaced function is only being tried, whether it has found anything.
+    pub trial: Option<bool>,
     /// Is told the number of each error that is shown.
     pub listener: Option<Box<dyn Fn(u64)>>,
     /// Under a debugger, the errors that the latest instruction has shown.
@@ -31,12 +35,17 @@ pub struct Diagnostics {
     unsupported: FxHashSet<u64>,
 }
 
+/// Sightings with numbers from here up are not errors, but branches whose reports are being held.
+pub const FIRST_BRANCH_SIGHTING: u64 = 1 << 62;
+
 #[derive(Clone)]
 pub struct Sighting {
     pub number: u64,
     pub thread: u32,
     /// That of the undefined bits that it is about.
     pub origin: Option<cpu::Origin>,
+    /// The number of its branch's own sighting, if the report was held back.
+    pub branch: Option<u64>,
     /// The registers as they were when it was found.
     pub cpu: Box<cpu::Cpu>,
 }
@@ -57,6 +66,8 @@ impl Diagnostics {
         Self {
             tracer: Tracer::new(&options),
             surroundings: Surroundings::default(),
+            branches: Branches::default(),
+            trial: None,
             listener: None,
             sightings: None,
             silenced: FxHashMap::default(),
@@ -98,6 +109,9 @@ impl Diagnostics {
         kind: ErrorKind,
         describe: impl FnOnce(&mut Scene<'_>) -> Details,
     ) {
+        if let Some(has_found) = &mut self.trial {
+            return *has_found = true;
+        }
         if !self.is_wanted(&kind) {
             return;
         }
@@ -110,13 +124,32 @@ impl Diagnostics {
         let mut scene = Scene::new(guest, &mut self.tracer, &self.surroundings);
         let is_shown =
             self.reporter.report(context, kind, self.surroundings.thread, stack, || describe(&mut scene));
-        if let Some(sightings) = self.sightings.as_mut().filter(|_| is_shown) {
-            let (number, thread, origin) =
-                (self.reporter.shown_count(), self.surroundings.thread, scene.culprit);
-            sightings.push(Sighting { number, thread, origin, cpu: Box::new(guest.cpu.clone()) });
+        if is_shown {
+            let origin = scene.culprit;
+            self.note_shown(guest, origin, None);
         }
-        self.listener.iter().filter(|_| is_shown).for_each(|listener| listener(self.reporter.shown_count()));
-        if is_shown && self.options.exit_on_first_error {
+    }
+
+    /// As `report`, for undefined bits. If they depend on a held branch, the report is that branch's.
+    pub fn report_undefined(
+        &mut self,
+        guest: &mut Guest,
+        kind: ErrorKind,
+        origin: cpu::Origin,
+        describe: impl FnOnce(&mut Scene<'_>) -> Details,
+    ) {
+        if self.trial.is_some() || !self.release_branch(guest, origin) {
+            self.report(guest, kind, describe);
+        }
+    }
+
+    pub fn note_shown(&mut self, guest: &Guest, origin: Option<cpu::Origin>, branch: Option<u64>) {
+        let (number, thread) = (self.reporter.shown_count(), self.surroundings.thread);
+        if let Some(sightings) = &mut self.sightings {
+            sightings.push(Sighting { number, thread, origin, branch, cpu: Box::new(guest.cpu.clone()) });
+        }
+        self.listener.iter().for_each(|listener| listener(number));
+        if self.options.exit_on_first_error {
             self.reporter.inform("Stopping at the first error, as --exit-on-first-error=yes asks");
             self.reporter.guest_ended();
             self.reporter.finish();
@@ -150,13 +183,14 @@ impl Diagnostics {
                     self.report_address(guest, kind, address);
                 }
             }
+            Finding::Escape { origin } => _ = self.release_branch(guest, origin),
             Finding::UndefinedCondition { undefined, origin } => {
-                self.report(guest, ErrorKind::UninitCondition, |scene| {
+                self.report_undefined(guest, ErrorKind::UninitCondition, origin, |scene| {
                     scene.undefined_value(undefined, origin)
                 });
             }
             Finding::UndefinedValue { size, undefined, origin } => {
-                self.report(guest, ErrorKind::UninitValue { size }, |scene| {
+                self.report_undefined(guest, ErrorKind::UninitValue { size }, origin, |scene| {
                     scene.undefined_address(undefined, origin)
                 });
             }
@@ -214,7 +248,7 @@ impl Diagnostics {
         self.ignored.iter().rfind(|(range, _)| range.contains(&address)).is_some_and(|&(_, ignored)| ignored)
     }
 
-    fn is_wanted(&self, kind: &ErrorKind) -> bool {
+    pub fn is_wanted(&self, kind: &ErrorKind) -> bool {
         let is_silenced = self.silenced.get(&self.surroundings.thread).is_some_and(|&depth| depth > 0);
         !is_silenced
             && self.options.is_checked

@@ -3,6 +3,7 @@
 //! [`Machine`] is the interface. Library functions are replaced in `intercept`, client requests
 //! are answered in `requests`, and everything that is found becomes a report in `diagnostics`.
 
+mod branches;
 mod checker;
 mod children;
 mod clean_up;

@@ -26,6 +26,7 @@ pub struct Options {
     pub undef_value_errors: bool,
     pub track_origins: bool,
     pub partial_loads_ok: bool,
+    pub harmless_branches: HarmlessBranches,
     /// Invalid accesses to these addresses are not reported.
     pub ignore_ranges: Vec<Range<u64>>,
     pub track_fds: TrackFds,
@@ -100,6 +101,13 @@ pub struct ChildOptions {
     pub skip: Vec<String>,
     /// The same, matched against each argument.
     pub skip_by_argument: Vec<String>,
+}
+
+/// What becomes of a branch on undefined bits whose ways come to the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HarmlessBranches {
+    Hide,
+    Report,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

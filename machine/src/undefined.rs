@@ -18,6 +18,12 @@ impl Scene<'_> {
         self.value_details(Usage { undefined, origin, is_address: false })
     }
 
+    /// The details of a value of which nothing else is known any more.
+    pub fn origin_only(&mut self, origin: cpu::Origin) -> Details {
+        let origin = self.origin(origin, 1, None).map(|origin| Origin { extent: None, ..origin });
+        Details { origin, ..Details::default() }
+    }
+
     /// The details of a value whose `undefined` bits formed an address or a jump's target.
     pub fn undefined_address(&mut self, undefined: u64, origin: cpu::Origin) -> Details {
         self.value_details(Usage { undefined, origin, is_address: true })

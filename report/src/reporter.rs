@@ -7,7 +7,7 @@ use std::hash::BuildHasher;
 use std::mem::{Discriminant, discriminant};
 use std::os::fd::RawFd;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use crate::OpenError;
 use crate::error::{Details, Error, ErrorKind, FatalSignal};
@@ -62,6 +62,8 @@ pub struct Reporter {
     formats: Vec<Box<dyn Format>>,
     suppressions: Suppressions,
     contexts: FxHashMap<ContextKey, Verdict>,
+    /// The instructions whose findings a filter has dropped.
+    filtered: FxHashSet<u64>,
     shown: Vec<Shown>,
     tally: Tally,
     next_id: usize,
@@ -100,6 +102,7 @@ impl Reporter {
             formats,
             suppressions,
             contexts: FxHashMap::default(),
+            filtered: FxHashSet::default(),
             shown: Vec::new(),
             tally: Tally::default(),
             next_id: 0,
@@ -181,6 +184,19 @@ impl Reporter {
         self.shown.push(Shown { id, count: 1, error });
         self.count_context();
         true
+    }
+
+    /// Counts as suppressed what the filter `name` has dropped at the instruction `pc`.
+    pub fn count_filtered(&mut self, name: &str, pc: u64) {
+        let index = self.suppressions.filter(name);
+        self.suppressions.count_use(index);
+        self.tally.suppressed_errors += 1;
+        self.tally.suppressed_contexts += u64::from(self.filtered.insert(pc));
+    }
+
+    /// A negative `change` takes back a branch that has come to matter after all.
+    pub fn count_harmless_branches(&mut self, change: i64) {
+        self.tally.harmless_branches = self.tally.harmless_branches.saturating_add_signed(change);
     }
 
     /// Sorts, numbers, suppresses, shows and sums the records of a leak search. `symbolise` turns

@@ -3,7 +3,7 @@
 use cpu::Origin;
 
 /// A bug in the guest, found at the instruction that `Cpu::rip` names.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
 pub enum Finding {
     InvalidAccess {
         address: u64,
@@ -13,6 +13,10 @@ pub enum Finding {
     /// A branch. `undefined` is the shadow of the value that was tested.
     UndefinedCondition {
         undefined: u64,
+        origin: Origin,
+    },
+    /// A store, outside the stack, of bits that depend on a branch whose report was held back.
+    Escape {
         origin: Origin,
     },
     /// An address or a jump target.

@@ -3,7 +3,7 @@
 use crate::host::{Plane, Planes};
 use crate::layout::{RED_ZONE, STACK_REACH, in_window};
 
-use crate::{Fault, Memory, StackMode};
+use crate::{Fault, Memory, StackMode, branch_of};
 use cpu::ir::Width;
 use cpu::{Cpu, Origin, OriginPair, Value};
 use std::io;
@@ -124,11 +124,7 @@ impl Guest {
     /// The shadow's part of a push whose bits are in memory already.
     #[inline]
     pub fn mark_pushed(&mut self, address: u64, value: Value) {
-        self.store_shadow(
-            address,
-            &value.undefined.to_le_bytes(),
-            &[value.origins.low(), value.origins.high()],
-        );
+        self.store_shadow(address, &value.undefined.to_le_bytes(), &value.origins.halves());
     }
 
     /// A bit for each of up to 64 bytes, set if the running thread may not touch it.
@@ -227,8 +223,7 @@ impl Guest {
     /// The shadow's part of a store whose bits are in memory already.
     #[inline(always)]
     pub fn mark_stored(&mut self, address: u64, width: Width, value: Value) -> Access {
-        let (undefined, origins) =
-            (value.undefined.to_le_bytes(), [value.origins.low(), value.origins.high()]);
+        let (undefined, origins) = (value.undefined.to_le_bytes(), value.origins.halves());
         match width {
             Width::W8 => self.finish_store(address, &undefined[..1], &origins),
             Width::W16 => self.finish_store(address, &undefined[..2], &origins),
@@ -248,6 +243,20 @@ impl Guest {
     ) -> Result<Access, Fault> {
         self.memory.bytes_mut(address, bits.len() as u64)?.copy_from_slice(bits);
         Ok(self.finish_store(address, undefined, origins))
+    }
+
+    /// If a store of this shadow would let the outcome of a branch leave the stack, that branch's origin.
+    #[inline(always)]
+    pub fn escaping_branch(&self, address: u64, undefined: &[u8], origins: &[Origin]) -> Option<Origin> {
+        let mut stored = undefined_lanes(undefined).map(|(lane, _)| origins[lane]);
+        stored.find(|&origin| branch_of(origin).is_some()).filter(|_| !self.stack_extent().contains(&address))
+    }
+
+    /// Makes more bits of a byte undefined. If it had some, it keeps their origin.
+    pub fn add_undefined_bits(&mut self, address: u64, bits: u8, origin: Origin) {
+        let old = self.memory.shadowed_byte(address).undefined;
+        let origin = if old == 0 { origin } else { self.origin_at(address) };
+        let _ = self.finish_store(address, &[old | bits], &[origin]);
     }
 
     #[inline(always)]

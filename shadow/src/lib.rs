@@ -19,11 +19,13 @@ pub mod rules;
 mod shared;
 mod shedding;
 mod stack;
+mod undo;
 
 pub use finding::{Fault, Finding, is_canonical};
 pub use guest::{Access, Guest};
 pub use host::faults;
 pub use memory::Memory;
-pub use origins::{Birth, Load, Origins};
+pub use origins::{Birth, Load, Origins, branch_of, branch_origin};
 pub use shedding::Shedding;
 pub use stack::StackMode;
+pub use undo::{ShadowedByte, UndoLog};

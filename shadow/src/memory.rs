@@ -155,7 +155,7 @@ impl Memory {
     /// Gives a range, from its first byte up, `origin` and the numbers after it.
     #[inline]
     pub fn set_rising_origins(&mut self, address: u64, length: u64, origin: Origin) {
-        if origin == Origin::UNKNOWN {
+        if origin == Origin::UNKNOWN || !self.origins.enabled {
             return self.clear_origins(address, length);
         }
         let stored = origin.0.wrapping_sub(address as u32).to_le_bytes();

@@ -41,6 +41,22 @@ const MAX_RUNS: usize = 1 << 20;
 /// Arithmetic can spread undefined bits to a few neighbouring bytes, whose numbers must not
 /// belong to another run.
 const SLACK: u32 = 8;
+/// From here up, origins name branches and not births. The debugger's tags start where they end.
+const FIRST_BRANCH: u32 = 0xb000_0000;
+const BRANCHES: u32 = 1 << 22;
+const BRANCH_SPACING: u32 = 4 * SLACK;
+
+/// The origin of bits that depend on which way a branch went. Numbers come round again after some millions.
+pub fn branch_origin(number: u64) -> Origin {
+    Origin(FIRST_BRANCH + (number % u64::from(BRANCHES)) as u32 * BRANCH_SPACING + BRANCH_SPACING / 2)
+}
+
+/// If an origin is a branch's, its number, as far as [`branch_origin`] keeps it.
+#[inline(always)]
+pub fn branch_of(origin: Origin) -> Option<u32> {
+    Some(origin.0.wrapping_sub(FIRST_BRANCH) / BRANCH_SPACING).filter(|&number| number < BRANCHES)
+}
+
 const RECENT_LOADS: usize = 1021;
 
 struct Run {
@@ -95,7 +111,7 @@ impl Origins {
             let too_large = matches!(birth, Birth::Frame { size, .. } if size > MAX_RUN);
             let fits = self.enabled && !too_large && self.runs.len() < MAX_RUNS;
             let first = self.next;
-            self.next = first.checked_add(length + 2 * SLACK).filter(|_| fits)?;
+            self.next = first.checked_add(length + 2 * SLACK).filter(|&next| fits && next < FIRST_BRANCH)?;
             self.runs.push(Run { first, birth, offset: key.1 });
             self.numbered.insert(key, first);
             Some(first)
@@ -114,6 +130,9 @@ impl Origins {
 
     #[inline]
     pub(crate) fn note_load(&mut self, origin: Origin, address: u64, size: u64, is_on_stack: bool) {
+        if !self.enabled {
+            return;
+        }
         let (load, kept) = (
             Load { address, size: size as u32, origin },
             &mut self.recent_loads[origin.0 as usize % RECENT_LOADS],

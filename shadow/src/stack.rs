@@ -6,10 +6,11 @@
 //! itself only on the stack that a thread starts on; see [`StackMode`] for the others.
 
 use crate::host::Plane;
-use crate::layout::{HEAP, RED_ZONE, STACK_REACH, in_window};
+use crate::layout::{HEAP, PAGE, RED_ZONE, STACK_REACH, in_window};
 use crate::{Birth, Fault, Guest};
 use cpu::ir::{StackWrite, Width};
 use cpu::{Origin, Slot};
+use std::ops::Range;
 
 /// On a stack of unknown extent, a longer move of the stack pointer frees nothing.
 const LARGEST_FOREIGN_FRAME: u64 = 256 << 10;
@@ -103,6 +104,25 @@ impl Guest {
         let low = if cpu.undefined.has_scalar(Slot::STACK_LOW) { cpu.get(Slot::STACK_LOW) } else { u64::MAX };
         cpu.scalars[Slot::STACK_LOW.index()] = low.min(address);
         cpu.undefined.scalars |= whole_word(Slot::STACK_LOW.bit());
+    }
+
+    /// The running stack. The ends of a foreign one are a guess.
+    pub fn stack_extent(&self) -> Range<u64> {
+        let (stack, pointer) = (&self.cpu.stack, self.cpu.get(Slot::RSP));
+        if self.on_own_stack(pointer) {
+            return stack.start..stack.end;
+        }
+        let guess = pointer.saturating_sub(8 * PAGE)..pointer.saturating_add(PAGE);
+        let block = self.memory.heap.live_block(pointer);
+        block.map_or(guess, |block| block.start..block.end())
+    }
+
+    /// What [`Guest::release_stack`] would make undefined.
+    pub fn used_below_stack_pointer(&self) -> Range<u64> {
+        let (low, pointer) = (self.cpu.get(Slot::STACK_LOW), self.cpu.get(Slot::RSP));
+        let is_used =
+            self.cpu.undefined.has_scalar(Slot::STACK_LOW) && pointer.wrapping_sub(low) <= STACK_REACH;
+        (if is_used { low } else { pointer })..pointer
     }
 
     /// Makes what was used below the stack pointer undefined.

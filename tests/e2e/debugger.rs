@@ -10,6 +10,7 @@ use crate::workspace::{SHADOWEMU, Workspace, assert_holds, assert_in_order};
 crate::trials! {
     a_reverse_watchpoint_finds_the_copy needs ["gdb"],
     breakpoints_and_watchpoints_work_both_ways_in_each_engine needs ["gdb"],
+    a_replay_shows_a_report_that_was_held_back_at_its_branch needs ["gdb"],
     steps_back_undo_steps_forward needs ["gdb"],
     debug_opens_the_moments_that_why_prints needs ["gdb"],
     a_replay_stops_at_its_ends_and_cannot_be_changed needs ["gdb"],
@@ -98,6 +99,19 @@ fn breakpoints_and_watchpoints_work_both_ways_in_each_engine() {
     });
     assert!(moments[0].len() == 5 && moments[0][0] == moments[0][1], "{moments:?}");
     assert!(moments.iter().all(|seen| *seen == moments[0]), "{moments:?}");
+}
+
+fn a_replay_shows_a_report_that_was_held_back_at_its_branch() {
+    let workspace = Workspace::with_program("tally");
+    workspace.run("gcc", ["-g", "-O2", "-w", "tally.c", "-o", "tally"]).assert_status("0");
+    workspace.check("record -o run ./tally");
+    let [branch, used] = ["branch", "use"].map(|mark| workspace.marked("tally.c", mark));
+    let (top, caller) = (format!("#0 *{branch}"), format!("#1 *{used}"));
+    let printed = debug(&workspace, "run", "continue; backtrace; continue; reverse-continue; backtrace");
+    assert_in_order(
+        &printed,
+        &["Error 1", "came to matter", &top, &caller, "exited here", "Error 1", &top, &caller],
+    );
 }
 
 fn steps_back_undo_steps_forward() {

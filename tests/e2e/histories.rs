@@ -9,6 +9,7 @@ crate::trials! {
     errors_are_numbered_across_processes,
     a_run_that_stopped_at_its_first_error_can_be_asked,
     optimised_code_has_a_history_too,
+    a_report_that_was_held_back_is_followed_from_its_branch,
 }
 
 /// The part of the answer that follows the report.
@@ -94,6 +95,14 @@ fn a_run_that_stopped_at_its_first_error_can_be_asked() {
         &told,
         &["Created by a heap", "Its neighbour message[0]", "Used, from message[1]", &send],
     );
+}
+
+fn a_report_that_was_held_back_is_followed_from_its_branch() {
+    let workspace = Workspace::with_program("tally");
+    workspace.run("gcc", ["-g", "-O2", "-w", "tally.c", "-o", "tally"]).assert_status("0");
+    let [allocate, branch] = ["allocate", "branch"].map(|mark| workspace.marked("tally.c", mark));
+    let told = history(&workspace, "./tally", "");
+    assert_in_order(&told, &["Created by a heap", &allocate, "Used, from job->ready", &branch]);
 }
 
 fn optimised_code_has_a_history_too() {

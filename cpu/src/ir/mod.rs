@@ -449,6 +449,14 @@ pub enum Exit {
 }
 
 impl Exit {
+    /// The slot that holds the target, if the code does not name it.
+    pub fn target_slot(&self) -> Option<Slot> {
+        match *self {
+            Exit::IndirectJump(slot) | Exit::IndirectCall(slot) | Exit::Return(slot) => Some(slot),
+            _ => None,
+        }
+    }
+
     pub fn reads(&self) -> SlotSet {
         match *self {
             Exit::Branch(..) => SlotSet::FLAGS,

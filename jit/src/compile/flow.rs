@@ -23,7 +23,6 @@ use cranelift_codegen::ir::{Block, BlockArg, InstBuilder, MemFlagsData, Value};
 use shadow::layout::RED_ZONE;
 use shadow::rules::{Bits, Shadowed};
 
-const GENERAL_REGISTERS: SlotSet = SlotSet { scalars: 0xffff, vectors: 0 };
 /// Nodes that run less often than this are laid out after the others.
 const COLD: u32 = ONCE / 32;
 
@@ -62,7 +61,7 @@ impl Lowering<'_> {
                 continue;
             }
             differing |= slot.into();
-            let cached = (wanted & GENERAL_REGISTERS).has_scalar(slot) && first.current[at].is_some();
+            let cached = (wanted & SlotSet::GENERAL).has_scalar(slot) && first.current[at].is_some();
             let word = if same_value {
                 first.current[at]
             } else {
@@ -178,7 +177,7 @@ impl Lowering<'_> {
         let changing = if unknown { SlotSet::REGISTERS } else { looped.writes | Slot::STACK_LOW.into() };
         let carried = if looped.opaque { SlotSet::EMPTY } else { looped.writes & looped.reads & live };
         let (passed, passes_ticks) =
-            ((carried & GENERAL_REGISTERS).scalar_slots().collect::<Vec<_>>(), !looped.opaque);
+            ((carried & SlotSet::GENERAL).scalar_slots().collect::<Vec<_>>(), !looped.opaque);
         self.flush_registers();
         if !unknown {
             self.bits(Slot::RSP);

@@ -118,6 +118,9 @@ extern "sysv64" fn store<const BYTES: usize>(address: u64, bits: u64, undefined:
     let value = Value { bits, undefined, origins: OriginPair(origins) };
     let failed = with_guest(|guest| {
         guest.unaddressable_bytes(address, BYTES as u64) != 0
+            || guest
+                .escaping_branch(address, &undefined.to_le_bytes()[..BYTES], &value.origins.halves())
+                .is_some()
             || guest.store(address, Width::of_bytes(BYTES), value).is_err()
     });
     set_helper_results([failed.into()]);
@@ -143,6 +146,7 @@ extern "sysv64" fn store_vector<const BYTES: usize>(address: u64, pc: u64, regis
         let VectorValue { bits, undefined, origins } =
             &guest.cpu.read_vector(Slot::vector(register as usize), BYTES as u8);
         guest.unaddressable_bytes(address, BYTES as u64) != 0
+            || guest.escaping_branch(address, &undefined.0[..BYTES], origins).is_some()
             || guest.store_bytes(address, &bits.0[..BYTES], &undefined.0[..BYTES], origins).is_err()
     });
     set_helper_results([failed.into()]);

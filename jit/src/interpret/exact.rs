@@ -5,10 +5,12 @@ use crate::Hooks;
 use crate::host::{float_mode, x87_unit};
 use cpu::cpuid::Model;
 use cpu::flags::{Condition, FlagKind, Recipe};
-use cpu::ir::{Address, BinaryOp, LaneOp, Op, Operand, Special, Upper, VectorKind, VectorOp, Width};
+use cpu::ir::{Address, BinaryOp, Op, Operand, Special, StackWrite, Upper, VectorKind, VectorOp, Width};
 use cpu::{Origin, Slot, SlotSet, Value, VectorValue};
+use shadow::layout::RED_ZONE;
 use shadow::rules::{self, Integers, Shadowed, scalar};
-use shadow::{Access, Fault, Finding, Guest};
+use shadow::{Access, Fault, Finding, Guest, StackMode, UndoLog};
+use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
 
 /// Why an instruction did not complete.
@@ -36,15 +38,21 @@ pub struct Executor<'a> {
     pub guest: &'a mut Guest,
     pub hooks: &'a mut dyn Hooks,
     pub model: Model,
-    /// Whether the hooks are told of accesses.
+    /// Whether the hooks, or else `undo`, are told of accesses.
     pub is_watching: bool,
+    /// Present in a trial run. An access that it refuses is a fault.
+    pub undo: Option<&'a mut UndoLog>,
     /// Whether the last instruction accessed memory with undefined bits.
     pub met_undefined_memory: bool,
     /// Whether anything has been reported, or anything watched has been accessed.
     pub found: bool,
 }
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
+    pub fn new(guest: &'a mut Guest, hooks: &'a mut dyn Hooks, model: Model, is_watching: bool) -> Self {
+        Executor { guest, hooks, model, is_watching, undo: None, met_undefined_memory: false, found: false }
+    }
+
     /// Runs the operations of the instruction at `Cpu::rip`, in the block that starts at `block`.
     pub fn run_instruction(&mut self, ops: &[Op], block: u64) -> Result<(), Interruption> {
         self.met_undefined_memory = false;
@@ -58,7 +66,7 @@ impl Executor<'_> {
     }
 
     #[cold]
-    pub(super) fn report(&mut self, finding: Finding) {
+    pub fn report(&mut self, finding: Finding) {
         // Writing a report may do floating point of its own.
         float_mode::fold_flags(self.guest.cpu);
         x87_unit::reclaim(&mut self.guest.cpu.x87);
@@ -117,16 +125,39 @@ impl Executor<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn announce(&mut self, address: u64, size: u64, write: bool) {
+    pub(super) fn announce(&mut self, address: u64, size: u64, write: bool) -> Result<(), Fault> {
         if self.is_watching {
-            self.found |= self.hooks.access(self.guest, address..address.saturating_add(size), write);
+            let bytes = address..address.saturating_add(size);
+            match &mut self.undo {
+                Some(undo) => undo.before_access(&self.guest.memory, bytes, write)?,
+                None => self.found |= self.hooks.access(self.guest, bytes, write),
+            }
+        }
+        Ok(())
+    }
+
+    /// Call before stack may be made undefined.
+    #[inline(always)]
+    fn announce_undefining(&mut self, bytes: impl FnOnce(&Guest) -> Range<u64>) -> Result<(), Fault> {
+        self.undo
+            .as_mut()
+            .map_or(Ok(()), |undo| undo.before_undefining(&self.guest.memory, bytes(self.guest)))
+    }
+
+    /// What a branch decided counts as used once it is stored outside the stack.
+    #[inline(always)]
+    fn check_escape(&mut self, address: u64, undefined: &[u8], origins: &[Origin]) {
+        if let Some(origin) =
+            self.guest.escaping_branch(address, undefined, origins).filter(|_| self.undo.is_none())
+        {
+            self.report(Finding::Escape { origin });
         }
     }
 
     /// A load by the instruction, checked and reported.
     #[inline]
     pub(super) fn load(&mut self, address: u64, width: Width) -> Result<Value, Fault> {
-        self.announce(address, width.bytes(), false);
+        self.announce(address, width.bytes(), false)?;
         let (value, access) = self
             .guest
             .load(address, width)
@@ -138,8 +169,9 @@ impl Executor<'_> {
 
     #[inline]
     pub(super) fn store(&mut self, address: u64, width: Width, value: Value) -> Result<(), Fault> {
-        self.announce(address, width.bytes(), true);
+        self.announce(address, width.bytes(), true)?;
         self.note_memory(address, width.bytes());
+        self.check_escape(address, &(value.undefined & width.mask()).to_le_bytes(), &value.origins.halves());
         let access = self
             .guest
             .store(address, width, value)
@@ -152,7 +184,7 @@ impl Executor<'_> {
     #[inline(always)]
     pub(super) fn load_bytes(&mut self, address: u64, bytes: usize) -> Result<VectorValue, Fault> {
         let (mut value, size) = (VectorValue::default(), bytes as u64);
-        self.announce(address, size, false);
+        self.announce(address, size, false)?;
         self.note_memory(address, size);
         let loaded = self.guest.load_bytes(
             address,
@@ -174,7 +206,8 @@ impl Executor<'_> {
         value: &VectorValue,
     ) -> Result<(), Fault> {
         let size = bytes as u64;
-        self.announce(address, size, true);
+        self.announce(address, size, true)?;
+        self.check_escape(address, &value.undefined.0[..bytes], &value.origins);
         self.note_memory(address, size);
         let stored = self.guest.store_bytes(
             address,
@@ -297,7 +330,7 @@ impl Executor<'_> {
             Op::StoreIfUnchanged { src, loaded, width, address } => {
                 let (address, value, loaded) =
                     (self.locate(address), self.guest.cpu.read(src), self.guest.cpu.get(loaded));
-                self.announce(address, width.bytes(), true);
+                self.announce(address, width.bytes(), true)?;
                 if self.guest.memory.compare_exchange(address, width, loaded, value.bits)? != loaded {
                     return Err(Interruption::Contended);
                 }
@@ -344,7 +377,7 @@ impl Executor<'_> {
             Op::Condition { dst, condition } => self.write(dst, self.condition(condition)),
             Op::Push { src } => {
                 let (top, value) = (self.guest.cpu.get(Slot::RSP).wrapping_sub(8), self.guest.cpu.read(src));
-                self.announce(top, 8, true);
+                self.announce(top, 8, true)?;
                 self.guest.push(top, value).map_err(|fault| self.faulted(fault, top, 8, true))?;
                 self.set_stack_pointer(top);
             }
@@ -361,12 +394,20 @@ impl Executor<'_> {
             Op::SetStack { src, how } => {
                 let new = self.guest.cpu.read(src);
                 self.require_defined(new);
+                if self.guest.stack_mode != StackMode::Ordinary && how == StackWrite::Frame {
+                    let red_zone = |pointer: u64| pointer.saturating_sub(RED_ZONE);
+                    self.announce_undefining(|guest| red_zone(new.bits)..red_zone(guest.cpu.get(Slot::RSP)))?;
+                }
                 self.guest.prepare_stack_write(new.bits, how);
                 self.set_stack_pointer(new.bits);
             }
-            Op::ReleaseStack => self.guest.release_stack(),
+            Op::ReleaseStack => {
+                self.announce_undefining(Guest::used_below_stack_pointer)?;
+                self.guest.release_stack();
+            }
             Op::UndefineStack { offset, bytes, origin } => {
                 let start = self.guest.cpu.get(Slot::RSP).wrapping_add_signed(offset.into());
+                self.announce_undefining(|_| start..start.saturating_add(bytes.into()))?;
                 self.guest.undefine_stack(start, bytes.into(), origin);
             }
             Op::Fence => fence(Ordering::SeqCst),
@@ -426,14 +467,6 @@ impl Executor<'_> {
             cpu.copy_vector(op.dst, a, op.bytes, op.upper);
             return Ok(());
         }
-        // OpenSSL's GHASH clears registers so, some branches after it has copied them.
-        if matches!(op.kind, VectorKind::Lanes(LaneOp::Xor))
-            && op.bytes == 16
-            && cpu.are_undefined_copies(a, b)
-        {
-            cpu.write_vector(op.dst, &VectorValue::default(), op.bytes, op.upper);
-            return Ok(());
-        }
         // Mapping the array would copy each value several times.
         let inputs =
             [cpu.read_vector(a, op.bytes), cpu.read_vector(b, op.bytes), cpu.read_vector(c, op.bytes)];
@@ -443,9 +476,23 @@ impl Executor<'_> {
         cpu.set_mxcsr(mxcsr);
         let bits = result.map_err(|_| Fault::VectorFloat)?;
         let defined = inputs.iter().all(|input| !input.undefined.blocks_in_use().contains(&true));
-        let value =
-            if defined { VectorValue::defined(bits) } else { rules::vector::shadowed(op, &inputs, bits) };
+        if defined {
+            cpu.write_vector(op.dst, &VectorValue::defined(bits), op.bytes, op.upper);
+            return Ok(());
+        }
+        let mut value = rules::vector::shadowed(op, &inputs, bits);
+        rules::copies::cancel(op, cpu.equal_bytes(a, b), &mut value);
+        // An operand that is about to be overwritten lives on in the register that it was copied from.
+        let lasting = |slot, chosen: u64| {
+            let (holder, held) = if slot == op.dst { cpu.original_of(slot) } else { (slot, u64::MAX) };
+            (holder, held & chosen)
+        };
+        let copies =
+            rules::copies::chosen_bytes(op, &inputs).map(|[of_a, of_b]| [lasting(a, of_a), lasting(b, of_b)]);
         cpu.write_vector(op.dst, &value, op.bytes, op.upper);
+        if let Some(copies) = copies {
+            cpu.note_copies(op.dst, copies, op.bytes);
+        }
         Ok(())
     }
 }

@@ -5,7 +5,6 @@ mod defined;
 mod exact;
 mod float_state;
 mod masked;
-mod rejoin;
 mod segment;
 mod special;
 mod string;

@@ -92,9 +92,11 @@ impl Executor<'_> {
         let ((source, target), length) = (self.source_and_target(op), count.saturating_mul(op.width.bytes()));
         let ascending_copy_or_fill =
             matches!(op.kind, StringKind::Move | StringKind::Store) && !self.is_descending();
-        if ascending_copy_or_fill {
-            self.announce(source, if op.kind == StringKind::Move { length } else { 0 }, false);
-            self.announce(target, length, true);
+        let read = if op.kind == StringKind::Move { length } else { 0 };
+        if ascending_copy_or_fill
+            && self.announce(source, read, false).and(self.announce(target, length, true)).is_err()
+        {
+            return false;
         }
         let guest = &mut *self.guest;
         let plain = |address| {

@@ -7,7 +7,7 @@ use cpu::xsave::{self, Area};
 use cpu::{Cpu, Origin, OriginPair, Slot, Value, VectorValue};
 use jit::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};
 use shadow::mappings::{Mapping, MappingKind};
-use shadow::{Fault, Finding, Guest};
+use shadow::{Fault, Finding, Guest, StackMode};
 
 const EVERY_COMPONENT: u64 = 0xe7;
 
@@ -21,6 +21,8 @@ pub struct Emulator {
     is_wide: bool,
     /// Whether the lower part of the data is the thread's stack, and `FORBIDDEN` is in force.
     pub has_stack: bool,
+    /// The mode that a run with a stack starts in.
+    pub stack_mode: StackMode,
 }
 
 /// What a run leaves.
@@ -64,6 +66,10 @@ impl Hooks for Findings {
 
     fn intercept(&mut self, _: &mut Guest, _: u32) -> Outcome {
         Outcome::RunOriginal
+    }
+
+    fn proof_budget(&mut self, _: &Guest, _: Value) -> u32 {
+        500
     }
 
     fn timestamp(&mut self) -> u64 {
@@ -149,7 +155,15 @@ impl Emulator {
                 kind,
             });
         }
-        Emulator { guest, interpreter, compiler, tiers: Tiers::Jit, is_wide: false, has_stack: false }
+        Emulator {
+            guest,
+            interpreter,
+            compiler,
+            tiers: Tiers::Jit,
+            is_wide: false,
+            has_stack: false,
+            stack_mode: StackMode::Ordinary,
+        }
     }
 
     /// Chooses what a run with `Tiers::Jit` uses.
@@ -206,6 +220,8 @@ impl Emulator {
         memory.bytes_mut(DATA, page).expect("the data is mapped").copy_from_slice(&run.state.0[MEMORY..]);
         memory.allow(FORBIDDEN.start, FORBIDDEN.end - FORBIDDEN.start);
         memory.shadow_mut(DATA, page).copy_from_slice(&run.shadow.0[MEMORY..]);
+        cpu.stack.stopped_at = cpu.get(Slot::RSP);
+        self.guest.stack_mode = if self.has_stack { self.stack_mode } else { StackMode::Ordinary };
         if self.has_stack {
             (cpu.stack.start, cpu.stack.end) = (DATA, STACK_END);
             memory.forbid(FORBIDDEN.start, FORBIDDEN.end - FORBIDDEN.start);

@@ -86,6 +86,9 @@ fn run(programs: Programs, states: u64, tiers: Tiers, check: Check) -> Result<()
         }
     });
     print!("{compared} executions with seed {seed}: ");
+    if failures.is_empty() && compared == 0 {
+        return Err("nothing was compared".into());
+    }
     if failures.is_empty() {
         return Ok(());
     }

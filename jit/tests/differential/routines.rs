@@ -12,6 +12,7 @@ use fastrand::Rng;
 use iced_x86::Code::{self, *};
 use iced_x86::Register::{self, R10, R11, R12, R13, RAX, RBP, RBX, RCX, RDX, RSI, RSP};
 use iced_x86::{FlowControl, IcedError, Instruction, InstructionInfo, MemoryOperand, OpAccess, OpKind};
+use shadow::StackMode;
 
 /// A second pointer, which may name the stack, or the same bytes as `POINTER`.
 const ALIAS: Register = R13;
@@ -273,6 +274,10 @@ fn random_start(program: &Program, rng: &mut Rng) -> (State, State) {
 }
 
 pub fn tiers_agree(emulator: &mut Emulator, program: &Program, rng: &mut Rng) -> Result<bool, String> {
+    if !emulator.has_stack {
+        emulator.stack_mode =
+            pick(rng, &[StackMode::Ordinary, StackMode::Ordinary, StackMode::Foreign, StackMode::Fenced]);
+    }
     // Code that is compiled after it has run has inlined calls, and leaves out what has not run.
     if !std::mem::replace(&mut emulator.has_stack, true) && !one_in(rng, 4) {
         emulator.hold_compiler(true);

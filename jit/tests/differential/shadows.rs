@@ -79,10 +79,6 @@ pub fn defined_bits_never_change(
     program: &Program,
     rng: &mut Rng,
 ) -> Result<bool, String> {
-    // Where two branches rejoin, what the second test wrote is taken for scratch: see docs/definedness.md.
-    if program.instructions.iter().filter(|instruction| instruction.is_jcc_short_or_near()).count() > 1 {
-        return Ok(false);
-    }
     let before = masked_state(program, rng);
     let mut shadow = random_shadow(program, &before, rng);
     // The tag word, which sorts each register by its bits, has no shadow.

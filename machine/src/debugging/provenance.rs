@@ -122,6 +122,12 @@ impl Debuggee {
         sightings.find(|sighting| sighting.number == number)?.origin
     }
 
+    /// If the latest instruction has shown an error that was held back, the number to find its branch by.
+    pub fn held_branch(&self, number: u64) -> Option<u64> {
+        let mut sightings = self.machine.checker.diagnostics.sightings.iter().flatten();
+        sightings.find(|sighting| sighting.number == number)?.branch
+    }
+
     /// For an error that the latest instruction has shown.
     pub fn conception(&self, number: u64) -> Option<Conception> {
         let (birth, _) = self.machine.guest.memory.origins.explain(self.origin_of_error(number)?)?;

@@ -3,20 +3,21 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use cpu::Slot;
+use cpu::{Origin, Slot, Value};
 use jit::{Hooks, Outcome};
 use serde::{Deserialize, Serialize};
-use shadow::{Finding, Guest, Memory};
+use shadow::{Finding, Guest, Memory, UndoLog};
 
 use super::Moment;
 use crate::Machine;
 use crate::checker::{Checker, EngineHooks};
+use crate::diagnostics::FIRST_BRANCH_SIGHTING;
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traps {
     pub breakpoints: BTreeSet<u64>,
     pub watches: Vec<Watch>,
-    /// The number of the first error to stop at.
+    /// The number of the first error to stop at, or of the one held branch.
     pub first_error: Option<u64>,
     pub frame: Option<FrameTrap>,
     /// Every instruction of this thread is a hit.
@@ -197,7 +198,7 @@ impl Lookout {
             .iter()
             .flatten()
             .map(|sighting| sighting.number)
-            .find(|&number| number >= first)
+            .find(|&number| number == first || (first..FIRST_BRANCH_SIGHTING).contains(&number))
     }
 
     /// Fills in what the latest run has met, if anything.
@@ -246,6 +247,26 @@ impl Hooks for DebugHooks<'_> {
             self.withheld += std::mem::replace(&mut guest.cpu.ticks_left, 1) - 1;
         }
         outcome
+    }
+
+    fn proof_budget(&mut self, guest: &Guest, tested: Value) -> u32 {
+        self.inner.proof_budget(guest, tested)
+    }
+
+    fn proof_failed(&mut self, guest: &Guest, cost: u32) {
+        self.inner.proof_failed(guest, cost);
+    }
+
+    fn harmless_branch(&mut self) {
+        self.inner.harmless_branch();
+    }
+
+    fn hold_branch(&mut self, guest: &mut Guest, tested: Value) -> Origin {
+        self.inner.hold_branch(guest, tested)
+    }
+
+    fn try_intercept(&mut self, guest: &mut Guest, id: u32, undo: &mut UndoLog) -> bool {
+        self.inner.try_intercept(guest, id, undo)
     }
 
     fn timestamp(&mut self) -> u64 {

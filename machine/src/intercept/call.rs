@@ -3,7 +3,7 @@
 use cpu::{Origin, Slot, Value};
 use report::{Details, ErrorKind};
 use shadow::heap::StackId;
-use shadow::{Fault, Guest};
+use shadow::{Fault, Finding, Guest};
 
 use super::runtime::Runtime;
 use crate::diagnostics::Diagnostics;
@@ -92,8 +92,7 @@ impl Call<'_> {
         let value = self.guest.cpu.read(slot);
         let (undefined, origin) = (value.undefined & mask, value.origin());
         if undefined != 0 && is_address {
-            let kind = ErrorKind::UninitValue { size: 8 };
-            self.diagnostics.report(self.guest, kind, |scene| scene.undefined_address(undefined, origin));
+            self.diagnostics.finding(self.guest, Finding::UndefinedValue { size: 8, undefined, origin });
         } else if undefined != 0 {
             self.report_condition(undefined, origin);
         }
@@ -106,8 +105,7 @@ impl Call<'_> {
 
     #[cold]
     pub(super) fn report_condition(&mut self, undefined: u64, origin: Origin) {
-        self.diagnostics
-            .report(self.guest, ErrorKind::UninitCondition, |scene| scene.undefined_value(undefined, origin));
+        self.diagnostics.finding(self.guest, Finding::UndefinedCondition { undefined, origin });
     }
 
     #[cold]

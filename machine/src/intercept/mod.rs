@@ -5,7 +5,7 @@
 mod access;
 mod allocators;
 mod call;
-mod excuses;
+mod filters;
 mod own_operators;
 mod runtime;
 mod search;
@@ -15,31 +15,35 @@ mod strings;
 #[cfg(test)]
 mod tests;
 
+use cpu::Slot;
 use jit::{CodeInfo, Engine, Outcome};
 use loader::{Object, SymbolKind};
-use shadow::{Fault, Finding, Guest};
+use shadow::{Fault, Finding, Guest, UndoLog};
 
 use crate::Options;
 use crate::diagnostics::Diagnostics;
 use call::{Call, Exit, Site};
-use excuses::Excuses;
+use filters::Filters;
 use runtime::Runtime;
 use selection::Survey;
 pub use selection::replaceable_functions;
+
+/// Longer writes take paths that change the host's mappings.
+const LONGEST_TRIED_WRITE: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Interceptor {
     /// By the number given to the engine.
     sites: Vec<Site>,
     runtime: Runtime,
-    excuses: Excuses,
+    filters: Filters,
 }
 
 impl Interceptor {
     pub fn object_mapped(&mut self, engine: &mut Engine, diagnostics: &mut Diagnostics, object: &Object) {
         // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
         let (go_code, functions) = (object.go_code(), object.clone());
-        self.excuses.go_code.extend(go_code.clone());
+        self.filters.go_code.extend(go_code.clone());
         engine.describe_code(CodeInfo {
             range: object.range.clone(),
             keeping_frames: go_code.unwrap_or_default(),
@@ -47,8 +51,9 @@ impl Interceptor {
         });
         let survey = Survey::of(object);
         if survey.is_dynamic_loader() {
-            self.excuses.dynamic_loader = object.range.clone();
+            self.filters.dynamic_loaders.push(object.range.clone());
         }
+        self.filters.has_jvm |= object.path().ends_with("libjvm.so");
         for (address, stand_in) in survey.stand_ins(object) {
             self.runtime.stand_ins.insert(address, stand_in);
             let run = |call: &mut Call| Err(Exit::Jump(call.runtime.stand_ins[&call.site.address]));
@@ -86,7 +91,7 @@ impl Interceptor {
         let mut call = Call { guest, diagnostics, runtime: &mut self.runtime, site, last_invalid: None };
         match (site.run)(&mut call) {
             Ok(result) => {
-                call.guest.cpu.set(cpu::Slot::RAX, result);
+                call.guest.cpu.set(Slot::RAX, result);
                 Outcome::Return
             }
             Err(Exit::UndefinedSign(order, origin)) => {
@@ -107,9 +112,37 @@ impl Interceptor {
         }
     }
 
-    /// Whether a finding is a known idiom of correct code.
-    pub fn excuses(&self, guest: &Guest, finding: Finding) -> bool {
-        self.excuses.cover(guest, finding)
+    /// Makes a call on a way that will be taken back, if it finds nothing and all that it writes is in `undo`.
+    pub fn try_call(
+        &mut self,
+        guest: &mut Guest,
+        diagnostics: &mut Diagnostics,
+        number: u32,
+        undo: &mut UndoLog,
+    ) -> bool {
+        let [start, count] = [Slot::RDI, Slot::RDX].map(|slot| guest.cpu.get(slot));
+        let written = match self.sites[number as usize].name {
+            "memcpy" | "memmove" | "mempcpy" | "memset" | "__memcpy_chk" | "__memmove_chk"
+            | "__memset_chk" => count,
+            "memcmp" | "bcmp" | "__memcmpeq" | "memchr" | "memrchr" | "strlen" | "strnlen" | "strcmp"
+            | "strncmp" | "strchr" | "strchrnul" | "strrchr" | "strstr" | "strspn" | "strcspn"
+            | "strpbrk" => 0,
+            _ => return false,
+        };
+        if written > LONGEST_TRIED_WRITE
+            || undo.before_access(&guest.memory, start..start.saturating_add(written), true).is_err()
+        {
+            return false;
+        }
+        diagnostics.trial = Some(false);
+        let outcome = self.call(guest, diagnostics, number);
+        self.take_bulk_bytes();
+        diagnostics.trial.take() == Some(false) && outcome == Outcome::Return
+    }
+
+    /// The name of the filter that drops a finding, if it is a known idiom of correct code.
+    pub fn filter_for(&self, guest: &Guest, finding: Finding) -> Option<&'static str> {
+        self.filters.name_for(guest, finding)
     }
 
     /// The bytes that long copies and fills have written since this was last asked.
@@ -119,7 +152,7 @@ impl Interceptor {
     }
 
     pub fn is_in_dynamic_loader(&self, address: u64) -> bool {
-        self.excuses.dynamic_loader.contains(&address)
+        self.filters.is_in_dynamic_loader(address)
     }
 
     pub fn has_found_allocator(&self) -> bool {

@@ -89,6 +89,7 @@ impl Request<'_> {
     fn give_origin(&mut self, start: u64, length: u64) {
         /// Stored origins take as much memory as their range, which a large arena may never touch.
         const LONGEST_WITH_ORIGIN: u64 = 16 << 20;
+        self.diagnostics.branches.has_marked = true;
         if self.guest.memory.origins.enabled {
             let birth = Birth::Request { stack: self.diagnostics.stack_id(self.guest).0 };
             let origin = self.guest.memory.origins.number(birth, 0);
@@ -118,7 +119,10 @@ impl Request<'_> {
             self.guest.memory.first_undefined(addressable.start, addressable.end - addressable.start);
         if let Some(first) = undefined {
             let kind = ErrorKind::ClientCheck { unaddressable: false };
-            self.diagnostics.report(self.guest, kind, |scene| scene.undefined_buffer(addressable, first));
+            let origin = self.guest.origin_at(first);
+            self.diagnostics.report_undefined(self.guest, kind, origin, |scene| {
+                scene.undefined_buffer(addressable, first)
+            });
         }
         undefined.or(self.check_addressable(&range))
     }

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixListener;
 use std::process::Command;
 use std::rc::Rc;
 
-use machine::debugging::{Debuggee, Moment, Order};
+use machine::debugging::{Debuggee, Hit, Moment, Order};
 
 use super::connection::Connection;
 use super::{Doorway, Inferior};
@@ -14,7 +14,7 @@ use crate::play::Stage;
 use crate::position::Position;
 use crate::progress::Progress;
 use crate::recording::{Recording, StreamId};
-use crate::timeline::{Query, Spacing, Stop, Timeline};
+use crate::timeline::{Query, Spacing, Stop, Timeline, encode};
 use crate::{Error, raw};
 
 /// gdb cannot know that a monitor command has moved the program, so `goto` tells it to look again.
@@ -52,6 +52,9 @@ struct Session {
     timeline: Timeline,
     recording: Rc<Recording>,
     stream: StreamId,
+    /// The latest error that was shown at its branch, and its report, which the replay has yet to make there.
+    shown_at_branch: Option<u64>,
+    held_report: String,
 }
 
 impl Session {
@@ -73,6 +76,8 @@ impl Session {
             timeline: Timeline::new(stage, stream, visit.checkpoint_memory, Spacing::INTERACTIVE)?,
             recording,
             stream,
+            shown_at_branch: None,
+            held_report: String::new(),
         };
         if let Some(position) = visit.position
             && !session.go_to(position.moment)?
@@ -115,15 +120,32 @@ fn list_processes(recording: &Recording) -> String {
 
 impl Inferior for Session {
     fn ask(&self, query: Query) -> Result<Vec<u8>, Error> {
-        self.timeline.ask_raw(query)
+        match query {
+            Query::ReportOf(number) if Some(number) == self.shown_at_branch => Ok(encode(&self.held_report)),
+            query => self.timeline.ask_raw(query),
+        }
     }
 
     fn go(&mut self, order: Order, is_backward: bool, gdb: &mut Connection) -> Result<Stop, Error> {
         let observer = &mut |_| gdb.is_interrupted();
-        if is_backward {
-            self.timeline.backward(order, observer)
-        } else {
-            self.timeline.forward(order, observer)
+        loop {
+            let stop = if is_backward {
+                self.timeline.backward(order.clone(), observer)?
+            } else {
+                self.timeline.forward(order.clone(), observer)?
+            };
+            // An error that was held back is shown at its branch, and then passed over where it came to matter.
+            let Stop::Hit(Hit { error: Some(error), .. }) = stop else { return Ok(stop) };
+            if !is_backward && self.shown_at_branch.take() == Some(error) {
+                if order.stepping.is_some() {
+                    return Ok(Stop::Arrived);
+                }
+                continue;
+            }
+            let report = self.timeline.ask(Query::ReportOf(error))?;
+            let Some(hit) = self.timeline.back_to_branch(error, observer)? else { return Ok(stop) };
+            (self.shown_at_branch, self.held_report) = (Some(error), report);
+            return Ok(Stop::Hit(Hit { error: Some(error), ..hit }));
         }
     }
 

@@ -8,7 +8,7 @@ mod query;
 mod worker;
 
 pub use checkpoints::Spacing;
-pub use query::{Query, decode};
+pub use query::{Query, decode, encode};
 
 use machine::debugging::{Hit, Moment, Order, Outcome, Traps};
 use serde::de::DeserializeOwned;
@@ -246,6 +246,14 @@ impl Timeline {
             }
         }
         Ok(last)
+    }
+
+    /// From an error whose report was held back, goes back to its branch. That hit has a number of its own.
+    pub fn back_to_branch(&mut self, error: u64, observer: &mut Observer<'_>) -> Result<Option<Hit>, Error> {
+        let Some(branch) = self.ask(Query::HeldBranch(error))? else { return Ok(None) };
+        let traps = Some(Traps { first_error: Some(branch), ..Traps::default() });
+        let stop = self.backward(Order { traps, ..Order::default() }, observer)?;
+        Ok(if let Stop::Hit(hit) = stop { Some(hit) } else { None })
     }
 
     /// Goes back to before the last hit. For an order that steps, each of its thread's instructions is one.

@@ -24,12 +24,13 @@ pub enum Query {
     Monitor(String),
     ReportOf(u64),
     ErrorsShown,
+    HeldBranch(u64),
     Conception(u64),
     Trace(Moment, Subject, Conception),
     Describe(Vec<Spot>),
 }
 
-fn encode(answer: impl Serialize) -> Vec<u8> {
+pub fn encode(answer: impl Serialize) -> Vec<u8> {
     postcard::to_stdvec(&answer).expect("a vector takes any answer")
 }
 
@@ -54,6 +55,7 @@ impl Query {
             Query::Monitor(command) => encode(debuggee.monitor(&command)),
             Query::ReportOf(number) => encode(debuggee.report_of(number)),
             Query::ErrorsShown => encode(debuggee.errors_shown()),
+            Query::HeldBranch(number) => encode(debuggee.held_branch(number)),
             Query::Conception(number) => encode(debuggee.conception(number)),
             Query::Trace(last, subject, conception) => encode(debuggee.trace(last, subject, conception)),
             Query::Describe(spots) => encode(debuggee.describe(&spots)),

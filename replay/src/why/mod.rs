@@ -73,6 +73,9 @@ pub fn why(stage: &mut Stage, number: u64, checkpoint_memory: u64) -> Result<Str
         });
     };
     let report: String = timeline.ask(Query::ReportOf(own_number))?;
+    let branch = timeline.back_to_branch(own_number, &mut |_| false)?;
+    let (moment, own_number) =
+        branch.and_then(|hit| Some((hit.moment, hit.error?))).unwrap_or((moment, own_number));
     let conception: Option<Conception> = timeline.ask(Query::Conception(own_number))?;
     let position = |moment| Position::new(&recording, stream, moment);
     let mut text = format!("Error {number}:\n{}\n\n", report.trim_end());

@@ -94,6 +94,7 @@ pub(crate) struct Tally {
     pub contexts: u64,
     pub suppressed_errors: u64,
     pub suppressed_contexts: u64,
+    pub harmless_branches: u64,
 }
 
 /// `text` with the characters that could steer a terminal, start a false log line or break XML spelt out.

@@ -291,6 +291,13 @@ impl Text {
             }
             self.blank();
         }
+        if tally.harmless_branches > 0 {
+            let count = tally.harmless_branches;
+            let text = format!(
+                "Harmless branches on uninitialised values: {count} (--harmless-branches=report shows them)"
+            );
+            self.line(PLAIN, &text);
+        }
         let summary = format!(
             "ERROR SUMMARY: {} errors from {} contexts (suppressed: {} from {})",
             tally.errors, tally.contexts, tally.suppressed_errors, tally.suppressed_contexts

@@ -85,6 +85,24 @@ impl Suppressions {
         })
     }
 
+    /// The index of an entry that matches nothing, and only counts what a filter drops.
+    pub fn filter(&mut self, name: &str) -> usize {
+        self.0.iter().position(|entry| entry.kind.is_empty() && entry.name == name).unwrap_or_else(|| {
+            self.0.push(Suppression {
+                name: name.into(),
+                file: BUILT_IN.into(),
+                line: 0,
+                uses: 0,
+                kind: String::new(),
+                argument: None,
+                leak_kinds: LeakKinds::ALL,
+                frames: Vec::new(),
+                origin: Vec::new(),
+            });
+            self.0.len() - 1
+        })
+    }
+
     pub fn count_use(&mut self, index: usize) {
         self.0[index].uses += 1;
     }

@@ -4,6 +4,7 @@
 //! An *exact* rule marks a bit undefined only if some value of the undefined inputs changes it.
 
 mod carries;
+pub mod copies;
 mod extension;
 pub mod flags;
 pub mod scalar;

@@ -1,5 +1,6 @@
-// Probes of the pages below the stack pointer are deliberate.
+// Probes of new pages of stack are silent. Only in the JVM's own code may they lie below the stack pointer.
 //@ build: gcc -O1 -g -fstack-check
+//@ build: clang -O1 -g -fstack-clash-protection
 #include "../use.h"
 
 NOINLINE static void roomy(void) {
@@ -10,5 +11,5 @@ NOINLINE static void roomy(void) {
 
 int main(void) {
     roomy();
-    __asm__ volatile("mov %%eax, -0x14000(%%rsp)" : : : "memory");
+    __asm__ volatile("mov %%eax, -0x14000(%%rsp)" : : : "memory"); //~ InvalidWrite
 }

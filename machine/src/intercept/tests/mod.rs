@@ -123,6 +123,7 @@ fn options() -> Options {
         exit_on_first_error: false,
         undef_value_errors: true,
         track_origins: true,
+        harmless_branches: crate::options::HarmlessBranches::Hide,
         partial_loads_ok: true,
         ignore_ranges: Vec::new(),
         track_fds: TrackFds::No,
