@@ -53,7 +53,7 @@ impl Lowering<'_> {
         if self.state.read.contains(&None) {
             self.commit();
         }
-        if size > MAX_INLINE_FILL || size % 4 != 0 {
+        if size > MAX_INLINE_FILL || !size.is_multiple_of(4) {
             return self.call_helper(Helper::NumberFrame, &[top, Word::constant(size), origin]);
         }
         let stored = self.x.binary(BinaryOp::Sub, Width::W32, origin, top);
