@@ -1,7 +1,7 @@
 //! Goes from block to block, and into compiled code.
 
 use crate::blocks::BlockId;
-use crate::host::entry;
+use crate::host::{entry, x87_unit};
 use crate::interpret::{Executor, Interruption, run_while_defined};
 use crate::statistics::Activity;
 use crate::tiering::CALL_HEAT;
@@ -356,6 +356,7 @@ impl<'a> Run<'a> {
         }
         executor.guest.cpu.rip = block.address_of(block.last_instruction());
         if self.engine.merges.are_pending(executor.guest.cpu) {
+            x87_unit::reclaim(&mut executor.guest.cpu.x87);
             for origin in self.engine.merges.advance(executor.guest, block.start) {
                 executor.report(Finding::Escape { origin });
             }

@@ -12,6 +12,7 @@ pub struct Difference {
     scalars: Vec<(Slot, u64)>,
     flags: u64,
     vectors: Vec<(Slot, Vector)>,
+    x87_registers: [u128; 8],
     x87_conditions: u16,
     pub stack: Vec<(u64, u8)>,
 }
@@ -77,6 +78,10 @@ impl Difference {
             scalars: scalars.filter(|&(_, bits)| bits != 0).collect(),
             flags: differing(rules::flags::read(own), rules::flags::read(other)),
             vectors: vectors.filter(|(_, bits)| *bits != Vector::ZERO).collect(),
+            x87_registers: std::array::from_fn(|number| {
+                let [own, other] = [own, other].map(|cpu| cpu.x87.registers[number]);
+                ((own.bits ^ other.bits) | other.undefined) & !own.undefined
+            }),
             x87_conditions: differing(own.x87.status_word(), other.x87.status_word()) as u16
                 & CONDITION_CODES,
             stack: Vec::new(),
@@ -87,6 +92,7 @@ impl Difference {
         self.scalars.is_empty()
             && self.flags == 0
             && self.vectors.is_empty()
+            && self.x87_registers == [0; 8]
             && self.x87_conditions == 0
             && self.stack.is_empty()
     }
@@ -114,6 +120,12 @@ impl Difference {
                 *undefined = std::array::from_fn(|at| undefined[at] | bits.0[4 * lane + at]);
             }
             cpu.write_vector(*slot, &value, 64, cpu::ir::Upper::Zero);
+        }
+        for (register, bits) in cpu.x87.registers.iter_mut().zip(self.x87_registers) {
+            if register.undefined == 0 {
+                register.origin = origin;
+            }
+            register.undefined |= bits;
         }
         if self.x87_conditions != 0 {
             cpu.x87.set_status_word(with_bits(cpu.x87.status_word(), self.x87_conditions.into()));

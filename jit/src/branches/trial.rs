@@ -284,9 +284,6 @@ fn controls(cpu: &Cpu) -> u64 {
     let scalars = [Slot::FS_BASE, Slot::GS_BASE, Slot::CONTROL_FLAGS]
         .map(|slot| (cpu.get(slot), cpu.read(slot).undefined));
     let x87 = &cpu.x87;
-    let occupied =
-        (0..8).filter(|number| x87.occupied >> number & 1 != 0).map(|number| (number, x87.registers[number]));
-    let stack = occupied.fold(0, |all, (number, value)| mix((all, number, value.bits, value.undefined)));
     let mxcsr = cpu.mxcsr() & !Cpu::MXCSR_STICKY_FLAGS;
-    mix((scalars, cpu.selectors, mxcsr, x87.control, x87.status & X87::TOP, stack))
+    mix((scalars, cpu.selectors, mxcsr, x87.control, x87.status & X87::TOP, x87.occupied))
 }

@@ -300,6 +300,13 @@ impl Object {
     }
 
     /// Like the file's bytes, it lives as long as the process.
+    /// What the debug info says compiled the code at `address`. gcc adds its options.
+    pub fn producer(&self, address: u64) -> Option<String> {
+        let unit = self.debug_info()?.unit(address.wrapping_sub(self.bias))?;
+        let producer = unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
+        Some(unit.attr_string(producer).ok()?.to_string_lossy().into())
+    }
+
     pub(crate) fn debug_info(&self) -> Option<&'static DebugInfo> {
         let file = &self.file;
         let read = || {

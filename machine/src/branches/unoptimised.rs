@@ -1,4 +1,4 @@
-//! Tells unoptimised functions by their code, since debug info may be missing and seldom says.
+//! Tells unoptimised functions by their code, since only gcc's debug info says.
 //!
 //! Without optimisation gcc, clang and rustc keep every variable in the frame, so hardly any value
 //! stays in a register across a branch. Taking such code for optimised would hide only harmless branches.
@@ -16,15 +16,30 @@ const LONGEST: u64 = 32 << 10;
 const SOON: usize = 8;
 
 pub fn is_at(guest: &Guest, objects: &Objects, pc: u64) -> bool {
-    let Some(function) = objects.at(pc).and_then(|object| object.function_at(pc)) else { return false };
+    let Some((object, function)) = objects.at(pc).and_then(|object| Some((object, object.function_at(pc)?)))
+    else {
+        return false;
+    };
     let length = function.end.saturating_sub(function.start).min(LONGEST);
     let bytes = guest.memory.bytes(function.start, length).unwrap_or_default();
     let code: Vec<_> =
         Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE).into_iter().collect();
-    let has_one_return = code.iter().filter(|at| at.mnemonic() == Mnemonic::Ret).count() <= 1;
+    let is_framed =
+        has_frame_pointer(&code) && code.iter().filter(|at| at.mnemonic() == Mnemonic::Ret).count() <= 1;
     let is_wasteful = code.iter().take(3).any(spills_first_argument)
-        || (0..code.len()).any(|at| reloads(&code[at..]) || jumps_needlessly(&code[at..]));
-    (has_frame_pointer(&code) && has_one_return || is_wasteful) && branches_carry_no_registers(&code)
+        || (0..code.len()).any(|at| reloads(&code, at) || jumps_needlessly(&code[at..]));
+    // A small optimised function can look the same. Asking last spares clean runs the reading of DWARF.
+    (is_framed || is_wasteful)
+        && branches_carry_no_registers(&code)
+        && !object.producer(pc).is_some_and(|producer| says_optimised(&producer, is_framed))
+}
+
+fn says_optimised(producer: &str, is_framed: bool) -> bool {
+    match producer.split(' ').rfind(|option| option.starts_with("-O")) {
+        Some(level) => level != "-O0",
+        // Unoptimised, clang keeps a frame pointer.
+        None => producer.contains("clang") && !producer.contains("rustc") && !is_framed,
+    }
 }
 
 fn has_frame_pointer(code: &[Instruction]) -> bool {
@@ -46,14 +61,19 @@ fn jumps_needlessly(code: &[Instruction]) -> bool {
     lands_after(&code[0]) || code[0].is_jcc_short_or_near() && code.get(1).is_some_and(lands_after)
 }
 
-/// Whether code starts by storing a register in the frame, and reads it back before anything else could.
-fn reloads(code: &[Instruction]) -> bool {
+/// Whether an instruction stores a register in the frame, only for it to be read back at once.
+fn reloads(code: &[Instruction], at: usize) -> bool {
     let (store, slot) =
-        (&code[0], |at: &Instruction| (at.memory_base(), at.memory_index(), at.memory_displacement64()));
+        (&code[at], |at: &Instruction| (at.memory_base(), at.memory_index(), at.memory_displacement64()));
     let is_load = |at: &Instruction| {
         at.mnemonic() == Mnemonic::Cmp || at.mnemonic() == Mnemonic::Mov && at.op1_kind() == OpKind::Memory
     };
-    let mut following = code[1..].iter().take(SOON).take_while(|at| at.flow_control() == FlowControl::Next);
+    let jump = code.get(at + 1).filter(|next| next.is_jmp_short_or_near());
+    let target =
+        jump.and_then(|jump| code.binary_search_by_key(&jump.near_branch_target(), Instruction::ip).ok());
+    let next = target.unwrap_or(at + 1);
+    let mut following =
+        code[next..].iter().take(SOON).take_while(|at| at.flow_control() == FlowControl::Next);
     (store.mnemonic(), store.op0_kind(), store.op1_kind())
         == (Mnemonic::Mov, OpKind::Memory, OpKind::Register)
         && matches!(store.memory_base(), Register::RSP | Register::RBP)

@@ -1,7 +1,7 @@
 // Definedness is kept for each bit: defined bits can decide a result, and carries spread only upward.
 //@ build: gcc -O0 -g
 //@ build: gcc -O2 -g
-//@ log: undefined bits: 0x10000
+//@ log: undefined bits: 0xff00
 #include "../use.h"
 
 /* Bits 8 to 15 are undefined, and the rest are those of `known`. */
