@@ -38,6 +38,7 @@ impl Frames {
         if code.is_some_and(|code| code.keeping_frames.contains(&block.start)) {
             let releases = block.ops.iter_mut().filter(|op| matches!(op, Op::ReleaseStack));
             releases.for_each(|op| *op = Op::MoveStack { by: 0, origin: Origin::UNKNOWN });
+            undefine_below_call_of_c(block, memory);
             return StackMode::Ordinary;
         }
         if let Some(code) = code.filter(|_| block.ops[first..].contains(&Op::Push { src: Slot::RAX })) {
@@ -60,6 +61,29 @@ fn number_frames(block: &mut Block, memory: &mut Memory) {
             };
             block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
         }
+    }
+}
+
+/// Go calls C on a system stack, where its own dead frames are still defined. Only that call aligns
+/// the stack pointer and then moves an argument from RBX to RDI.
+fn undefine_below_call_of_c(block: &mut Block, memory: &Memory) {
+    const MARKS: [&[u8]; 2] = [&[0x48, 0x83, 0xe4, 0xf0], &[0x48, 0x89, 0xdf]];
+    /// More than Go's scheduler and collector use, and less than any stack on which it calls C.
+    const DEPTH: i32 = 8 << 10;
+    let Some(push) = block.ops.iter().rposition(|op| matches!(op, Op::Push { .. })) else { return };
+    let call = block.address_of(block.instruction_of(push));
+    let code = memory.bytes(block.start, call.saturating_sub(block.start)).unwrap_or_default();
+    if MARKS.iter().all(|mark| code.windows(mark.len()).any(|bytes| bytes == *mark)) {
+        block.rewrite(|pc, ops, rewritten| {
+            rewritten.extend(ops);
+            if pc == call {
+                rewritten.push(Op::UndefineStack {
+                    offset: -DEPTH,
+                    bytes: DEPTH as u32,
+                    origin: Origin::UNKNOWN,
+                });
+            }
+        });
     }
 }
 

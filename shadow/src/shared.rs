@@ -39,6 +39,17 @@ impl Memory {
         }
     }
 
+    /// The first page of a range to which this process has copied bytes that are still undefined.
+    pub fn first_undefined_shared_page(&mut self, range: std::ops::Range<u64>) -> Option<u64> {
+        let mut pages: Vec<_> =
+            self.shared.keys().map(|page| page * PAGE).filter(|page| range.contains(page)).collect();
+        pages.sort_unstable();
+        pages.into_iter().find(|&page| {
+            self.adopt_others_writes(page, PAGE);
+            self.first_undefined(page, PAGE.min(range.end - page)).is_some()
+        })
+    }
+
     pub(crate) fn forget_shared(&mut self, address: u64, length: u64) {
         let pages = address / PAGE..(address + length).div_ceil(PAGE);
         if pages.end - pages.start < self.shared.len() as u64 {

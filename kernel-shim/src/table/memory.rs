@@ -17,7 +17,7 @@ rows! {
     11 munmap(start: Long, length: Long).by(unmap).does(|[address, length, ..]| Operation::Unmap { address, length });
     12 brk(end_data_segment: Long).by(|call| { let new = call.args[0]; Ok(mapper(call).move_break(new)) });
     25 mremap(old_addr: Long, old_size: Long, new_size: Long, flags: Int, new_addr: Varies(remap_target)).by(remap).does(|[address, length, new_length, flags, ..]| Operation::Remap { address, length, new_length, keeps_old: flags as i32 & MREMAP_DONTUNMAP != 0 });
-    26 msync(start: Long, length: Long, flags: Int).by(forward_if_mapped);
+    26 msync(start: Custom(synchronised), length: Long, flags: Int).by(forward_if_mapped);
     27 mincore(start: Long, length: Long, vec: Custom(page_vector)).by(forward_if_mapped);
     28 madvise(start: Long, length: Long, advice: Int).by(advise).does(|[address, length, advice, ..]| Operation::Advise { address, length, advice: advice as i32 });
     30 shmat(shmid: Int, shmaddr: Long, shmflg: Int).by(attach).does(|[segment, address, flags, ..]| Operation::Attach { segment: segment as i32, address, is_writable: flags as i32 & libc::SHM_RDONLY == 0 });
@@ -60,6 +60,14 @@ fn mapped_file(call: &mut Syscall, name: &'static str, _: u64) {
 fn remap_target(call: &mut Syscall, name: &'static str, _: u64) {
     if call.has(3, MREMAP_FIXED) {
         call.uses_long(4, name);
+    }
+}
+
+/// Only shared pages go to a file. Programs also call `msync` just to learn whether a page is mapped.
+fn synchronised(call: &mut Syscall, name: &'static str, start: u64) {
+    let end = start.saturating_add(call.args[1]);
+    if let Some(page) = call.guest.memory.first_undefined_shared_page(start..end) {
+        call.reads(name, page, PAGE.min(end - page));
     }
 }
 
