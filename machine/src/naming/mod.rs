@@ -41,6 +41,7 @@ pub struct Named {
     pub bits: Range<i64>,
     is_pointer: bool,
     member: Option<&'static str>,
+    holder: Option<&'static loader::Variable>,
 }
 
 impl From<Part> for Named {
@@ -56,6 +57,7 @@ impl From<Part> for Named {
             bits,
             is_pointer: !is_padding && object.of_type.is_pointer(),
             member: object.expression.member,
+            holder: object.variable,
         }
     }
 }
@@ -73,6 +75,7 @@ fn symbol_at(context: &Context<'_>, address: u64, probe: Probe) -> Option<Named>
         bits: start..start.checked_add_unsigned(symbol.size.checked_mul(8)?)?,
         is_pointer: false,
         member: None,
+        holder: None,
     })
 }
 
@@ -135,7 +138,7 @@ impl Context<'_> {
         let origin = self.origin_at(address);
         let part = match self.is_birthplace(address, origin) {
             true => self.is_on_stack(address).then(|| self.holder(address, probe, None))?,
-            false => self.name_at_birth(origin, |_| probe),
+            false => self.name_at_birth(origin, probe),
         };
         part.map(Named::from)
     }

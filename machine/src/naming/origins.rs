@@ -61,9 +61,8 @@ impl Context<'_> {
         Some((object, allocation))
     }
 
-    /// The variable in which stack bits were born. The probe is counted from the byte with `origin`,
-    /// and is given an address that is aligned as that byte's was.
-    pub fn name_at_birth(&self, origin: Origin, probe: impl FnOnce(u64) -> Probe) -> Option<Part> {
+    /// The variable in which stack bits were born. The probe is counted from the byte with `origin`.
+    pub fn name_at_birth(&self, origin: Origin, probe: Probe) -> Option<Part> {
         let (birth, offset) = self.explain(origin)?;
         let (object, Allocation { pc, stack_depth, depth }) = self.allocation(birth)?;
         let mut registers = [None; 16];
@@ -73,7 +72,7 @@ impl Context<'_> {
         }
         let address = TOP.checked_add_signed(-depth)? + offset?;
         self.with_frame(Frame::new(object, pc, Some(TOP), registers), |context| {
-            context.sole_occupant(address, probe(address))
+            context.sole_occupant(address, probe)
         })
     }
 

@@ -3,7 +3,7 @@
 use iced_x86::{Mnemonic, Register};
 use loader::Kind;
 
-use super::code::{Atom, Location, Point, Source};
+use super::code::{Atom, Bits, Load, Location, Point, Source};
 use super::context::{Context, Frame};
 use super::data::{Expression, Home, Object, Part, Probe};
 use super::pointers::Pointer;
@@ -49,42 +49,43 @@ impl Context<'_> {
         Some(Pointer { target: Some(self.layout(holder.of_type).target?), holder, value: atom.into() })
     }
 
-    /// Names `address`, which was the last load of the bits that a function returned in `register`.
-    pub fn source_of_result(
-        &self,
-        call: Point,
-        register: Register,
-        address: u64,
-        probe: Probe,
-    ) -> Option<Part> {
-        // Blocks from one allocation site share their origins, so the last load may be of another's bits.
-        if self.block(address).is_some() && self.returns_last_load(call, register) != Some(true) {
-            return None;
-        }
+    /// The load that gave `bits` of a function's result, if it was the last of bits with their origin.
+    /// Blocks from one allocation site share their origins, so the function's code must bear that out.
+    pub fn load_of_result(&self, call: Point, register: Register, bits: Bits) -> Option<Load> {
+        let callee = self.callee(&self.instruction(call))?;
+        let (object, code) = (self.objects.at(callee)?, self.decode(self.symbol_range(callee)?));
+        // `None` where the result is a constant.
+        let last_load = |context: &Context<'_>| {
+            let sources = context.slice_of_result(register, bits.tested)?;
+            let Some(&Source::Load(load)) = sources.last() else { return Some(None) };
+            let after = Point { index: load.point.index + 1, ..load.point };
+            Some(
+                context
+                    .is_kept(after, Location::LoadsThroughPointers)
+                    .then_some((load.size, load.bits.tested)),
+            )
+        };
+        let returns = code.iter().filter(|instruction| instruction.mnemonic() == Mnemonic::Ret);
+        let mut loads = returns
+            .filter_map(|at| self.with_frame(Frame::new(object, at.ip(), None, [None; 16]), last_load));
+        let (size, tested) = loads.next().filter(|first| loads.all(|other| other == *first))??;
+        self.last_loads(bits.origin).filter(|last| u64::from(last.size) == size).find_map(|last| {
+            let mut load =
+                Load { point: call, size, bits: Bits { tested, shadow: None, ..bits }, address: None };
+            // The function's own frame is gone, and its shadow with it.
+            let is_gone = self.is_on_stack(last.address)
+                && self.frames[call.frame].registers[Register::RSP.number()] > Some(last.address);
+            (!is_gone && self.confirm(&mut load, last.address, bits.origin)).then_some(load)
+        })
+    }
+
+    /// Names the bits at `address`, which a function has loaded and returned.
+    pub fn source_of_result(&self, call: Point, address: u64, probe: Probe) -> Option<Part> {
         let after = Point { index: call.index + 1, ..call };
         let is_guess = call.frame > 0 || !self.is_kept(after, Location::LoadsThroughPointers);
         let related = self.addresses_behind(self.arguments(call).collect());
         let holder = (!is_guess).then(|| self.holder(address, probe, None)).flatten();
         holder
             .or_else(|| self.search(&Search { address, probe, related, raw: RawPointers::Related, is_guess }))
-    }
-
-    /// Whether a function's result, unless it is a constant, comes from its last load through a pointer.
-    fn returns_last_load(&self, call: Point, register: Register) -> Option<bool> {
-        let callee = self.callee(&self.instruction(call))?;
-        let (object, code) = (self.objects.at(callee)?, self.decode(self.symbol_range(callee)?));
-        let mut returns =
-            code.iter().filter(|instruction| instruction.mnemonic() == Mnemonic::Ret).peekable();
-        returns.peek()?;
-        let is_last_load = |context: &Context<'_>| {
-            context.slice_of_result(register).is_none_or(|sources| match sources.last() {
-                Some(Source::Load(load)) => context.is_kept(
-                    Point { index: load.point.index + 1, ..load.point },
-                    Location::LoadsThroughPointers,
-                ),
-                _ => false,
-            })
-        };
-        Some(returns.all(|at| self.with_frame(Frame::new(object, at.ip(), None, [None; 16]), is_last_load)))
     }
 }

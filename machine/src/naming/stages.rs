@@ -1,7 +1,6 @@
 //! Names each register and each load that an undefined value came through.
 
 use cpu::Origin;
-use iced_x86::Register;
 
 use super::code::{Bits, Load, Location, Point, Source, Usage, low_bits, reads_float};
 use super::context::Context;
@@ -64,7 +63,7 @@ impl Context<'_> {
         self.renew_steps();
         let mut passed = match call.and_then(|call| self.argument_slice(call, usage)) {
             Some(sources) => self.stages_of(&sources, usage),
-            None => self.last_loaded(usage.origin, None).into_iter().collect(),
+            None => self.last_loaded(usage.origin).into_iter().collect(),
         };
         if passed.iter().any(|stage| stage.named.is_some())
             || stages.iter().all(|stage| stage.address.is_none())
@@ -92,16 +91,14 @@ impl Context<'_> {
                     stages.push(self.loaded(load, usage, is_named, is_copy));
                 }
                 Source::Call { call, register, bits } => {
-                    stages.extend(self.last_loaded(bits.origin, Some((call, register))));
-                    if stages.iter().all(|stage| stage.named.is_none()) {
-                        let probe = Probe::of_bits(bits.suspects());
-                        stages.push(Stage::in_register(
-                            self.result_part(call, register, probe),
-                            bits,
-                            probe,
-                            None,
-                        ));
-                    }
+                    let probe = Probe::of_bits(bits.suspects());
+                    stages.push(Stage::in_register(
+                        self.result_part(call, register, probe),
+                        bits,
+                        probe,
+                        None,
+                    ));
+                    stages.extend(self.load_of_result(call, register, bits).map(|load| self.returned(load)));
                 }
             }
         }
@@ -175,30 +172,27 @@ impl Context<'_> {
         lanes.into_iter().find(|&lane| is_wide && lane != 0).unwrap_or(suspects)
     }
 
-    /// The memory from which bits of this origin were last loaded: by the running library, or by a
-    /// function that has `returned` them in a register.
-    fn last_loaded(&self, origin: Origin, returned: Option<(Point, Register)>) -> Option<Stage> {
+    /// For a load by a function that has returned, whose `point` is the call.
+    fn returned(&self, Load { point, size, bits, address }: Load) -> Stage {
+        let probe = Probe::of_load(size, bits.tested, bits.suspects());
+        let named = address.and_then(|address| self.source_of_result(point, address, probe)).map(Named::from);
+        Stage { named, bits, probe, address, point: None, is_register: false }
+    }
+
+    /// The byte from which a library last loaded bits of this origin. It reads words at a time, whatever
+    /// is in them, so the size of its load tells nothing.
+    fn last_loaded(&self, origin: Origin) -> Option<Stage> {
         let stage = |last: shadow::Load| {
-            let (address, size) = (last.address, u64::from(last.size));
-            let first = (0..size).find(|byte| {
-                self.shadow(address + byte, 1) != 0 && self.has_origin(address + byte, origin)
-            })?;
-            let (address, size) = (address + first / 8 * 8, size.min(8));
-            let undefined = self.shadow(address, size);
-            // An origin stands for four bytes of a load.
-            let tested = undefined & 0xffff_ffff << (first % 8 / 4 * 32) & !low_bits(8 * (first % 8) as u32);
-            let probe = match returned {
-                Some(_) => Probe::of_load(size, !0, tested),
-                // Library code reads words at a time, whatever is in them.
-                None => Probe::of_bits(tested & 0xff << (8 * (first % 8))),
-            };
-            let named = match returned {
-                Some((call, register)) => {
-                    self.source_of_result(call, register, address, probe).map(Named::from)
-                }
-                None => self.name_passed(address, probe),
-            };
-            let bits = Bits { tested, shadow: Some((low_bits(8 * size as u32), undefined)), origin };
+            let mut bytes = last.address..last.address + u64::from(last.size);
+            let end = bytes.end;
+            let address = bytes.find(|&byte| self.shadow(byte, 1) != 0 && self.has_origin(byte, origin))?;
+            let size = (end - address).min(8);
+            let (tested, undefined) = (low_bits(8 * size as u32), self.shadow(address, size));
+            let (bits, probe) = (
+                Bits { tested, shadow: Some((tested, undefined)), origin },
+                Probe::of_bits(undefined & 0xff),
+            );
+            let named = self.name_passed(address, probe);
             Some(Stage { named, bits, probe, address: Some(address), point: None, is_register: false })
         };
         let stages: Vec<_> = self.last_loads(origin).filter_map(stage).collect();

@@ -4,7 +4,7 @@ use cpu::Origin;
 use report::VariableState;
 
 use super::Named;
-use super::code::{Point, Usage};
+use super::code::{Point, Usage, low_bits};
 use super::context::Context;
 use super::data::{Part, Probe};
 use super::stages::Stage;
@@ -39,7 +39,7 @@ impl Context<'_> {
                 Some(named.clone()).filter(|named| named.variable.declared.is_some() || !is_chosen)
             }
             Some(Stage { point: Some(_), .. }) => None,
-            _ => self.born_in(origin, earliest).map(Named::from),
+            _ => self.born_in(origin, stages.last()).map(Named::from),
         };
         let variable = chosen.and_then(|stage| {
             let named = stage.named.clone()?;
@@ -71,38 +71,53 @@ impl Context<'_> {
         }
     }
 
-    /// A variable in a register gives way to memory that the same line read.
+    /// The stage whose name the report gives: as a rule, the latest that has one.
     fn choose<'s>(&self, stages: &'s [Stage]) -> Option<&'s Stage> {
-        let first = stages.iter().find(|stage| stage.named.is_some())?;
+        let latest = stages.iter().find(|stage| stage.named.is_some())?;
+        if !latest.is_register {
+            return Some(latest);
+        }
+        // Memory says more than a function's result, or than a register, if the same line read it.
         let line = |point: Point| {
-            self.lines(self.instruction(point).ip())
-                .last()
-                .cloned()
-                .flatten()
-                .map(|line| (line.path, line.number))
+            let innermost = self.lines(self.instruction(point).ip()).last().cloned().flatten();
+            innermost.map(|line| (line.path, line.number))
         };
-        let is_on_line = |point: Point| {
-            first.point.is_some_and(|own| own.frame == point.frame)
-                && self.now(point.frame).is_some_and(|now| line(now) == line(point))
+        let is_read_here = |load: &&Stage| match (latest.point, load.point) {
+            (Some(held), Some(read)) => {
+                held.frame == read.frame && self.now(read.frame).is_some_and(|now| line(now) == line(read))
+            }
+            (held, _) => held.is_none(),
         };
-        let load = stages.iter().find(|stage| !stage.is_register).filter(|load| load.named.is_some());
-        Some(load.filter(|load| first.is_register && load.point.is_some_and(is_on_line)).unwrap_or(first))
+        let load = stages
+            .iter()
+            .filter(|stage| !stage.is_register)
+            .find(|load| load.named.is_some())
+            .filter(is_read_here);
+        // gcc may go on placing a record in a register after shifting one member down in it.
+        let variable = |stage: &Stage| stage.named.as_ref()?.holder.map(std::ptr::from_ref);
+        let registers = stages.iter().take_while(|stage| stage.is_register);
+        let earliest =
+            registers.filter(|stage| variable(stage).is_some() && variable(stage) == variable(latest)).last();
+        load.or(earliest).or(Some(latest))
     }
 
-    /// The variable in which stack bits were born, when they have been copied from it since.
+    /// The variable in which stack bits were born, when they have been copied from it since. An origin
+    /// stands for a word of four bytes, and shifts and bit fields can put it out by some.
     fn born_in(&self, origin: Origin, earliest: Option<&Stage>) -> Option<Part> {
-        let exact = self.name_at_birth(origin, |_| Probe::of_bits(0xff))?;
+        let exact = self.name_at_birth(origin, Probe::of_bits(0xff)).filter(|exact| !exact.is_padding)?;
         let (object, member) = (&exact.object, earliest.and_then(|stage| stage.named.as_ref()?.member));
+        if member.is_some() && member == object.expression.member {
+            return Some(exact);
+        } else if earliest.is_some_and(|stage| stage.address.is_none() && stage.probe.bit >= 32) {
+            return None;
+        }
         let is_variable = object.variable.is_some_and(|variable| variable.of_type == object.of_type);
-        // An origin stands for a word of four bytes, of which a shift may have kept any.
-        let is_certain =
-            exact.width() >= 32 || is_variable || member.is_some() && member == object.expression.member;
-        if is_certain && !exact.is_padding {
+        if exact.bits.start % 32 == 0 && (exact.width() >= 32 || is_variable) {
             return Some(exact);
         }
-        let word =
-            |address: u64| Probe { bit: -8 * (address % 4) as i64, ..Probe::of_load(4, 0, 0xffff_ffff) };
-        self.name_at_birth(origin, word).filter(|part| !part.is_padding)
+        let around = Probe { bit: -24, ..Probe::of_load(7, 0, low_bits(56)) };
+        self.name_at_birth(origin, around)
+            .filter(|part| part.bits.start <= 0 && part.bits.end >= around.length)
     }
 
     fn is_unwritten(&self, stage: &Stage) -> bool {

@@ -7,9 +7,11 @@
 //@ log: budget (long*) holds an uninitialised value
 //@ log: one->end (int) was never written
 //@ not-log: start
+//@ not-log: sample.tick
 //@ not-log: other->
 //@ not-log: far->
 //@ not-log: ranges[1]
+#include <unistd.h>
 #include "../use.h"
 
 struct range { int start, end; };
@@ -22,6 +24,12 @@ NOINLINE void by_halves(struct range range) {
 
 NOINLINE void by_bytes(struct bytes bytes) {
     BRANCH(bytes.third == 9); //~ UninitCondition
+}
+
+struct sample { unsigned tick; float level; };
+
+NOINLINE void after_call(struct sample sample) {
+    if (getpid() && sample.level > 6) getppid(); //~ UninitCondition
 }
 
 NOINLINE void computed(long *spent, long limit) {
@@ -47,6 +55,7 @@ NOINLINE int near_end(struct pair *pair) {
 int main(int one, char **arguments) {
     by_halves(*(struct range *)fresh(sizeof(struct range)));
     by_bytes(*(struct bytes *)fresh(sizeof(struct bytes)));
+    after_call(*(struct sample *)fresh(sizeof(struct sample)));
     computed(fresh(sizeof(long)), one);
     struct range *ranges[8];
     for (int at = 0; at <= one; at++)

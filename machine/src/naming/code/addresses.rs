@@ -267,8 +267,14 @@ impl Context<'_> {
     }
 
     fn store_to(&self, load: Point, slot: Location) -> Option<(Point, bool)> {
-        let Location::Slot { offset, size, .. } = slot else { return None };
-        let Definition::Instruction(index) = self.definition(load, slot) else { return None };
+        self.as_store(load, slot, self.definition(load, slot))
+    }
+
+    /// The same for one of the definitions that may reach `load`.
+    pub fn as_store(&self, load: Point, slot: Location, definition: Definition) -> Option<(Point, bool)> {
+        let (Location::Slot { offset, size, .. }, Definition::Instruction(index)) = (slot, definition) else {
+            return None;
+        };
         let store = Point { index, ..load };
         let instruction = Some(self.instruction(store)).filter(|store| store.op0_kind() == OpKind::Memory)?;
         let Location::Slot { offset: start, size: length, .. } = Location::slot(&instruction)? else {

@@ -115,11 +115,11 @@ impl Context<'_> {
     }
 
     /// The sources of what a frame that is about to return has in `register`. `None` for a constant.
-    pub fn slice_of_result(&self, register: Register) -> Option<Vec<Source>> {
+    pub fn slice_of_result(&self, register: Register, tested: u128) -> Option<Vec<Source>> {
         let usage = Usage { undefined: u64::MAX, origin: Origin::UNKNOWN, is_address: false };
         let Some(now) = self.now(0) else { return Some(Vec::new()) };
         let slicer = Slicer { context: self, usage };
-        slicer.register(now, Location::of(register), usage.bits(u64::MAX.into())).map(Slice::latest_first)
+        slicer.register(now, Location::of(register), usage.bits(tested)).map(Slice::latest_first)
     }
 
     /// The sources of the argument of `call` that has the bits' origin, if any has. They are empty if
@@ -277,11 +277,7 @@ impl Slicer<'_, '_> {
                 if is_direct { passed } else { Slice::if_confirmed(passed) }
             }
             Definition::Merge(block) => {
-                let ways = context.once((frame, location, block), || {
-                    let merged = context.code(frame).merged(location, block).into_iter();
-                    merged.filter_map(|way| self.definition(frame, location, way, bits)).collect()
-                });
-                Slice::if_confirmed(Slice::best(ways.unwrap_or_default(), true))
+                self.merge(frame, location, block, |way| self.definition(frame, location, way, bits))
             }
         }
     }
@@ -347,23 +343,46 @@ impl Slicer<'_, '_> {
                 agreement = Agreement::Contradicted;
             }
         }
-        let earlier = context.store_behind(point).and_then(|(store, spans_call)| {
-            let shift = instruction
-                .memory_displacement64()
-                .wrapping_sub(context.instruction(store).memory_displacement64());
-            let stored = Some(shift)
-                .filter(|shift| shift + size <= 16)
-                .map(|shift| load.bits.copied(8 * shift as i32, !0))?;
-            let earlier = self.inputs(store, context.inputs(store, stored), false)?;
-            // A callee may have written the slot since, so only a load's own origin is proof.
-            let is_proven = earlier.agreement == Agreement::Confirmed;
-            Some(earlier)
-                .filter(|earlier| is_proven || !spans_call && earlier.agreement == Agreement::Possible)
-        });
+        let earlier = slot.and_then(|slot| self.stored(&load, slot, context.definition(point, slot)));
         if agreement == Agreement::Possible {
             agreement = earlier.as_ref().map_or(agreement, |earlier| earlier.agreement);
         }
         Slice::through(earlier, Source::Load(load), Some(agreement))
+    }
+
+    /// Follows what `load` read from a slot into the instruction that stored it.
+    fn stored(&self, load: &Load, slot: Location, definition: Definition) -> Option<Slice> {
+        let (context, frame) = (self.context, load.point.frame);
+        if let Definition::Merge(block) = definition {
+            return self.merge(frame, slot, block, |way| self.stored(load, slot, way));
+        }
+        let Some((store, spans_call)) = context.as_store(load.point, slot, definition) else {
+            return Some(UNKNOWN);
+        };
+        let displacement = |point| context.instruction(point).memory_displacement64();
+        let shift = displacement(load.point).wrapping_sub(displacement(store));
+        if shift + load.size > 16 {
+            return Some(UNKNOWN);
+        }
+        let earlier =
+            self.inputs(store, context.inputs(store, load.bits.copied(8 * shift as i32, !0)), false);
+        // A callee may have written the slot since, so only a load's own origin is proof.
+        let is_doubtful = spans_call
+            || earlier.as_ref().is_some_and(|earlier| earlier.agreement == Agreement::Contradicted);
+        if is_doubtful { Slice::if_confirmed(earlier) } else { earlier }
+    }
+
+    fn merge(
+        &self,
+        frame: usize,
+        location: Location,
+        block: usize,
+        follow: impl Fn(Definition) -> Option<Slice>,
+    ) -> Option<Slice> {
+        let merged =
+            || self.context.code(frame).merged(location, block).into_iter().filter_map(follow).collect();
+        let ways = self.context.once((frame, location, block), merged);
+        Slice::if_confirmed(Slice::best(ways.unwrap_or_default(), true))
     }
 }
 
