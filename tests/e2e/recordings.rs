@@ -21,6 +21,7 @@ crate::trials! {
     a_run_may_outnumber_the_descriptors,
     a_container_may_forbid_the_optional_calls,
     a_file_size_limit_spares_the_program,
+    what_cannot_be_recorded_is_said,
     a_replay_needs_and_touches_no_file,
     a_replay_may_check_more_but_not_change_the_guest,
     a_recording_does_not_grow_with_computation,
@@ -245,6 +246,17 @@ fn a_file_size_limit_spares_the_program() {
     let recorded = workspace.check("record -q -o run ./varying limit");
     assert!(recorded.assert_silent().stdout.ends_with("= 1\n"));
     assert_eq!(workspace.check("replay run"), recorded);
+}
+
+fn what_cannot_be_recorded_is_said() {
+    let workspace = Workspace::with_program("varying");
+    workspace
+        .check("record -q ./varying device")
+        .assert_says("what socket:* puts in its mapping is not recorded");
+    workspace.check("record -q ./varying device /dev/zero").assert_status("0").assert_silent();
+    workspace.write("exit.s", ".globl _start\n_start: mov $1, %eax\nint $0x80\n");
+    workspace.run("gcc", ["-m32", "-nostdlib", "-static", "exit.s", "-o", "narrow"]).assert_status("0");
+    workspace.check("record -q env env ./narrow").assert_says("starts a program that cannot be recorded");
 }
 
 fn a_replay_needs_and_touches_no_file() {

@@ -101,6 +101,8 @@ int main(int count, char **arguments) {
         SHOW(system(count > 2 ? "./varying unsupported" : "./varying send"));
     } else if (!strcmp(task, "unsupported")) {
         __asm__(".byte 0x0f, 0x0e"); // 3DNow!'s femms
+    } else if (!strcmp(task, "device")) {
+        mmap(NULL, 4096, PROT_READ, MAP_SHARED, count > 2 ? open(arguments[2], O_RDONLY) : socket(AF_INET, SOCK_STREAM, 0), 0);
     } else if (!strcmp(task, "limit")) {
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){1, RLIM_INFINITY});
         SHOW(write(creat("output", 0600), "long", 4));

@@ -16,6 +16,8 @@ use crate::pages::Window;
 use crate::raw::system;
 use crate::recording::{Backing, Event};
 
+const ZERO_DEVICE: u64 = libc::makedev(1, 5);
+
 fn pages(start: u64, length: u64) -> Range<u64> {
     start..start + length.next_multiple_of(PAGE)
 }
@@ -71,6 +73,10 @@ impl Recorder {
         let status = (flags & libc::MAP_ANONYMOUS == 0).then(|| Status::of(fd)).flatten();
         let path =
             status.and_then(|_| <dyn Host>::path_of(&mut Live::default(), fd).ok()).unwrap_or_default();
+        if status.is_some_and(|status| status.kind != libc::S_IFREG && status.device != ZERO_DEVICE) {
+            let name = String::from_utf8_lossy(&path);
+            self.warn(format!("what {name} puts in its mapping is not recorded, so a replay may diverge."));
+        }
         let backing = match status.filter(|status| status.kind == libc::S_IFREG) {
             Some(status) if !is_shared || files::is_steady(fd, &status, &path) => {
                 return self.mapped_whole_file(pages, fd, offset, status, path);
