@@ -40,6 +40,7 @@ pub fn for_options(options: &[ByteBuf]) -> String {
         schedule: Schedule { slice: 50_000, bytes_per_tick: 0, seeded_doublings: 16, first_slice: 0 },
         placement: Placement {
             gap_percent: 150,
+            matching_gap: 0,
             smallest_stride: 32,
             smallest_span: 16 << 10,
             large_block: 1 << 20,

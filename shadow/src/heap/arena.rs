@@ -148,6 +148,11 @@ impl Arena {
         self.dense.frontier()
     }
 
+    #[inline(always)]
+    fn gap_after(&self, request: &Request) -> u64 {
+        self.gap.max(request.size.min(self.placement.matching_gap))
+    }
+
     /// Finds room for a block and records it as live.
     #[inline(always)]
     pub(super) fn place(&mut self, request: &Request) -> Option<u64> {
@@ -155,7 +160,8 @@ impl Arena {
         if request.size > classes::LARGEST_STRIDE || alignment > PAGE {
             return self.place_alone(request, alignment);
         }
-        let room = ((request.size + self.gap).max(self.placement.smallest_stride) + alignment - 1)
+        let room = ((request.size + self.gap_after(request)).max(self.placement.smallest_stride) + alignment
+            - 1)
             & !(alignment - 1);
         if room > classes::LARGEST_STRIDE {
             return self.place_alone(request, alignment);
@@ -220,7 +226,8 @@ impl Arena {
         // arrays walked in step do not fall into the same cache sets.
         let lead = if large { (self.gap + request.size % 61 * 64).next_multiple_of(64) } else { 0 };
         let slack = if large || alignment > PAGE { alignment } else { 0 };
-        let (id, run) = self.claim(request.size.checked_add(slack)?.checked_add(lead + self.gap)?, large)?;
+        let (id, run) =
+            self.claim(request.size.checked_add(slack)?.checked_add(lead + self.gap_after(request))?, large)?;
         let start = (run.start + lead).next_multiple_of(alignment);
         let records = Box::new([Record::new(request, 0)]);
         self.spans[id as usize] = Span { start, records, size_base: request.size, run, ..Span::default() };

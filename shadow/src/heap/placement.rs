@@ -12,6 +12,10 @@ pub struct Placement {
     /// The least distance between two blocks, in percent of the redzone. Neighbours share their
     /// redzone, and the excess tells an underrun from an overrun.
     pub gap_percent: u64,
+    /// The gap after a block is as long as the block too, up to this many bytes. Then an element
+    /// past the end of an array of structs does not reach the next block.
+    #[serde(default)]
+    pub matching_gap: u64,
     pub smallest_stride: u64,
     pub smallest_span: u64,
     /// From this size a block has memory of its own, which goes back to the host.
@@ -26,6 +30,7 @@ impl Default for Placement {
     fn default() -> Placement {
         Placement {
             gap_percent: 150,
+            matching_gap: 64,
             smallest_stride: 32,
             smallest_span: 16 << 10,
             large_block: 1 << 20,
@@ -38,6 +43,7 @@ impl Default for Placement {
 impl Placement {
     pub fn is_valid(&self) -> bool {
         (100..=1000).contains(&self.gap_percent)
+            && self.matching_gap <= PAGE
             && (16..=PAGE).contains(&self.smallest_stride)
             && (PAGE..=(self.smallest_stride * MOST_SLOTS as u64).min(64 << 10)).contains(&self.smallest_span)
             && self.smallest_span.is_multiple_of(PAGE)

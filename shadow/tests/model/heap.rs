@@ -51,8 +51,12 @@ impl Model {
         let Request { size, alignment, family, stack } = *request;
         assert_eq!(start % alignment.unwrap_or(1).max(self.settings.alignment), 0);
         let redzone = self.settings.redzone;
+        let reach = |size: u64| redzone.max(size.min(64));
         for other in self.live.values().map(|(block, _)| block).chain(&self.quarantine) {
-            assert!(other.end() + redzone <= start || start + size + redzone <= other.start, "{other:x?}");
+            assert!(
+                other.end() + reach(other.size) <= start || start + size + reach(size) <= other.start,
+                "{other:x?}"
+            );
         }
         self.live.insert(
             start,
