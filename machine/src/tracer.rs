@@ -5,6 +5,7 @@ use cpu::ir::Width;
 use loader::{Activation, Call, Miss, Object, Objects, Registers, Site, StackMemory, SymbolKind};
 use report::{Frame, FrameDetail, SourceLine, Stack};
 use shadow::heap::StackId;
+use shadow::layout::PAGE;
 use shadow::{Guest, Memory};
 
 use crate::{Options, naming};
@@ -26,6 +27,10 @@ pub struct GuestStack<'a>(pub &'a Memory);
 impl StackMemory for GuestStack<'_> {
     #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
+        // A coroutine's first frame has no caller, and a fault just above its stack would slow every malloc.
+        if address.is_multiple_of(PAGE) && !self.0.mappings.at(address)?.is_readable() {
+            return None;
+        }
         self.0.read(address, Width::W64).ok()
     }
 
