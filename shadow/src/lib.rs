@@ -3,6 +3,7 @@
 //!
 //! This crate finds bugs but never words them, and knows nothing of how code is run.
 
+mod declared_stacks;
 mod finding;
 mod guards;
 mod guest;

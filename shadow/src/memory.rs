@@ -2,6 +2,7 @@
 //!
 //! Functions that change or search only the planes ignore what lies outside the guest's window.
 
+use crate::declared_stacks::DeclaredStacks;
 use crate::heap::Heap;
 use crate::host::{LARGE_RUN, Plane, Planes};
 use crate::journal::Journal;
@@ -22,6 +23,7 @@ pub struct Memory {
     /// Whether an aligned load may lie partly outside its block.
     pub partial_loads_ok: bool,
     pub(crate) planes: Planes,
+    pub(crate) declared_stacks: DeclaredStacks,
     pub(crate) shared: SharedPages,
 }
 
@@ -49,6 +51,7 @@ impl Memory {
             journal: None,
             partial_loads_ok: true,
             planes,
+            declared_stacks: DeclaredStacks::default(),
             shared: SharedPages::default(),
         }
     }
@@ -228,6 +231,7 @@ impl Memory {
         let (address, length) = clamp(address, length);
         if length > 0 {
             self.forget_shared(address, length);
+            self.declared_stacks.forget(address..address + length);
             self.planes.release(Plane::V, address, length);
             self.planes.release(Plane::Origin, address & !3, length & !3);
             self.set_a_bits(address..address + length, false, Planes::release);

@@ -47,11 +47,15 @@ impl Guest {
         (self.cpu.stack.start..=self.cpu.stack.end).contains(&address)
     }
 
-    /// If `address` is on the thread's own stack while that is in use, the lowest valid address.
+    /// If `address` is on the thread's own stack while that is in use, or in a dead frame of a
+    /// running coroutine, the lowest valid address.
     #[inline]
     pub fn stack_floor(&self, address: u64) -> Option<u64> {
         let (stack, pointer) = (&self.cpu.stack, self.cpu.get(Slot::RSP));
-        if !self.on_own_stack(address) || address == stack.end || !self.on_own_stack(pointer) {
+        if !self.on_own_stack(pointer) {
+            return self.declared_stack_floor(address);
+        }
+        if !self.on_own_stack(address) || address == stack.end {
             return None;
         }
         let live = if stack.suspended_at == 0 { pointer } else { pointer.min(stack.suspended_at) };

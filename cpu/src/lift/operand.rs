@@ -182,6 +182,12 @@ impl Lifter {
         match source {
             Register::RSP => StackWrite::Frame,
             _ if source.is_gpr64() && self.holds_lowered_stack_pointer(general(source)) => StackWrite::Frame,
+            // The copy of the stack pointer was for an `alloca`, and this is the function's epilogue.
+            Register::RBP
+                if self.ops.iter().any(|op| matches!(op, Op::SetStack { how: StackWrite::Frame, .. })) =>
+            {
+                StackWrite::Frame
+            }
             _ if self.saved_stack_pointer => StackWrite::Switch,
             Register::RBP => StackWrite::Frame,
             _ => StackWrite::Restore,

@@ -14,6 +14,7 @@ mod stock_operators;
 mod strings;
 #[cfg(test)]
 mod tests;
+mod watched;
 
 use cpu::Slot;
 use jit::{CodeInfo, Engine, Outcome};

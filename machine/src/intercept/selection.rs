@@ -10,7 +10,8 @@ use super::call::{Replacement, Site};
 use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
 use super::stock_operators::are_stock;
-use super::strings::{FUNCTIONS, WATCHED};
+use super::strings::FUNCTIONS;
+use super::watched::WATCHED;
 use crate::options::HeapOptions;
 
 /// jemalloc's, its Rust bindings', tcmalloc's and mimalloc's.

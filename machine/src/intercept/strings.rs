@@ -11,7 +11,7 @@ use super::access::unit;
 use super::call::{Call, Exit, Replacement, Returned};
 use super::search::{self, difference, last_position, position, position_or_end};
 
-const UNLIMITED: u64 = u64::MAX;
+pub(super) const UNLIMITED: u64 = u64::MAX;
 
 /// Where several names share an address, the first here is taken. That is why `memmove` precedes
 /// `memcpy`: overlap is no error in a function that is both.
@@ -76,16 +76,6 @@ pub(super) const FUNCTIONS: &[(&str, Replacement)] = &[
     ("__stpcpy_chk", |call| fortified_string(call, copy_string::<1, true>)),
 ];
 
-/// Functions whose own code runs, once their arguments have been checked.
-pub(super) const WATCHED: &[(&str, Replacement)] = &[("putenv", check_kept_string)];
-
-/// The library keeps the string for others to read, and reads only the start of it itself.
-fn check_kept_string(call: &mut Call) -> Returned {
-    // A fault is left for whoever reads that far.
-    _ = index_of::<1>(call, call.unchecked(0).bits, 0, UNLIMITED);
-    Err(Exit::Decline)
-}
-
 /// A `_FORTIFY_SOURCE` function whose fourth argument is the room for its third.
 #[inline(always)]
 fn fortified(call: &mut Call, plain: Replacement) -> Returned {
@@ -105,7 +95,7 @@ fn limit<const BOUNDED: bool>(call: &mut Call, argument: usize) -> u64 {
 
 /// The index of the first `sought` among `limit` characters, or else `limit`.
 #[inline(always)]
-fn index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, limit: u64) -> Returned {
+pub(super) fn index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, limit: u64) -> Returned {
     let index = search::first::<W>(&call.guest.memory, start, limit, |bytes| position::<W>(bytes, sought))?;
     call.check_searched::<W>(start, index + u64::from(index < limit), [sought]);
     Ok(index)
