@@ -9,7 +9,7 @@ use crate::dice::Dice;
 pub const BUGS_PER_PROGRAM: u64 = 250;
 
 /// The functions in `harness.h` that call a bug's function, each on its kind of stack.
-const STACKS: [&str; 3] = ["on_own_stack", "on_thread", "on_heap_stack"];
+const STACKS: [&str; 4] = ["on_own_stack", "on_thread", "on_heap_stack", "on_mapped_stack"];
 
 /// One function, with its bug.
 pub struct Plant {

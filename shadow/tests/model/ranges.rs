@@ -210,8 +210,15 @@ fn the_planes_end_with_the_window() {
         assert_eq!(memory.first_undefined(start, length), Some(inside.start));
         assert!(memory.is_addressable(inside.start - 1) && memory.is_addressable(inside.end));
         assert!(!memory.is_addressable(inside.end - 1) && memory.bytes(start, length).is_err());
+        // The window's first and last bytes can be copied from and to.
+        let (elsewhere, count) = (GUEST_START + 4096, inside.end - inside.start);
+        memory.copy_shadow(elsewhere, inside.start, count);
         memory.reset(start, length);
         assert_eq!(memory.first_undefined(start, length), None);
+        memory.copy_shadow(inside.start, elsewhere, count);
+        assert_eq!(memory.shadow(start, length), vec![0xff; count as usize]);
+        memory.reset(start, length);
+        memory.reset(elsewhere, count);
     }
     for (start, length) in [(0, 100), (GUEST_END, 100), (u64::MAX - 5, 100)] {
         memory.forbid(start, length);

@@ -7,10 +7,13 @@ super::families![
     overrun,
     overrun,
     underrun,
+    element_past_the_end,
     loop_overrun,
     string_instruction_overrun,
     use_after_free,
     use_after_realloc,
+    below_stack_pointer,
+    returned_local,
     unmapped,
     wild_call,
 ];
@@ -51,6 +54,19 @@ fn underrun(dice: &mut Dice) -> String {
         allocator.allocate(dice.size() + scalar.size),
         access(dice, scalar.name, &format!("block - {stray} * bad")),
         allocator.release
+    )
+}
+
+/// The member may lie far from the array, and the next block of that size is in use.
+fn element_past_the_end(dice: &mut Dice) -> String {
+    let (size, count) = (8 * dice.within(2..=8), dice.within(1..=6));
+    let anywhere = dice.within(0..=size - 1);
+    let address = format!("rows[{count} - 1 + bad] + {}", dice.pick([anywhere, size - 1]));
+    format!(
+        "char (*rows)[{size}] = calloc({count}, {size}), *neighbour = calloc({count}, {size});
+         {}
+         free(rows), free(neighbour);",
+        access(dice, "u8", &address)
     )
 }
 
@@ -107,6 +123,29 @@ fn use_after_realloc(dice: &mut Dice) -> String {
          free(blocks[0]);",
         dice.pick([size - 1, size, size + 1, 2 * size]),
         access(dice, scalar.name, "blocks[bad]")
+    )
+}
+
+/// The first call leaves a dead frame there, and keeps the compiler from using the red zone itself.
+fn below_stack_pointer(dice: &mut Dice) -> String {
+    let (scalar, far) = (dice.scalar(), dice.within(1..=800));
+    let address = format!("top - 128 - {} * bad", dice.pick([scalar.size, scalar.size + far]));
+    format!(
+        r#"char *top;
+           dead_local();
+           __asm__ volatile("mov %%rsp, %0" : "=r"(top) : : "memory");
+           {}
+           nothing();"#,
+        access(dice, scalar.name, &address)
+    )
+}
+
+fn returned_local(dice: &mut Dice) -> String {
+    let scalar = dice.scalar();
+    format!(
+        "char own[32], *places[2] = {{own, dead_local()}};
+         {}",
+        access(dice, scalar.name, "places[bad]")
     )
 }
 

@@ -9,6 +9,7 @@ super::families![fenced, fenced_from_function, pool_overrun, freed_pool_chunk, f
 /// Puts `statements` where `arena` is `size` bytes of any kind of memory, and leaves those addressable.
 fn in_arena(dice: &mut Dice, size: u64, statements: String) -> String {
     let (declaration, release) = dice.pick([
+        (format!("_Alignas(16) char arena[{size}];"), ""),
         (format!("static _Alignas(16) char arena[{size}];"), ""),
         (format!("char *arena = malloc({size});"), "free(arena);"),
         ("char *arena = private_page;".into(), ""),

@@ -10,7 +10,9 @@ super::families![
     unwritten_value,
     unwritten_value,
     unwritten_bit,
+    lone_local,
     outside_of_partial_load,
+    guarded_sum,
 ];
 
 /// Statements after which `lvalue` is unwritten if `bad`, and those that clean up.
@@ -27,7 +29,9 @@ fn origin(dice: &mut Dice, element: &str) -> Origin {
     let bytes = format!("{count} * sizeof({element})");
     let allocator = dice.raw_allocator();
     let (declaration, release) = match dice.within(0..=6) {
-        0..4 => (format!("{element} items[{count}];"), String::new()),
+        0 | 1 => (format!("{element} items[{count}];"), String::new()),
+        2 => (format!("{element} items[HIDE({count})];"), String::new()),
+        3 => (format!("{element} *items = alloca(HIDE({bytes}));"), String::new()),
         4 => (
             format!("{element} *items = {}; //~ origin", allocator.allocate(&bytes)),
             format!("{}(items);", allocator.release),
@@ -43,7 +47,7 @@ fn origin(dice: &mut Dice, element: &str) -> Origin {
             format!(
                 "{} {element} items[{count}] = {{0}};
                  REQUEST(MAKE_UNDEFINED, items, sizeof items); //~ origin",
-                dice.pick(["static"])
+                dice.pick(["", "static"])
             ),
             String::new(),
         ),
@@ -92,7 +96,8 @@ fn copy(dice: &mut Dice, element: &str, to: &str, from: &str) -> String {
             dice.pick(["v128", "v256"])
         ),
         6 => through("scratch"),
-        _ => through("private_page"),
+        7 => through("private_page"),
+        _ => through("shared_page"),
     }
 }
 
@@ -134,6 +139,16 @@ fn unwritten_bit(dice: &mut Dice) -> String {
     )
 }
 
+/// Clang makes room for an only local by a push.
+fn lone_local(dice: &mut Dice) -> String {
+    format!(
+        "{} alone;
+         memset(&alone, 0, sizeof alone & bad - 1);
+         BRANCH(alone == 7); //~ UninitCondition",
+        dice.pick(["char", "short", "int", "long"])
+    )
+}
+
 /// An aligned load may lie partly outside its block, but the bytes from there are undefined.
 fn outside_of_partial_load(dice: &mut Dice) -> String {
     let (word, size) = dice.pick([("uint32_t", 4), ("uint64_t", 8)]);
@@ -144,5 +159,24 @@ fn outside_of_partial_load(dice: &mut Dice) -> String {
          BRANCH(HIDE(last) >> 8 * ({inside} - 1 + bad) & 1); //~ UninitCondition
          free((void *)words);",
         index * size + inside
+    )
+}
+
+/// The first test is of an unwritten member, and the second lets it decide the total. If the compiler
+/// makes conditional moves of them, the branch on the total is reported instead, at the same line.
+fn guarded_sum(dice: &mut Dice) -> String {
+    let effect = dice.pick(["total += job->cost", "total -= job->cost", "total ^= job->cost"]);
+    let condition = dice.pick([
+        "job->ready && job->urgent",
+        "job->ready > 2 && job->urgent",
+        "job->ready == 5 && job->urgent",
+    ]);
+    format!(
+        "struct {{ int ready, spare, urgent, cost; }} *jobs = malloc(sizeof *jobs), *job = jobs; //~ origin
+         ((int *)job)[bad] = {}, job->urgent = 1, job->cost = 30;
+         int total = HIDE(100);
+         for (long left = HIDE(1); left--; job++) if ({condition}) {effect}; nothing(); BRANCH(HIDE(total) == 100); //~ UninitCondition
+         free(jobs);",
+        dice.pick([0, 5])
     )
 }
