@@ -2,6 +2,7 @@
 
 mod allocation;
 mod comparison;
+mod edges;
 mod plain_strings;
 #[allow(dead_code, reason = "shared with the tests of `shadow`")]
 #[path = "../../../../shadow/tests/model/reference.rs"]
