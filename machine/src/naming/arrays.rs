@@ -3,7 +3,6 @@
 //! The bytes after a record may as well be a derived class's members, or the body of a message. An
 //! index that the code scales by the record's size settles it, but a constant index leaves no trace.
 
-use iced_x86::{Mnemonic, OpKind};
 use loader::Type;
 use shadow::heap::Family;
 
@@ -26,23 +25,12 @@ impl Context<'_> {
                 .is_some_and(|bytes| bytes.constant == 0 && bytes.terms.len() == 1 && is_scaled(&bytes))
         };
         let is_indexed = |pointer: Atom| {
-            let sums = self.nearby(self.start_of(pointer)).filter_map(|point| self.address_formed(point));
+            let sums = self.nearby(self.start_of(pointer)).flat_map(|point| self.addresses_used(point));
             sums.filter(is_scaled).any(|sum| sum.bases().any(|base| self.is_same_variable(base, pointer)))
         };
         sums.iter()
             .flat_map(Sum::bases)
             .any(|atom| is_indexed(atom) || self.call_behind(atom).is_some_and(is_counted))
-    }
-
-    fn address_formed(&self, point: Point) -> Option<Sum> {
-        let instruction = self.instruction(point);
-        if instruction.op_kinds().any(|kind| kind == OpKind::Memory) {
-            Some(self.address_sum(point))
-        } else if instruction.mnemonic() == Mnemonic::Add && instruction.op0_register().is_gpr64() {
-            Some(self.operand_sum(point, 0)?.plus(1, &self.operand_sum(point, 1)?))
-        } else {
-            None
-        }
     }
 
     /// Unoptimised code loads a pointer anew for each use.

@@ -8,6 +8,14 @@ use super::data::{Part, Probe};
 use super::pointers::Access;
 use super::{Named, symbol_at};
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum StageKind {
+    Load,
+    Register,
+    /// A register that several variables hold, or a function's result. Memory makes a surer name.
+    Vague,
+}
+
 /// A place that the bits passed through.
 pub struct Stage {
     pub named: Option<Named>,
@@ -16,12 +24,22 @@ pub struct Stage {
     /// The address that `bits` and `probe` are counted from.
     pub address: Option<u64>,
     pub point: Option<Point>,
-    pub is_register: bool,
+    pub kind: StageKind,
 }
 
 impl Stage {
-    fn in_register(part: Option<Part>, bits: Bits, probe: Probe, point: Option<Point>) -> Self {
-        Self { named: part.map(Named::from), bits, probe, address: None, point, is_register: true }
+    fn in_register(
+        part: Option<Part>,
+        bits: Bits,
+        probe: Probe,
+        point: Option<Point>,
+        kind: StageKind,
+    ) -> Self {
+        Self { named: part.map(Named::from), bits, probe, address: None, point, kind }
+    }
+
+    pub fn is_load(&self) -> bool {
+        self.kind == StageKind::Load
     }
 
     /// The address of the first undefined byte that mattered.
@@ -78,26 +96,26 @@ impl Context<'_> {
         for source in sources {
             self.renew_steps();
             // Past the first name in memory, only the place of birth is of interest.
-            let is_named = stages.iter().any(|stage| stage.named.is_some() && !stage.is_register);
+            let is_named = stages.iter().any(|stage| stage.named.is_some() && stage.is_load());
             match *source {
                 Source::Register { point, register, bits } => {
                     let held = (!is_named).then(|| self.register_holder(point, register, bits)).flatten();
-                    let probe = held.as_ref().map_or(Probe::of_bits(bits.suspects()), |&(_, probe)| probe);
-                    stages.push(Stage::in_register(held.map(|(part, _)| part), bits, probe, Some(point)));
+                    let (part, probe, is_shared) = match held {
+                        Some((part, probe, is_shared)) => (Some(part), probe, is_shared),
+                        None => (None, Probe::of_bits(bits.suspects()), false),
+                    };
+                    let kind = if is_shared { StageKind::Vague } else { StageKind::Register };
+                    stages.push(Stage::in_register(part, bits, probe, Some(point), kind));
                 }
                 Source::Load(load) => {
-                    let later = stages.iter().find(|stage| !stage.is_register);
+                    let later = stages.iter().find(|stage| stage.is_load());
                     let is_copy = later.is_some_and(|later| later.probe.loaded != load.size);
                     stages.push(self.loaded(load, usage, is_named, is_copy));
                 }
                 Source::Call { call, register, bits } => {
                     let probe = Probe::of_bits(bits.suspects());
-                    stages.push(Stage::in_register(
-                        self.result_part(call, register, probe),
-                        bits,
-                        probe,
-                        None,
-                    ));
+                    let part = self.result_part(call, register, probe);
+                    stages.push(Stage::in_register(part, bits, probe, None, StageKind::Vague));
                     stages.extend(self.load_of_result(call, register, bits).map(|load| self.returned(load)));
                 }
             }
@@ -120,7 +138,8 @@ impl Context<'_> {
             is_float: !is_copy && reads_float(&self.instruction(point)),
             ..Probe::of_load(size, used, self.in_one_lane(&load))
         };
-        let mut stage = Stage { named: None, bits, probe, address, point: Some(point), is_register: false };
+        let mut stage =
+            Stage { named: None, bits, probe, address, point: Some(point), kind: StageKind::Load };
         // Writing one bit field can give its neighbours the origin of another byte in their word.
         let is_born_at = |&shift: &i32| {
             let origin = Origin(bits.origin.0.wrapping_add_signed(shift));
@@ -176,7 +195,7 @@ impl Context<'_> {
     fn returned(&self, Load { point, size, bits, address }: Load) -> Stage {
         let probe = Probe::of_load(size, bits.tested, bits.suspects());
         let named = address.and_then(|address| self.source_of_result(point, address, probe)).map(Named::from);
-        Stage { named, bits, probe, address, point: None, is_register: false }
+        Stage { named, bits, probe, address, point: None, kind: StageKind::Load }
     }
 
     /// The byte from which a library last loaded bits of this origin. It reads words at a time, whatever
@@ -193,7 +212,7 @@ impl Context<'_> {
                 Probe::of_bits(undefined & 0xff),
             );
             let named = self.name_passed(address, probe);
-            Some(Stage { named, bits, probe, address: Some(address), point: None, is_register: false })
+            Some(Stage { named, bits, probe, address: Some(address), point: None, kind: StageKind::Load })
         };
         let stages: Vec<_> = self.last_loads(origin).filter_map(stage).collect();
         let best = stages.iter().position(|stage| stage.named.is_some()).unwrap_or(0);

@@ -7,7 +7,7 @@ use super::Named;
 use super::code::{Point, Usage, low_bits};
 use super::context::Context;
 use super::data::{Part, Probe};
-use super::stages::Stage;
+use super::stages::{Stage, StageKind};
 
 /// A wider part is not checked for whether any of it was written.
 const WIDEST_UNWRITTEN: u64 = 512;
@@ -74,10 +74,10 @@ impl Context<'_> {
     /// The stage whose name the report gives: as a rule, the latest that has one.
     fn choose<'s>(&self, stages: &'s [Stage]) -> Option<&'s Stage> {
         let latest = stages.iter().find(|stage| stage.named.is_some())?;
-        if !latest.is_register {
+        if latest.is_load() {
             return Some(latest);
         }
-        // Memory says more than a function's result, or than a register, if the same line read it.
+        // Memory says more than a register if the same line read it.
         let line = |point: Point| {
             let innermost = self.lines(self.instruction(point).ip()).last().cloned().flatten();
             innermost.map(|line| (line.path, line.number))
@@ -86,16 +86,16 @@ impl Context<'_> {
             (Some(held), Some(read)) => {
                 held.frame == read.frame && self.now(read.frame).is_some_and(|now| line(now) == line(read))
             }
-            (held, _) => held.is_none(),
+            _ => false,
         };
         let load = stages
             .iter()
-            .filter(|stage| !stage.is_register)
+            .filter(|stage| stage.is_load())
             .find(|load| load.named.is_some())
-            .filter(is_read_here);
+            .filter(|load| latest.kind == StageKind::Vague || is_read_here(load));
         // gcc may go on placing a record in a register after shifting one member down in it.
         let variable = |stage: &Stage| stage.named.as_ref()?.holder.map(std::ptr::from_ref);
-        let registers = stages.iter().take_while(|stage| stage.is_register);
+        let registers = stages.iter().take_while(|stage| !stage.is_load());
         let earliest =
             registers.filter(|stage| variable(stage).is_some() && variable(stage) == variable(latest)).last();
         load.or(earliest).or(Some(latest))

@@ -112,8 +112,14 @@ impl Context<'_> {
         self.part(Object::of(variable, home), size, probe.moved((piece.bits.start / 8) as i64)?)
     }
 
-    /// The part of a variable that `bits` of a register were at `point`.
-    pub fn register_holder(&self, point: Point, register: Register, bits: Bits) -> Option<(Part, Probe)> {
+    /// The part of a variable that `bits` of a register were at `point`, and whether another variable of
+    /// the same function was there too.
+    pub fn register_holder(
+        &self,
+        point: Point,
+        register: Register,
+        bits: Bits,
+    ) -> Option<(Part, Probe, bool)> {
         let (original, width) = self.original(point, register);
         let suspects = Bits { tested: bits.suspects(), ..bits }.extended(width).tested;
         let probe = Probe::of_bits(suspects);
@@ -147,8 +153,10 @@ impl Context<'_> {
                 .into_iter()
                 .find_map(|piece| in_piece(variable, piece))
         };
-        let part = self.locals(point.frame, self.frames[point.frame].address).find_map(in_variable)?;
-        Some((part, probe)).filter(|(part, _)| !part.is_padding)
+        let variables = self.locals(point.frame, self.frames[point.frame].address);
+        let mut held = variables.filter_map(|variable| Some((variable.inlining, in_variable(variable)?)));
+        let (inlining, part) = held.next().filter(|(_, part)| !part.is_padding)?;
+        Some((part, probe, held.any(|(other, _)| other == inlining)))
     }
 
     /// A variable as it is now, if any of it can be read.

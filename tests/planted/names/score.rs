@@ -30,6 +30,7 @@ impl Case {
         };
         self.is_exact(name)
             || name.split('[').next() == self.storage
+            || self.places.iter().any(|place| place.contains(&format!(">({name})")))
             || follows(name, &[".", "["])
             || name.strip_prefix('*').is_some_and(|pointer| follows(pointer, &["->"]))
     }

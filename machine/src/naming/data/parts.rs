@@ -91,7 +91,11 @@ impl Part {
     /// Whether the probe's load took all of it, or only some bits were wanted, as when code reads it by name.
     pub fn is_read_as_member(&self, probe: &Probe) -> bool {
         let is_taken_whole = self.width() <= 8 * probe.loaded || probe.into_load.is_none();
-        probe.loaded == 0 || !self.is_padding && is_taken_whole && self.has_kind_of(probe)
+        probe.loaded == 0
+            || !self.is_padding
+                && !self.object.of_type.is_record()
+                && is_taken_whole
+                && self.has_kind_of(probe)
     }
 
     fn has_kind_of(&self, probe: &Probe) -> bool {
