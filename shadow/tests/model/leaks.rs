@@ -87,14 +87,16 @@ fn each_block_gets_the_kind_that_its_pointers_give_it() {
         let lost_edges = edges.iter().filter(|edge| !possible.contains(&edge.to));
         let heads = || kinds.keys().copied().filter(|block| kinds[block] == Reach::Definite);
         for (block, &kind) in &kinds {
-            // Any block of a lost cycle may stand for it, but no definite loss hangs from another.
+            // Any block of a lost cycle may stand for it, even if another loss leads into the cycle.
+            let stands_for_cycle =
+                || kind == Reach::Definite && reached(Some(*block), lost_edges.clone()).contains(block);
             let hangs = || {
                 heads().any(|head| head != *block && reached(Some(head), lost_edges.clone()).contains(block))
             };
             let expected = match () {
                 () if certain.contains(block) => Reach::Reachable,
                 () if possible.contains(block) => Reach::Possible,
-                () if hangs() => Reach::Indirect,
+                () if hangs() && !stands_for_cycle() => Reach::Indirect,
                 () => Reach::Definite,
             };
             assert_eq!(kind, expected, "{block:#x}");
