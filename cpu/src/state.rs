@@ -325,6 +325,15 @@ impl Cpu {
         self.set(Slot::CONTROL_FLAGS, value.bits & flags::CONTROL);
     }
 
+    /// Copies all but what `xsave` saves, which is far larger.
+    pub fn take_integer_state(&mut self, other: &Cpu) {
+        (self.undefined.scalars, self.ticks_left, self.rip) =
+            (other.undefined.scalars, other.ticks_left, other.rip);
+        (self.scalars, self.scalar_shadows, self.scalar_origins) =
+            (other.scalars, other.scalar_shadows, other.scalar_origins);
+        (self.stack, self.selectors) = (other.stack, other.selectors);
+    }
+
     /// Copies what `xsave` saves.
     pub fn take_float_state(&mut self, other: &Cpu) {
         (self.vectors, self.vector_shadows) = (other.vectors, other.vector_shadows);

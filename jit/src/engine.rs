@@ -10,6 +10,7 @@ use crate::statistics::{Activity, Statistics};
 use crate::tiering::Tiering;
 use cpu::cpuid::Model;
 use cpu::{Origin, Slot, Value};
+use rustc_hash::FxHashMap;
 use shadow::{Fault, Finding, Guest, UndoLog};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -128,6 +129,8 @@ pub struct Engine {
     pub(crate) options: EngineOptions,
     pub(crate) blocks: Blocks,
     pub(crate) merges: Merges,
+    /// For each branch that was harmless last time, where its ways were equal.
+    pub(crate) meeting_hints: FxHashMap<u64, [usize; 2]>,
     pub(crate) tiering: Tiering,
     pub(crate) statistics: Statistics,
     /// While this is set, only [`Engine::step`] may go on.
@@ -150,6 +153,7 @@ impl Engine {
             options,
             blocks: Blocks::new(options.max_block_instructions),
             merges: Merges::default(),
+            meeting_hints: FxHashMap::default(),
             tiering: Tiering::new(&options),
             statistics: Statistics::new(&options),
             pause: None,

@@ -2,7 +2,7 @@
 
 use super::trial::{Checkpoint, Trial};
 use cpu::x87::CONDITION_CODES;
-use cpu::{Cpu, Origin, Slot, Value, Vector};
+use cpu::{Cpu, Origin, Slot, SlotSet, Value, Vector};
 use rustc_hash::FxHashMap;
 use shadow::{Guest, ShadowedByte, rules};
 
@@ -26,6 +26,16 @@ pub struct Snapshot {
 
 fn differing(own: Value, other: Value) -> u64 {
     ((own.bits ^ other.bits) | other.undefined) & !own.undefined
+}
+
+fn differing_flags(own: &Cpu, other: &Cpu) -> u64 {
+    // Working out undefined flags is slow, and equal operands need none of it.
+    let is_same = |slot| own.read(slot) == other.read(slot);
+    if SlotSet::FLAGS.scalar_slots().all(is_same) {
+        0
+    } else {
+        differing(rules::flags::read(own), rules::flags::read(other))
+    }
 }
 
 impl Snapshot {
@@ -76,7 +86,7 @@ impl Difference {
         });
         Difference {
             scalars: scalars.filter(|&(_, bits)| bits != 0).collect(),
-            flags: differing(rules::flags::read(own), rules::flags::read(other)),
+            flags: differing_flags(own, other),
             vectors: vectors.filter(|(_, bits)| *bits != Vector::ZERO).collect(),
             x87_registers: std::array::from_fn(|number| {
                 let [own, other] = [own, other].map(|cpu| cpu.x87.registers[number]);

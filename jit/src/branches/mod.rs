@@ -36,15 +36,20 @@ impl Run<'_> {
         if budget == 0 {
             return self.executor.check_branch(condition);
         }
+        let pc = guest.cpu.rip;
+        let hint = self.engine.meeting_hints.remove(&pc);
         let mut trial = Trial::new(guest, hooks, &mut self.engine.blocks, self.executor.model, budget);
-        let meeting = trial.prove(id, 0);
+        let meeting = trial.prove(id, hint, 0);
         let cost = trial.finish();
         match meeting {
             None => {
                 hooks.proof_failed(guest, cost);
                 self.executor.check_branch(condition);
             }
-            Some(meeting) if meeting.difference.is_empty() => hooks.harmless_branch(),
+            Some(meeting) if meeting.difference.is_empty() => {
+                self.engine.meeting_hints.insert(pc, meeting.pair);
+                hooks.harmless_branch();
+            }
             Some(meeting) => {
                 let origin = float_mode::suspended(|| hooks.hold_branch(guest, tested));
                 self.engine.merges.expect(guest.cpu, meeting, origin);

@@ -18,12 +18,23 @@ pub struct Meeting {
     /// The [`Point::step`]s of the way that is taken, up to the meeting.
     pub path: Vec<(u64, u64)>,
     pub difference: Difference,
+    /// The numbers of the two ways' points there.
+    pub pair: [usize; 2],
 }
 
 impl Trial<'_> {
     /// For the branch that ends `block`. `None` if it must be reported. The guest is left as it was.
-    pub fn prove(&mut self, block: BlockId, depth: u32) -> Option<Meeting> {
+    ///
+    /// `hint` is where the ways were equal last time. If they are again, no search is needed.
+    pub fn prove(&mut self, block: BlockId, hint: Option<[usize; 2]>, depth: u32) -> Option<Meeting> {
         let start = self.checkpoint();
+        if let Some(pair) = hint {
+            let meeting = self.compare_at(block, &start, pair, depth);
+            self.roll_back(&start);
+            if meeting.as_ref().is_some_and(|meeting| meeting.difference.is_empty()) {
+                return meeting;
+            }
+        }
         let meeting =
             self.find_meeting(block, &start).and_then(|pair| self.compare_at(block, &start, pair, depth));
         self.roll_back(&start);
@@ -66,7 +77,11 @@ impl Trial<'_> {
         let points = points?;
         points.last().filter(|ours| (ours.position, ours.effects) == (theirs.position, theirs.effects))?;
         let difference = snapshot.difference(self, start)?;
-        Some(Meeting { path: points.iter().map(|point| point.step).collect(), difference })
+        Some(Meeting {
+            path: points.iter().map(|point| point.step).collect(),
+            difference,
+            pair: [own, other],
+        })
     }
 
     /// Goes to the point with the number `goal`, or further if a nested branch meets only there.
@@ -82,8 +97,8 @@ impl Trial<'_> {
                 return Some((point, at));
             }
             if point.is_undecided {
-                let Meeting { path, difference } =
-                    (depth < DEEPEST_NESTING).then(|| self.prove(way.block, depth + 1))??;
+                let Meeting { path, difference, .. } =
+                    (depth < DEEPEST_NESTING).then(|| self.prove(way.block, None, depth + 1))??;
                 if !difference.is_empty() {
                     goal = goal.max(at + path.len());
                     nested.push((at + path.len(), difference));

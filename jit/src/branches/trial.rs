@@ -93,6 +93,8 @@ pub struct Trial<'a> {
     /// Where the ways may differ.
     pub stack: Range<u64>,
     is_on_own_stack: bool,
+    /// Whether any way may have changed the vector or x87 registers.
+    has_used_vectors: bool,
     hooks: &'a mut dyn Hooks,
     blocks: &'a mut Blocks,
     model: Model,
@@ -120,6 +122,7 @@ impl<'a> Trial<'a> {
             stack: guest.stack_extent(),
             is_on_own_stack: guest.stack_floor(guest.cpu.get(Slot::RSP)).is_some(),
             undo: UndoLog::default(),
+            has_used_vectors: false,
             cost: 0,
             budget,
             guest,
@@ -145,7 +148,11 @@ impl<'a> Trial<'a> {
 
     pub fn roll_back(&mut self, checkpoint: &Checkpoint) {
         self.undo.roll_back(&mut self.guest.memory, checkpoint.entries);
-        self.guest.cpu.clone_from(&checkpoint.cpu);
+        if self.has_used_vectors {
+            self.guest.cpu.clone_from(&checkpoint.cpu);
+        } else {
+            self.guest.cpu.take_integer_state(&checkpoint.cpu);
+        }
         self.guest.stack_mode = self.stack_mode;
         float_mode::adopt(self.guest.cpu.mxcsr());
     }
@@ -167,6 +174,8 @@ impl<'a> Trial<'a> {
             }
         };
         let (block, mut witness) = (&self.blocks[way.block].block, Witness::default());
+        self.has_used_vectors |= block.writes.vectors != 0
+            || block.ops.iter().any(|op| matches!(op, Op::Vector(_) | Op::Special(_)));
         for instruction in 0..block.instructions.len() {
             let first = self.undo.entries().len();
             self.guest.cpu.rip = block.address_of(instruction);

@@ -6,7 +6,7 @@ use super::scalar::{self, bounds, either_origin, truncate};
 use super::{Bits, Integers, Shadowed};
 use cpu::flags::*;
 use cpu::ir::{BinaryOp, UnaryOp, Width};
-use cpu::{Cpu, Slot, Value};
+use cpu::{Cpu, Slot, SlotSet, Value};
 
 /// Whether `test` after `cmp a, b` is undefined, as 1 or 0, and the origins. `test` and the logic
 /// instructions act as a comparison of their result with zero. Exact. Gives `None` for overflow
@@ -149,6 +149,9 @@ fn undefined_among(cpu: &Cpu, wanted: u64) -> (u64, Value) {
 
 /// The six arithmetic flags, each with its own shadow.
 pub fn read(cpu: &Cpu) -> Value {
+    if (cpu.undefined & SlotSet::FLAGS).is_empty() {
+        return Value::defined(Lazy::of(cpu).evaluate());
+    }
     let (undefined, culprit) = undefined_among(cpu, ARITHMETIC);
     Value { bits: Lazy::of(cpu).evaluate(), undefined, origins: culprit.origin().into() }
 }
