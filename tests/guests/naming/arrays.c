@@ -34,9 +34,8 @@ NOINLINE void extended(struct head *base) {
 
 // The loop's end is the header plus a multiple of its size.
 NOINLINE void scanned(struct brief *message, int count) {
-    unsigned *words = (unsigned *)(message + 1);
     for (int at = 0; at < count; at++)
-        if (words[at] == 3) getpid(); //~ UninitCondition
+        if (((unsigned *)(message + 1))[at] == 3) getpid(); //~ UninitCondition
     ESCAPE(message);
 }
 
