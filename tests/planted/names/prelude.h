@@ -7,8 +7,10 @@
 #define NEW(type, count) ((type *)fresh((count) * sizeof(type)))
 
 int lookup[8];
+volatile int noted;
 
-OPAQUE void note(int what) { __asm__ volatile("" : : "r"(what) : "memory"); }
+/* A branch around a call with no effect would be harmless, and so not reported. */
+OPAQUE void note(int what) { noted += what + 1; }
 OPAQUE void keep(const void *bytes) { __asm__ volatile("" : : "r"(bytes) : "memory"); }
 OPAQUE int pick(int number) { __asm__ volatile("" : "+r"(number)); return number; }
 OPAQUE void *hide(void *bytes) { __asm__ volatile("" : "+r"(bytes) : : "memory"); return bytes; }

@@ -20,8 +20,9 @@ use std::alloc::{Layout, alloc};
 use std::hint::black_box;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
+static mut NOTED: i32 = 0;
 static LOOKUP: [i32; 8] = [1; 8];
-#[inline(never)] fn note(what: i32) { black_box(what); }
+#[inline(never)] fn note(what: i32) { unsafe { (&raw mut NOTED).write_volatile(NOTED + what + 1) } }
 #[inline(never)] fn pick(number: usize) -> usize { black_box(number) }
 #[inline(never)] unsafe fn fresh<T>(count: usize) -> *mut T { black_box(alloc(Layout::array::<T>(count).unwrap()).cast()) }
 #[inline(never)] unsafe fn unwritten<T>(count: usize) -> Vec<T> { Vec::from_raw_parts(fresh(count), count, count) }
