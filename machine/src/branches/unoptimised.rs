@@ -7,31 +7,44 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register,
 };
-use loader::Objects;
+use loader::{Object, Objects};
 use shadow::Guest;
 
 /// The start of a longer function says enough.
 const LONGEST: u64 = 32 << 10;
 /// Enough instructions to store six arguments.
 const SOON: usize = 8;
+const MOST_CALLEES: usize = 4;
 
 pub fn is_at(guest: &Guest, objects: &Objects, pc: u64) -> bool {
-    let Some((object, function)) = objects.at(pc).and_then(|object| Some((object, object.function_at(pc)?)))
-    else {
+    let Some(object) = objects.at(pc) else { return false };
+    let code = function_at(guest, object, pc);
+    if !branches_carry_no_registers(&code) {
         return false;
-    };
-    let length = function.end.saturating_sub(function.start).min(LONGEST);
-    let bytes = guest.memory.bytes(function.start, length).unwrap_or_default();
-    let code: Vec<_> =
-        Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE).into_iter().collect();
+    }
+    // A short function of Rust may show nothing itself, but then it calls what would have been inlined.
+    let callees = code.iter().filter(|at| at.is_call_near()).take(MOST_CALLEES);
+    let mut callees = callees.map(|call| function_at(guest, object, call.near_branch_target()));
     let is_framed =
         has_frame_pointer(&code) && code.iter().filter(|at| at.mnemonic() == Mnemonic::Ret).count() <= 1;
-    let is_wasteful = code.iter().take(3).any(spills_first_argument)
-        || (0..code.len()).any(|at| reloads(&code, at) || jumps_needlessly(&code[at..]));
+    let is_suspect = is_framed
+        || is_wasteful(&code)
+        || callees.any(|callee| is_wasteful(&callee) && branches_carry_no_registers(&callee));
     // A small optimised function can look the same. Asking last spares clean runs the reading of DWARF.
-    (is_framed || is_wasteful)
-        && branches_carry_no_registers(&code)
-        && !object.producer(pc).is_some_and(|producer| says_optimised(&producer, is_framed))
+    is_suspect && !object.producer(pc).is_some_and(|producer| says_optimised(&producer, is_framed))
+}
+
+/// Empty if no function is known there.
+fn function_at(guest: &Guest, object: &Object, address: u64) -> Vec<Instruction> {
+    let function = object.function_at(address).unwrap_or_default();
+    let length = function.end.saturating_sub(function.start).min(LONGEST);
+    let bytes = guest.memory.bytes(function.start, length).unwrap_or_default();
+    Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE).into_iter().collect()
+}
+
+fn is_wasteful(code: &[Instruction]) -> bool {
+    code.iter().take(3).any(spills_first_argument)
+        || (0..code.len()).any(|at| reloads(code, at) || jumps_needlessly(&code[at..]))
 }
 
 fn says_optimised(producer: &str, is_framed: bool) -> bool {
