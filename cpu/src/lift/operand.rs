@@ -182,16 +182,18 @@ impl Lifter {
         match source {
             Register::RSP => StackWrite::Frame,
             _ if source.is_gpr64() && self.holds_lowered_stack_pointer(general(source)) => StackWrite::Frame,
-            // The copy of the stack pointer was for an `alloca`, and this is the function's epilogue.
-            Register::RBP
-                if self.ops.iter().any(|op| matches!(op, Op::SetStack { how: StackWrite::Frame, .. })) =>
-            {
-                StackWrite::Frame
-            }
-            _ if self.saved_stack_pointer => StackWrite::Switch,
+            _ if self.saved_stack_pointer && !self.has_made_dynamic_frame() => StackWrite::Switch,
             Register::RBP => StackWrite::Frame,
             _ => StackWrite::Restore,
         }
+    }
+
+    /// Whether this block has lowered the stack pointer by a computed size. Its copies of the stack
+    /// pointer are then for `alloca` or a variable-length array, and not for a switch of stacks.
+    fn has_made_dynamic_frame(&self) -> bool {
+        let mut ops = self.ops.iter();
+        ops.any(|op| matches!(op, Op::Arithmetic { op: BinaryOp::Sub, .. }))
+            && ops.any(|op| matches!(op, Op::SetStack { how: StackWrite::Frame, .. }))
     }
 
     /// Whether this block has copied the stack pointer to `slot` and subtracted from the copy, as
