@@ -19,7 +19,8 @@ crate::trials! {
 
 const CHECK: &str = "\"$shadowemu\" -q --error-exitcode=9 --trace-children=yes";
 const TIB: u64 = 1 << 40;
-const LOWEST_PROGRAM: u64 = 0x5555_5555_4000;
+/// Just above the lowest, since the relocator's own heap may lie anywhere in the first gibibyte there.
+const LOWEST_PROGRAM: u64 = 0x5555_5555_4000 + (2 << 30);
 
 fn shell(workspace: &Workspace, script: &str) -> Outcome {
     crate::workspace::finish(workspace.command("sh").args(["-c", script]).env("shadowemu", SHADOWEMU))
