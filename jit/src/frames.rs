@@ -3,7 +3,7 @@
 use cpu::ir::{Block, Op};
 use cpu::{Origin, Slot};
 use shadow::layout::RED_ZONE;
-use shadow::{Birth, Memory, StackMode};
+use shadow::{Memory, OriginSource, StackMode};
 use std::ops::Range;
 
 /// A longer step down on a foreign stack would more likely spoil its neighbours than make a frame.
@@ -55,11 +55,11 @@ impl Frames {
 fn number_frames(block: &mut Block, memory: &mut Memory) {
     for at in 0..block.ops.len() {
         if let Op::MoveStack { by: by @ ..0, .. } = block.ops[at] {
-            let birth = Birth::Frame {
+            let source = OriginSource::Frame {
                 pc: block.address_of(block.instruction_of(at)),
                 size: by.unsigned_abs().into(),
             };
-            block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(birth, 0) };
+            block.ops[at] = Op::MoveStack { by, origin: memory.origins.number(source, 0) };
         }
     }
 }
@@ -95,7 +95,7 @@ fn undefine_reserved_slot(block: &mut Block, memory: &mut Memory, code: &CodeInf
             && let Ok(function) = memory.bytes(start, end.saturating_sub(start).min(LONGEST_SEARCH))
             && cpu::lift::push_reserves_room(start, function, pc)
         {
-            let origin = memory.origins.number(Birth::Frame { pc, size: 8 }, 0);
+            let origin = memory.origins.number(OriginSource::Frame { pc, size: 8 }, 0);
             rewritten.push(Op::UndefineStack { offset: 0, bytes: 8, origin });
         }
     });

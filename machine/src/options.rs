@@ -5,6 +5,11 @@ use std::ffi::OsString;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use cpu::cpuid;
+use kernel_shim::model::{Layout, Schedule};
+use serde::{Deserialize, Serialize};
+use shadow::heap::Placement;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// The program and its arguments.
@@ -39,7 +44,7 @@ pub struct Options {
     pub perf_map: bool,
     /// Varies the order and length of the threads' turns.
     pub seed: Option<u64>,
-    pub guest_model: crate::GuestModel,
+    pub guest_model: GuestModel,
     /// False for a program that is emulated only so that it can be recorded, or run deterministically.
     pub is_checked: bool,
 }
@@ -126,4 +131,22 @@ pub enum TrackFds {
     Yes,
     /// Inherited ones too.
     All,
+}
+
+/// The choices of the emulator's own that a guest can observe.
+///
+/// A recording holds the model that it was made with, as JSON. So a default can be tuned, or a
+/// function replaced, and older recordings still replay. A new field needs `#[serde(default)]`, with
+/// a default that means the old behaviour.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GuestModel {
+    pub layout: Layout,
+    pub schedule: Schedule,
+    pub placement: Placement,
+    /// The library functions that run as the emulator's own code.
+    pub replaced: Vec<String>,
+    pub cpuid: cpuid::Table,
+    /// Whether `rcpps` and `rsqrtps` are the same on every host.
+    pub portable_estimates: bool,
 }

@@ -4,7 +4,7 @@
 //! rules carry a tag through registers just as they carry an origin, so a later store can say which
 //! read its bits came from. Tags stay in the planes, so a traced guest is fit for nothing else.
 
-use crate::{Birth, Memory};
+use crate::{Memory, OriginSource};
 use cpu::Origin;
 use rustc_hash::FxHashMap;
 use std::ops::Range;
@@ -40,8 +40,8 @@ pub struct Journal {
     pub watched: Vec<Range<u64>>,
     /// A watched byte that has been given undefined bits.
     pub carried: Option<u64>,
-    /// Says which births to trace.
-    pub traced: Option<Box<dyn Fn(Birth) -> bool + Send>>,
+    /// Says which sources to trace.
+    pub traced: Option<Box<dyn Fn(OriginSource) -> bool + Send>>,
     pub reads: Vec<Read>,
     pub writes: Vec<Write>,
     /// The latest write of each byte.
@@ -70,8 +70,8 @@ impl Journal {
 impl Memory {
     fn is_traced(&self, origin: Origin) -> bool {
         let Some(journal) = self.journal.as_ref().filter(|journal| !journal.is_full()) else { return false };
-        let is_chosen = |chosen: &(dyn Fn(Birth) -> bool + Send)| {
-            self.origins.explain(origin).is_some_and(|(birth, _)| chosen(birth))
+        let is_chosen = |chosen: &(dyn Fn(OriginSource) -> bool + Send)| {
+            self.origins.explain(origin).is_some_and(|(source, _)| chosen(source))
         };
         journal.traced.as_deref().is_some_and(|chosen| origin.0 >= FIRST_TAG - SPACING || is_chosen(chosen))
     }

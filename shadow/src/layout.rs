@@ -27,7 +27,7 @@ const V_BASE: u64 = 34 * TIB + TIB / 2;
 /// A bit for each bit of guest memory, set if it is undefined.
 pub const V_PLANE: u64 = V_BASE + SKEW[0];
 /// For each four bytes, the origin of an undefined byte minus its address, or zero if the bytes
-/// are still where they were born.
+/// are still where they were created.
 pub const ORIGIN_PLANE: u64 = 16 * TIB + SKEW[1];
 /// A bit for each byte, set if it is unaddressable. Such bytes are all ones in the V plane too.
 pub const A_PLANE: u64 = 32 * TIB;

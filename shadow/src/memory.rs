@@ -125,7 +125,7 @@ impl Memory {
         }
     }
 
-    /// Makes bytes undefined and born where they are. Their addressability stays.
+    /// Makes bytes undefined and created where they are. Their addressability stays.
     #[inline]
     pub fn undefine(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
@@ -134,7 +134,7 @@ impl Memory {
         self.remember_if_shared(address, length);
     }
 
-    /// Forgets the origins stored for a range, so that its undefined bytes count as born there.
+    /// Forgets the origins stored for a range, so that its undefined bytes count as created there.
     #[inline]
     pub fn clear_origins(&mut self, address: u64, length: u64) {
         if self.origins.enabled {
@@ -185,7 +185,7 @@ impl Memory {
             return Origin::UNKNOWN;
         }
         let origin = match u32::from_le_bytes(self.planes.read(Plane::Origin, address & !3)) {
-            0 => self.birth_origin(address),
+            0 => self.implicit_origin(address),
             stored => Origin(stored.wrapping_add(address as u32)),
         };
         self.journal_read(address, origin)

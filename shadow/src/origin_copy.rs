@@ -36,7 +36,7 @@ impl Memory {
         let last = u32::from_le_bytes(self.planes.read(Plane::Origin, (from + GROUP - 1) & !3));
         let is_uniform = words == [last; WORDS];
         if is_uniform && last == 0 {
-            let ends = [from, from + GROUP - 1].map(|address| self.birth_origin(address));
+            let ends = [from, from + GROUP - 1].map(|address| self.implicit_origin(address));
             let is_one_run =
                 ends[0] != Origin::UNKNOWN && ends[1].0.wrapping_sub(ends[0].0) == GROUP as u32 - 1;
             if is_one_run {

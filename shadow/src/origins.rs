@@ -1,12 +1,12 @@
-//! Numbers for the places where undefined bytes are born.
+//! Numbers for the places where undefined bytes are created.
 //!
-//! A birth gets a run of consecutive numbers, one a byte, so an origin carries its offset along.
+//! A source gets a run of consecutive numbers, one a byte, so an origin carries its offset along.
 
 use cpu::Origin;
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
-pub enum Birth {
+pub enum OriginSource {
     /// A heap block, by its allocation stack.
     Heap { stack: u32, size: u64 },
     /// The bytes that the instruction at `pc` allocated. Offsets count from the new stack pointer.
@@ -20,18 +20,18 @@ pub enum Birth {
     Request { stack: u32 },
 }
 
-impl Birth {
+impl OriginSource {
     fn size(self) -> u64 {
         match self {
-            Birth::Heap { size, .. } | Birth::Frame { size, .. } => size,
-            Birth::RedZone { .. } => crate::layout::RED_ZONE,
-            Birth::DynamicFrame { .. } | Birth::Request { .. } => 0,
+            OriginSource::Heap { size, .. } | OriginSource::Frame { size, .. } => size,
+            OriginSource::RedZone { .. } => crate::layout::RED_ZONE,
+            OriginSource::DynamicFrame { .. } | OriginSource::Request { .. } => 0,
         }
     }
 
     /// How many bytes share a run. Heap blocks are numbered only where they are read.
     fn run_length(self) -> u64 {
-        if matches!(self, Birth::Heap { .. }) { 4096 } else { MAX_RUN }
+        if matches!(self, OriginSource::Heap { .. }) { 4096 } else { MAX_RUN }
     }
 }
 
@@ -41,7 +41,7 @@ const MAX_RUNS: usize = 1 << 20;
 /// Arithmetic can spread undefined bits to a few neighbouring bytes, whose numbers must not
 /// belong to another run.
 const SLACK: u32 = 8;
-/// From here up, origins name branches and not births. The debugger's tags start where they end.
+/// From here up, origins name branches and not sources. The debugger's tags start where they end.
 const FIRST_BRANCH: u32 = 0xb000_0000;
 const BRANCHES: u32 = 1 << 22;
 const BRANCH_SPACING: u32 = 4 * SLACK;
@@ -61,7 +61,7 @@ const RECENT_LOADS: usize = 1021;
 
 struct Run {
     first: u32,
-    birth: Birth,
+    source: OriginSource,
     offset: u64,
 }
 
@@ -77,9 +77,9 @@ pub struct Origins {
     /// Whether origins are tracked at all.
     pub enabled: bool,
     runs: Vec<Run>,
-    numbered: FxHashMap<(Birth, u64), u32>,
+    numbered: FxHashMap<(OriginSource, u64), u32>,
     /// The lanes of a vector ask for one run in turn.
-    recent_run: Option<((Birth, u64), u32)>,
+    recent_run: Option<((OriginSource, u64), u32)>,
     next: u32,
     /// The latest load from anywhere, and the latest from outside the stack.
     recent_loads: Box<[[Load; 2]; RECENT_LOADS]>,
@@ -100,19 +100,19 @@ impl Default for Origins {
 }
 
 impl Origins {
-    /// The origin of the byte at `offset` in what was born. Within a frame, later bytes have the
+    /// The origin of the byte at `offset` in what was created. Within a frame, later bytes have the
     /// following numbers.
-    pub fn number(&mut self, birth: Birth, offset: u64) -> Origin {
-        let within = offset % birth.run_length();
-        let key = (birth, offset - within);
+    pub fn number(&mut self, source: OriginSource, offset: u64) -> Origin {
+        let within = offset % source.run_length();
+        let key = (source, offset - within);
         let recent = self.recent_run.filter(|recent| recent.0 == key).map(|recent| recent.1);
         let first = recent.or_else(|| self.numbered.get(&key).copied()).or_else(|| {
-            let length = birth.size().saturating_sub(key.1).min(birth.run_length()) as u32;
-            let too_large = matches!(birth, Birth::Frame { size, .. } if size > MAX_RUN);
+            let length = source.size().saturating_sub(key.1).min(source.run_length()) as u32;
+            let too_large = matches!(source, OriginSource::Frame { size, .. } if size > MAX_RUN);
             let fits = self.enabled && !too_large && self.runs.len() < MAX_RUNS;
             let first = self.next;
             self.next = first.checked_add(length + 2 * SLACK).filter(|&next| fits && next < FIRST_BRANCH)?;
-            self.runs.push(Run { first, birth, offset: key.1 });
+            self.runs.push(Run { first, source, offset: key.1 });
             self.numbered.insert(key, first);
             Some(first)
         });
@@ -120,12 +120,12 @@ impl Origins {
         first.map_or(Origin::UNKNOWN, |first| Origin(first + within as u32))
     }
 
-    /// Where an origin was born, and its offset there if that is known.
-    pub fn explain(&self, origin: Origin) -> Option<(Birth, Option<u64>)> {
+    /// Where an origin was created, and its offset there if that is known.
+    pub fn explain(&self, origin: Origin) -> Option<(OriginSource, Option<u64>)> {
         let after = self.runs.partition_point(|run| run.first - SLACK <= origin.0);
         let run = self.runs[..after].last().filter(|_| origin.0 < self.next - SLACK)?;
         let offset = run.offset.checked_add_signed(i64::from(origin.0) - i64::from(run.first));
-        Some((run.birth, offset.filter(|&offset| offset < run.birth.size())))
+        Some((run.source, offset.filter(|&offset| offset < run.source.size())))
     }
 
     #[inline]

@@ -7,7 +7,7 @@
 
 use crate::host::Plane;
 use crate::layout::{HEAP, PAGE, RED_ZONE, STACK_REACH, in_window};
-use crate::{Birth, Fault, Guest};
+use crate::{Fault, Guest, OriginSource};
 use cpu::ir::{StackWrite, Width};
 use cpu::{Origin, Slot};
 use std::ops::Range;
@@ -87,9 +87,11 @@ impl Guest {
             return stored;
         }
         let above_frame_pointer = self.cpu.get(Slot::RSP).wrapping_sub(self.cpu.get(Slot::RBP)) as i64;
-        let birth =
-            Birth::RedZone { pc: self.cpu.rip, above_frame_pointer: above_frame_pointer.try_into().ok() };
-        let origin = self.memory.origins.number(birth, RED_ZONE - depth);
+        let source = OriginSource::RedZone {
+            pc: self.cpu.rip,
+            above_frame_pointer: above_frame_pointer.try_into().ok(),
+        };
+        let origin = self.memory.origins.number(source, RED_ZONE - depth);
         self.memory.journal_read(address, origin)
     }
 
@@ -286,7 +288,7 @@ impl Guest {
                 * shadow.as_rchunks::<16>().1.iter().rev().take_while(|bytes| **bytes == [0xff; 16]).count();
             let length =
                 (whole + shadow.iter().rev().skip(whole).take_while(|&&byte| byte == 0xff).count()) as u64;
-            let origin = self.memory.origins.number(Birth::DynamicFrame { pc: self.cpu.rip }, 0);
+            let origin = self.memory.origins.number(OriginSource::DynamicFrame { pc: self.cpu.rip }, 0);
             self.memory.set_origin(old - length, length, origin);
         }
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use shadow::layout::PAGE;
 
 use super::Debuggee;
-use crate::diagnostics::Sighting;
+use crate::diagnostics::ErrorSnapshot;
 use crate::{Options, requests};
 
 /// How many nested calls from the debugger can be undone exactly.
@@ -39,7 +39,7 @@ pub(super) struct Unedited {
     image: Vec<u8>,
     cpu: Box<Cpu>,
     pause: Option<Pause>,
-    shown: Option<Sighting>,
+    shown: Option<ErrorSnapshot>,
 }
 
 fn bytes_of(path: &Path) -> Vec<u8> {
@@ -147,7 +147,7 @@ impl Debuggee {
     /// The answer to a monitor command, or `None` if there is none of that name.
     pub fn monitor(&mut self, command: &str) -> Option<String> {
         let is_running =
-            |shown: &&mut Sighting| shown.thread == self.machine.kernel.threads().current_number();
+            |shown: &&mut ErrorSnapshot| shown.thread == self.machine.kernel.threads().current_number();
         let mut shown = self.shown.as_mut().filter(is_running);
         let (guest, diagnostics) = (&mut self.machine.guest, &mut self.machine.checker.diagnostics);
         let mut swap =

@@ -22,8 +22,8 @@ use kernel_shim::Ending;
 use serde::{Deserialize, Serialize};
 
 use crate::Machine;
-use crate::checker::{EngineHooks, KernelObserver};
-use crate::diagnostics::Sighting;
+use crate::diagnostics::ErrorSnapshot;
+use crate::run::checker::{EngineHooks, KernelObserver};
 use traps::Lookout;
 
 /// While stepping, the caller is asked only this often whether it wants control back.
@@ -82,14 +82,14 @@ pub struct Debuggee {
     has_moved: bool,
     last_hit: Option<Hit>,
     /// After an error, its thread is shown as it was then, although the instruction has finished.
-    shown: Option<Sighting>,
+    shown: Option<ErrorSnapshot>,
     unedited: Vec<inspect::Unedited>,
 }
 
 impl Debuggee {
     /// `host_beat` is kept up to date, for the machine's host to read.
     pub fn new(mut machine: Machine, host_beat: Rc<Cell<u64>>) -> Debuggee {
-        machine.checker.diagnostics.sightings = Some(Vec::new());
+        machine.checker.diagnostics.snapshots = Some(Vec::new());
         machine.guest.memory.journal = Some(Box::default());
         let (order, lookout, unedited) = Default::default();
         let mut debuggee = Debuggee {
@@ -117,7 +117,7 @@ impl Debuggee {
         while self.machine.engine.pause.is_some() {
             self.proceed(None);
         }
-        (self.machine.checker.diagnostics.sightings, self.machine.guest.memory.journal) = (None, None);
+        (self.machine.checker.diagnostics.snapshots, self.machine.guest.memory.journal) = (None, None);
         self.machine.run()
     }
 
@@ -179,9 +179,9 @@ impl Debuggee {
             self.order.careful_steps = self.order.careful_steps.saturating_sub(1);
             self.has_moved |= is_stepped;
             if let Some(hit) = self.proceed((!must_step).then_some(beats)).and_then(|hit| self.note(hit)) {
-                let sightings = self.machine.checker.diagnostics.sightings.as_ref();
+                let snapshots = self.machine.checker.diagnostics.snapshots.as_ref();
                 self.shown =
-                    sightings.and_then(|all| all.iter().find(|one| Some(one.number) == hit.error).cloned());
+                    snapshots.and_then(|all| all.iter().find(|one| Some(one.number) == hit.error).cloned());
                 return Outcome::Hit(hit);
             }
         }
@@ -219,7 +219,7 @@ impl Debuggee {
         let (before, thread) = (self.now(), self.running_thread());
         let is_exact = beats.is_none() && self.steps.is_some();
         let pc = self.machine.guest.cpu.rip;
-        self.machine.checker.diagnostics.sightings.iter_mut().for_each(Vec::clear);
+        self.machine.checker.diagnostics.snapshots.iter_mut().for_each(Vec::clear);
         self.host_beat.set(self.beat);
         let stop = self.run_engine(beats);
         let needs_kernel = matches!(stop, Some(Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));

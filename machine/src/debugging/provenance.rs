@@ -7,7 +7,7 @@ use cpu::ir::Width;
 use report::{Frame, OriginKind};
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
-use shadow::Birth;
+use shadow::OriginSource;
 use shadow::journal::Journal;
 use shadow::layout::RED_ZONE;
 
@@ -27,10 +27,10 @@ pub struct Spot {
     pub bits: u64,
 }
 
-/// How the bits behind an error were born.
+/// How the bits behind an error were created.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Conception {
-    /// Tells this birth from others, in every process that replays the run.
+    /// Tells this source from others, in every process that replays the run.
     key: u64,
     /// As in "created by a heap allocation".
     pub cause: String,
@@ -98,9 +98,9 @@ struct Stamp {
     pc: u64,
 }
 
-fn key_of(birth: Birth) -> u64 {
+fn key_of(source: OriginSource) -> u64 {
     // Bytes in the red zone are numbered anew by each instruction that reads them.
-    FxBuildHasher.hash_one(Some(birth).filter(|birth| !matches!(birth, Birth::RedZone { .. })))
+    FxBuildHasher.hash_one(Some(source).filter(|source| !matches!(source, OriginSource::RedZone { .. })))
 }
 
 fn spot(address: u64, undefined: &[u8]) -> Spot {
@@ -118,35 +118,37 @@ fn is_users_own(frame: &Frame) -> bool {
 
 impl Debuggee {
     fn origin_of_error(&self, number: u64) -> Option<cpu::Origin> {
-        let mut sightings = self.machine.checker.diagnostics.sightings.iter().flatten();
-        sightings.find(|sighting| sighting.number == number)?.origin
+        let mut snapshots = self.machine.checker.diagnostics.snapshots.iter().flatten();
+        snapshots.find(|snapshot| snapshot.number == number)?.origin
     }
 
     /// If the latest instruction has shown an error that was held back, the number to find its branch by.
     pub fn held_branch(&self, number: u64) -> Option<u64> {
-        let mut sightings = self.machine.checker.diagnostics.sightings.iter().flatten();
-        sightings.find(|sighting| sighting.number == number)?.branch
+        let mut snapshots = self.machine.checker.diagnostics.snapshots.iter().flatten();
+        snapshots.find(|snapshot| snapshot.number == number)?.branch
     }
 
     /// For an error that the latest instruction has shown.
     pub fn conception(&self, number: u64) -> Option<Conception> {
-        let (birth, _) = self.machine.guest.memory.origins.explain(self.origin_of_error(number)?)?;
+        let (source, _) = self.machine.guest.memory.origins.explain(self.origin_of_error(number)?)?;
         let objects = &self.machine.checker.diagnostics.tracer.objects;
-        let frame = match birth {
-            Birth::Frame { pc, size } => Some((pc, size)),
-            Birth::DynamicFrame { pc } => Some((pc, LARGEST_DYNAMIC_FRAME)),
-            Birth::RedZone { pc, .. } => objects
+        let frame = match source {
+            OriginSource::Frame { pc, size } => Some((pc, size)),
+            OriginSource::DynamicFrame { pc } => Some((pc, LARGEST_DYNAMIC_FRAME)),
+            OriginSource::RedZone { pc, .. } => objects
                 .at(pc)
                 .and_then(|object| object.symbol_at(pc))
                 .map(|function| (function.address, RED_ZONE + PUSHED)),
-            Birth::Heap { .. } | Birth::Request { .. } => None,
+            OriginSource::Heap { .. } | OriginSource::Request { .. } => None,
         };
-        let cause = match birth {
-            Birth::Heap { .. } => OriginKind::Heap,
-            Birth::Request { .. } => OriginKind::ClientRequest,
-            Birth::Frame { .. } | Birth::DynamicFrame { .. } | Birth::RedZone { .. } => OriginKind::Stack,
+        let cause = match source {
+            OriginSource::Heap { .. } => OriginKind::Heap,
+            OriginSource::Request { .. } => OriginKind::ClientRequest,
+            OriginSource::Frame { .. } | OriginSource::DynamicFrame { .. } | OriginSource::RedZone { .. } => {
+                OriginKind::Stack
+            }
         };
-        Some(Conception { key: key_of(birth), cause: cause.phrase().into(), frame })
+        Some(Conception { key: key_of(source), cause: cause.phrase().into(), frame })
     }
 
     fn journal(&mut self) -> &mut Journal {
@@ -157,7 +159,7 @@ impl Debuggee {
     /// present. It spoils the origins, so the guest must not be run any further.
     pub fn trace(&mut self, last: Moment, subject: Subject, Conception { key, .. }: Conception) -> Trail {
         self.begin(Order { until: Some(last), ..Order::default() });
-        self.journal().traced = Some(Box::new(move |birth| key_of(birth) == key));
+        self.journal().traced = Some(Box::new(move |source| key_of(source) == key));
         let mut stamps: Vec<Stamp> = Vec::new();
         while self.now() <= last && self.machine.kernel.ending().is_none() && !self.journal().is_full() {
             let (moment, pc) = (self.now(), self.machine.guest.cpu.rip);

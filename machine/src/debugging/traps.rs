@@ -10,8 +10,8 @@ use shadow::{Finding, Guest, Memory, UndoLog};
 
 use super::Moment;
 use crate::Machine;
-use crate::checker::{Checker, EngineHooks};
-use crate::diagnostics::FIRST_BRANCH_SIGHTING;
+use crate::diagnostics::FIRST_BRANCH_SNAPSHOT;
+use crate::run::checker::{Checker, EngineHooks};
 
 #[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traps {
@@ -194,11 +194,11 @@ impl Lookout {
         let first = self.traps.first_error.filter(|_| self.is_armed)?;
         checker
             .diagnostics
-            .sightings
+            .snapshots
             .iter()
             .flatten()
-            .map(|sighting| sighting.number)
-            .find(|&number| number == first || (first..FIRST_BRANCH_SIGHTING).contains(&number))
+            .map(|snapshot| snapshot.number)
+            .find(|&number| number == first || (first..FIRST_BRANCH_SNAPSHOT).contains(&number))
     }
 
     /// Fills in what the latest run has met, if anything.

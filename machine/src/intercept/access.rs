@@ -288,8 +288,12 @@ impl Call<'_> {
     pub(super) fn check_disjoint(&mut self, to: (u64, u64), from: (u64, u64), length: Option<u64>) {
         let holds = |(start, length): (u64, u64), address: u64| address.wrapping_sub(start) < length;
         if (holds(to, from.0) || holds(from, to.0)) && to.1 != 0 && from.1 != 0 {
-            let kind =
-                ErrorKind::Overlap { function: self.site.name, destination: to.0, source: from.0, length };
+            let kind = ErrorKind::Overlap {
+                function: self.intercept.name,
+                destination: to.0,
+                source: from.0,
+                length,
+            };
             self.report(kind);
         }
     }

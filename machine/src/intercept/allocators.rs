@@ -140,7 +140,7 @@ impl Call<'_> {
     fn decline_foreign(&self, start: u64) -> Result<(), Exit> {
         let kind = self.guest.memory.mappings.at(start).map(|mapping| &mapping.kind);
         let is_foreign = matches!(kind, Some(MappingKind::Anonymous | MappingKind::Brk));
-        if self.site.has_foreign_blocks && is_foreign { Err(Exit::Decline) } else { Ok(()) }
+        if self.intercept.has_foreign_blocks && is_foreign { Err(Exit::Decline) } else { Ok(()) }
     }
 
     /// Reports a block that another family allocated, and says whether the families agree.
@@ -250,7 +250,7 @@ fn sized_free(call: &mut Call, function: &'static str, size: usize, alignment: O
 
 /// `memalign` rounds a bad alignment up, and `aligned_alloc`, which `is_strict`, refuses it.
 fn memalign(call: &mut Call, is_strict: bool) -> Returned {
-    let (alignment, size) = (call.number(0), call.size(1, call.site.name, "size"));
+    let (alignment, size) = (call.number(0), call.size(1, call.intercept.name, "size"));
     if !alignment.is_power_of_two() {
         call.report(ErrorKind::InvalidAlignment { alignment, rule: "should be power of 2" });
     }
@@ -306,7 +306,8 @@ fn statistics<const W: usize>(call: &mut Call) -> Returned {
 fn flagged(call: &mut Call, size_index: usize) -> Returned {
     const LOG_ALIGNMENT: u32 = 0x3f;
     const ZERO: u32 = 0x40;
-    let (size, flags) = (call.size(size_index, call.site.name, "size"), call.character::<4>(size_index + 1));
+    let (size, flags) =
+        (call.size(size_index, call.intercept.name, "size"), call.character::<4>(size_index + 1));
     let alignment = Some(1 << (flags & LOG_ALIGNMENT)).filter(|&alignment| alignment > 1);
     if size_index == 0 {
         return call.allocate(size, alignment, flags & ZERO != 0);
@@ -320,12 +321,12 @@ fn flagged(call: &mut Call, size_index: usize) -> Returned {
 
 /// mimalloc's functions, whose alignment follows the size.
 fn sized_then_aligned(call: &mut Call, is_aligned: bool, zeroed: bool) -> Returned {
-    let (size, alignment) = (call.size(0, call.site.name, "size"), is_aligned.then(|| call.number(1)));
+    let (size, alignment) = (call.size(0, call.intercept.name, "size"), is_aligned.then(|| call.number(1)));
     if alignment.is_none_or(u64::is_power_of_two) { call.allocate(size, alignment, zeroed) } else { Ok(0) }
 }
 
 fn realloc_aligned(call: &mut Call) -> Returned {
-    let (size, alignment) = (call.size(1, call.site.name, "size"), call.number(2));
+    let (size, alignment) = (call.size(1, call.intercept.name, "size"), call.number(2));
     if alignment.is_power_of_two() { call.resize(size, Some(alignment)) } else { Ok(0) }
 }
 

@@ -33,7 +33,7 @@ pub(super) type Replacement = fn(&mut Call) -> Returned;
 
 /// A place where a function is replaced.
 #[derive(Clone, Copy)]
-pub(super) struct Site {
+pub(super) struct Intercept {
     /// The function's first instruction.
     pub(super) address: u64,
     pub(super) name: &'static str,
@@ -48,7 +48,7 @@ pub(super) struct Call<'a> {
     pub(super) guest: &'a mut Guest,
     pub(super) diagnostics: &'a mut Diagnostics,
     pub(super) runtime: &'a mut Runtime,
-    pub(super) site: &'a Site,
+    pub(super) intercept: &'a Intercept,
     /// The invalid access that this call reported last, and whether it was a write.
     pub(super) last_invalid: Option<(u64, bool)>,
 }

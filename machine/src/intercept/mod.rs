@@ -23,7 +23,7 @@ use shadow::{Fault, Finding, Guest, UndoLog};
 
 use crate::Options;
 use crate::diagnostics::Diagnostics;
-use call::{Call, Exit, Site};
+use call::{Call, Exit, Intercept};
 use filters::Filters;
 use runtime::Runtime;
 use selection::Survey;
@@ -35,7 +35,7 @@ const LONGEST_TRIED_WRITE: u64 = 64 << 10;
 #[derive(Default)]
 pub struct Interceptor {
     /// By the number given to the engine.
-    sites: Vec<Site>,
+    intercepts: Vec<Intercept>,
     runtime: Runtime,
     filters: Filters,
 }
@@ -55,42 +55,46 @@ impl Interceptor {
             self.filters.dynamic_loaders.push(object.range.clone());
         }
         self.filters.has_jvm |= object.path().ends_with("libjvm.so");
-        for (address, stand_in) in survey.stand_ins(object) {
-            self.runtime.stand_ins.insert(address, stand_in);
-            let run = |call: &mut Call| Err(Exit::Jump(call.runtime.stand_ins[&call.site.address]));
+        for (address, replacement) in survey.guest_replacements(object) {
+            self.runtime.guest_replacements.insert(address, replacement);
+            let run =
+                |call: &mut Call| Err(Exit::Jump(call.runtime.guest_replacements[&call.intercept.address]));
             self.install(
                 engine,
-                Site { address, name: "", run, has_foreign_blocks: false, is_only_watched: false },
+                Intercept { address, name: "", run, has_foreign_blocks: false, is_only_watched: false },
             );
         }
         let Options { heap, guest_model, .. } = &diagnostics.options;
-        for (mut site, kind) in survey.select(object, heap, &guest_model.replaced, &mut self.runtime) {
+        for (mut intercept, kind) in survey.select(object, heap, &guest_model.replaced, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {
                 // The resolver answers with an address of this function's own, which tells `memcpy`
                 // from `memmove` although the library runs the same code for both.
-                self.install(engine, Site { run: |call| Ok(call.site.address + 1), ..site });
-                site.address += 1;
+                self.install(engine, Intercept { run: |call| Ok(call.intercept.address + 1), ..intercept });
+                intercept.address += 1;
             }
-            self.install(engine, site);
-            if !site.is_only_watched {
-                diagnostics.tracer.objects.replace(site.address, site.name);
+            self.install(engine, intercept);
+            if !intercept.is_only_watched {
+                diagnostics.tracer.objects.replace(intercept.address, intercept.name);
             }
         }
     }
 
-    fn install(&mut self, engine: &mut Engine, site: Site) {
+    fn install(&mut self, engine: &mut Engine, intercept: Intercept) {
         // A library that comes back to its old place takes its old numbers.
-        let number =
-            self.sites.iter().position(|old| old.address == site.address).unwrap_or(self.sites.len());
-        self.sites.splice(number..self.sites.len().min(number + 1), [site]);
-        engine.intercept(site.address, number as u32);
+        let number = self
+            .intercepts
+            .iter()
+            .position(|old| old.address == intercept.address)
+            .unwrap_or(self.intercepts.len());
+        self.intercepts.splice(number..self.intercepts.len().min(number + 1), [intercept]);
+        engine.intercept(intercept.address, number as u32);
     }
 
     #[inline]
     pub fn call(&mut self, guest: &mut Guest, diagnostics: &mut Diagnostics, number: u32) -> Outcome {
-        let site = &self.sites[number as usize];
-        let mut call = Call { guest, diagnostics, runtime: &mut self.runtime, site, last_invalid: None };
-        match (site.run)(&mut call) {
+        let intercept = &self.intercepts[number as usize];
+        let mut call = Call { guest, diagnostics, runtime: &mut self.runtime, intercept, last_invalid: None };
+        match (intercept.run)(&mut call) {
             Ok(result) => {
                 call.guest.cpu.set(Slot::RAX, result);
                 Outcome::Return
@@ -122,7 +126,7 @@ impl Interceptor {
         undo: &mut UndoLog,
     ) -> bool {
         let [start, count] = [Slot::RDI, Slot::RDX].map(|slot| guest.cpu.get(slot));
-        let written = match self.sites[number as usize].name {
+        let written = match self.intercepts[number as usize].name {
             "memcpy" | "memmove" | "mempcpy" | "memset" | "__memcpy_chk" | "__memmove_chk"
             | "__memset_chk" => count,
             "memcmp" | "bcmp" | "__memcmpeq" | "memchr" | "memrchr" | "strlen" | "strnlen" | "strcmp"
@@ -157,6 +161,6 @@ impl Interceptor {
     }
 
     pub fn has_found_allocator(&self) -> bool {
-        self.runtime.has_c_library || self.sites.iter().any(|site| site.name == "malloc")
+        self.runtime.has_c_library || self.intercepts.iter().any(|intercept| intercept.name == "malloc")
     }
 }

@@ -95,7 +95,7 @@ impl OwnOperators {
 
 /// Runs before each operator's own code.
 pub(super) fn watch(call: &mut Call) -> Returned {
-    let (name, cpu) = (call.site.name, &call.guest.cpu);
+    let (name, cpu) = (call.intercept.name, &call.guest.cpu);
     let entered = Pending {
         thread: cpu.get(Slot::FS_BASE),
         stack_pointer: cpu.get(Slot::RSP),

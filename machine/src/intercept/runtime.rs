@@ -71,7 +71,7 @@ pub(super) struct Runtime {
     /// `__chk_fail`
     pub(super) fortify_failure: Option<u64>,
     /// By the address of a function, that of the guest's own replacement for it.
-    pub(super) stand_ins: FxHashMap<u64, u64>,
+    pub(super) guest_replacements: FxHashMap<u64, u64>,
     /// What the latest call has written in long copies and fills.
     pub(super) bulk_bytes: u64,
     pub(super) has_c_library: bool,

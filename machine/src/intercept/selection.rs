@@ -6,7 +6,7 @@ use loader::{Object, Symbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
-use super::call::{Replacement, Site};
+use super::call::{Intercept, Replacement};
 use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
 use super::stock_operators::are_stock;
@@ -25,7 +25,7 @@ const LOWER_CASE: &str = "__ctype_tolower_loc";
 const NEW_HANDLER: &str = "_ZSt15get_new_handlerv";
 const FORTIFY_FAILURE: &str = "__chk_fail";
 /// How `I_REPLACE_SONAME_FNNAME_ZU` begins a name. The library's name and the function's follow.
-const STAND_IN: &[u8] = b"_vgr00000ZU_";
+const GUEST_REPLACEMENT: &[u8] = b"_vgr00000ZU_";
 
 pub fn replaceable_functions() -> impl Iterator<Item = &'static str> {
     [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name)
@@ -45,13 +45,13 @@ pub(super) struct Survey {
     symbols: FxHashMap<(&'static str, &'static [u8]), Vec<Symbol>>,
     is_cxx_runtime: bool,
     /// Functions that the object asks to have run in place of others of its own.
-    stand_ins: Vec<Symbol>,
+    guest_replacements: Vec<Symbol>,
 }
 
 impl Survey {
     pub fn of(object: &Object) -> Self {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
-        let mut stand_ins = Vec::new();
+        let mut guest_replacements = Vec::new();
         for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
             // An older glibc calls its own string functions by these names, and not through their resolvers.
             let mut internal = [&b"__GI___"[..], b"__GI_"]
@@ -66,14 +66,14 @@ impl Survey {
             let key = prefixed.unwrap_or(("", name));
             if NAMES.contains(key.1) {
                 symbols.entry(key).or_default().push(symbol);
-            } else if name.starts_with(STAND_IN) {
-                stand_ins.push(symbol);
+            } else if name.starts_with(GUEST_REPLACEMENT) {
+                guest_replacements.push(symbol);
             }
         }
         let file = object.path().file_name().unwrap_or_default().to_string_lossy();
         let mut survey = Self {
             symbols,
-            stand_ins,
+            guest_replacements,
             is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++"),
         };
         if let Some(handler) = survey.address(NEW_HANDLER).filter(|_| !survey.is_cxx_runtime) {
@@ -92,15 +92,16 @@ impl Survey {
         self.named("", name).first().map(|symbol| symbol.address)
     }
 
-    /// The address of each function that has a stand-in, and the stand-in's. PHP has one for a
+    /// The address of each function that has a replacement in the guest, and the replacement's. PHP has one for a
     /// comparison that reads past its strings.
-    pub fn stand_ins(&self, object: &Object) -> impl Iterator<Item = (u64, u64)> {
-        self.stand_ins.iter().filter_map(|stand_in| {
-            let name = stand_in.name()[STAND_IN.len()..].splitn(2, |&byte| byte == b'_').nth(1)?;
+    pub fn guest_replacements(&self, object: &Object) -> impl Iterator<Item = (u64, u64)> {
+        self.guest_replacements.iter().filter_map(|replacement| {
+            let name =
+                replacement.name()[GUEST_REPLACEMENT.len()..].splitn(2, |&byte| byte == b'_').nth(1)?;
             let replaced = object
                 .symbols()
                 .find(|symbol| symbol.kind == SymbolKind::Function && symbol.name() == name)?;
-            Some((replaced.address, stand_in.address))
+            Some((replaced.address, replacement.address))
         })
     }
 
@@ -108,17 +109,17 @@ impl Survey {
         self.address(DYNAMIC_LOADER).is_some() && self.address(C_LIBRARY).is_none()
     }
 
-    /// The sites, one an address. Tells `runtime` what the object means for the others.
+    /// The intercepts, one an address. Tells `runtime` what the object means for the others.
     pub fn select(
         &self,
         object: &Object,
         options: &HeapOptions,
         replaced: &[String],
         runtime: &mut Runtime,
-    ) -> Vec<(Site, SymbolKind)> {
+    ) -> Vec<(Intercept, SymbolKind)> {
         let (is_libc, is_glibc) = (self.address(C_LIBRARY).is_some(), self.address(GLIBC).is_some());
         let is_loader = self.is_dynamic_loader();
-        let mut sites = Vec::<(Site, SymbolKind)>::new();
+        let mut intercepts = Vec::<(Intercept, SymbolKind)>::new();
         // Says whether each function got an address to itself.
         let mut add = |prefix, table: &[(&'static str, Replacement)]| {
             let mut are_distinct = true;
@@ -128,16 +129,16 @@ impl Survey {
                 let symbols =
                     self.named(prefix, name).iter().filter(|symbol| symbol.is_global || is_libc || is_loader);
                 for symbol in symbols.filter(|symbol| symbol.kind != SymbolKind::Data) {
-                    let site = Site {
+                    let intercept = Intercept {
                         address: symbol.address,
                         name,
                         run,
                         has_foreign_blocks: !is_glibc,
                         is_only_watched: false,
                     };
-                    match sites.iter().find(|(taken, _)| taken.address == site.address) {
+                    match intercepts.iter().find(|(taken, _)| taken.address == intercept.address) {
                         Some((taken, _)) => are_distinct &= taken.name.get(..4) == name.get(..4),
-                        None => sites.push((site, symbol.kind)),
+                        None => intercepts.push((intercept, symbol.kind)),
                     }
                 }
             }
@@ -149,7 +150,7 @@ impl Survey {
             let plain: Vec<_> =
                 FUNCTIONS.iter().copied().filter(|(name, _)| !name.contains("case")).collect();
             add("", &plain);
-            return sites;
+            return intercepts;
         }
         let is_allocator = is_libc || self.address("malloc").is_some() && options.replace_user_allocators;
         if is_allocator {
@@ -180,25 +181,30 @@ impl Survey {
         if is_libc {
             add("", FUNCTIONS);
             self.note_c_library(runtime, is_glibc);
-            sites.extend(WATCHED.iter().filter_map(|&(name, run)| {
-                let site = Site {
+            intercepts.extend(WATCHED.iter().filter_map(|&(name, run)| {
+                let intercept = Intercept {
                     address: self.address(name)?,
                     name,
                     run,
                     has_foreign_blocks: false,
                     is_only_watched: true,
                 };
-                Some((site, SymbolKind::Function))
+                Some((intercept, SymbolKind::Function))
             }));
         }
         if keeps_operators {
-            self.watch_operators(object, runtime, &mut sites);
+            self.watch_operators(object, runtime, &mut intercepts);
         }
-        Self::allow_old_memcpy_to_overlap(&mut sites);
-        sites
+        Self::allow_old_memcpy_to_overlap(&mut intercepts);
+        intercepts
     }
 
-    fn watch_operators(&self, object: &Object, runtime: &mut Runtime, sites: &mut Vec<(Site, SymbolKind)>) {
+    fn watch_operators(
+        &self,
+        object: &Object,
+        runtime: &mut Runtime,
+        intercepts: &mut Vec<(Intercept, SymbolKind)>,
+    ) {
         let own = &mut runtime.own_operators;
         own.are_watched = true;
         for &(name, _) in OPERATORS {
@@ -206,17 +212,17 @@ impl Survey {
                 if !self.is_cxx_runtime {
                     own.add(object, symbol);
                 }
-                let site = Site {
+                let intercept = Intercept {
                     address: symbol.address,
                     name,
                     run: own_operators::watch,
                     has_foreign_blocks: false,
                     is_only_watched: true,
                 };
-                match sites.iter().find(|(taken, _)| taken.address == site.address) {
+                match intercepts.iter().find(|(taken, _)| taken.address == intercept.address) {
                     Some((taken, _)) if taken.name != name => own.give_up(),
                     Some(_) => {}
-                    None => sites.push((site, symbol.kind)),
+                    None => intercepts.push((intercept, symbol.kind)),
                 }
             }
         }
@@ -233,15 +239,17 @@ impl Survey {
     }
 
     /// Beside its indirect `memcpy`, glibc keeps a plain one that promises old programs a `memmove`.
-    fn allow_old_memcpy_to_overlap(sites: &mut [(Site, SymbolKind)]) {
+    fn allow_old_memcpy_to_overlap(intercepts: &mut [(Intercept, SymbolKind)]) {
         let find = |name| {
-            sites.iter().find(|(site, kind)| site.name == name && *kind == SymbolKind::IndirectFunction)
+            intercepts
+                .iter()
+                .find(|(intercept, kind)| intercept.name == name && *kind == SymbolKind::IndirectFunction)
         };
         if let Some((_, &(memmove, _))) = find("memcpy").zip(find("memmove")) {
-            let old = sites
+            let old = intercepts
                 .iter_mut()
-                .filter(|(site, kind)| site.name == "memcpy" && *kind == SymbolKind::Function);
-            old.for_each(|(site, _)| site.run = memmove.run);
+                .filter(|(intercept, kind)| intercept.name == "memcpy" && *kind == SymbolKind::Function);
+            old.for_each(|(intercept, _)| intercept.run = memmove.run);
         }
     }
 }

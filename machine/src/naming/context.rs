@@ -9,11 +9,11 @@ use iced_x86::{Instruction, Register};
 use loader::{Activation, FrameRule, Line, Object, Objects, StackMemory, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::heap::Block;
-use shadow::{Birth, Guest};
+use shadow::{Guest, OriginSource};
 
 use super::code::{Atom, Code, Definition, Location, Point, Sum, Written, decode};
 use super::data::Layout;
-use crate::tracer::GuestStack;
+use crate::unwind::GuestStack;
 
 /// Bounds on the recursion, and on the steps, that one report may take.
 const DEEPEST: u32 = 96;
@@ -189,7 +189,7 @@ impl Context<'_> {
         self.guest.borrow_mut().origin_at(address)
     }
 
-    pub fn explain(&self, origin: Origin) -> Option<(Birth, Option<u64>)> {
+    pub fn explain(&self, origin: Origin) -> Option<(OriginSource, Option<u64>)> {
         self.guest.borrow().memory.origins.explain(origin)
     }
 
@@ -197,7 +197,9 @@ impl Context<'_> {
         let here = self.origin_at(address);
         match (self.explain(origin), self.explain(here)) {
             // Bytes in the red zone are numbered anew by each instruction that reads them.
-            (Some((Birth::RedZone { .. }, offset)), Some((Birth::RedZone { .. }, other))) => offset == other,
+            (Some((OriginSource::RedZone { .. }, offset)), Some((OriginSource::RedZone { .. }, other))) => {
+                offset == other
+            }
             _ => here == origin,
         }
     }

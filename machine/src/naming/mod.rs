@@ -28,7 +28,6 @@ pub use context::{Cache, Context};
 pub use data::Probe;
 pub use scopes::is_outside_runtime;
 
-use crate::tracer::source_line;
 use code::Point;
 use data::Part;
 use pointers::Access;
@@ -133,13 +132,17 @@ impl Context<'_> {
         sums.into_iter().map(access).collect()
     }
 
-    /// The variable in which the stack byte at `address` was born.
-    pub fn name_birth_of(&self, address: u64, probe: Probe) -> Option<Named> {
+    /// The variable in which the stack byte at `address` was created.
+    pub fn name_origin_of(&self, address: u64, probe: Probe) -> Option<Named> {
         let origin = self.origin_at(address);
-        let part = match self.is_birthplace(address, origin) {
+        let part = match self.is_at_origin(address, origin) {
             true => self.is_on_stack(address).then(|| self.holder(address, probe, None))?,
-            false => self.name_at_birth(origin, probe),
+            false => self.name_origin(origin, probe),
         };
         part.map(Named::from)
     }
+}
+
+pub fn source_line(line: loader::Line) -> report::SourceLine {
+    report::SourceLine { path: line.path, line: line.number, column: line.column }
 }

@@ -1,9 +1,9 @@
-//! Relates an origin to memory: whether bits are still where they were born, and in which variable that was.
+//! Relates an origin to memory: whether bits are still where they were created, and in which variable that was.
 
 use cpu::Origin;
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 use loader::{FrameRule, Object, Variable};
-use shadow::Birth;
+use shadow::OriginSource;
 use shadow::layout::RED_ZONE;
 
 use super::code::Point;
@@ -23,15 +23,15 @@ struct Allocation {
 }
 
 impl Context<'_> {
-    /// Whether the byte at `address` is the very one that was born with `origin`.
-    pub fn is_birthplace(&self, address: u64, origin: Origin) -> bool {
-        let Some((birth, Some(offset))) = self.explain(origin) else { return false };
-        if let Birth::Heap { stack, size } = birth {
+    /// Whether the byte at `address` is the very one that was created with `origin`.
+    pub fn is_at_origin(&self, address: u64, origin: Origin) -> bool {
+        let Some((source, Some(offset))) = self.explain(origin) else { return false };
+        if let OriginSource::Heap { stack, size } = source {
             return self.block(address).is_some_and(|block| {
                 (block.allocated.0, block.size, block.start + offset) == (stack, size, address)
             });
         }
-        let Some((object, Allocation { pc, depth, .. })) = self.allocation(birth) else { return false };
+        let Some((object, Allocation { pc, depth, .. })) = self.allocation(source) else { return false };
         let top = address.wrapping_sub(offset).wrapping_add_signed(depth);
         let function = |address| object.symbol_at(address).map(|symbol| symbol.address);
         let is_maker = |frame: usize| {
@@ -41,18 +41,18 @@ impl Context<'_> {
         (0..self.frames.len()).any(|frame| self.frames[frame].top == Some(top) && is_maker(frame))
     }
 
-    fn allocation(&self, birth: Birth) -> Option<(&Object, Allocation)> {
-        let (Birth::Frame { pc, .. } | Birth::RedZone { pc, .. }) = birth else { return None };
+    fn allocation(&self, source: OriginSource) -> Option<(&Object, Allocation)> {
+        let (OriginSource::Frame { pc, .. } | OriginSource::RedZone { pc, .. }) = source else { return None };
         let object = self.objects.at(pc)?;
-        let before = match (object.frame_rule(pc)?, birth) {
+        let before = match (object.frame_rule(pc)?, source) {
             (FrameRule::FromRsp(depth), _) => depth,
-            (FrameRule::FromRbp(depth), Birth::RedZone { above_frame_pointer, .. }) => {
+            (FrameRule::FromRbp(depth), OriginSource::RedZone { above_frame_pointer, .. }) => {
                 depth - i64::from(above_frame_pointer?)
             }
             (FrameRule::FromRbp(_), _) => prologue_depth(&self.decode(object.symbol_at(pc)?.address..pc))?,
         };
-        let allocation = match birth {
-            Birth::Frame { size, .. } => {
+        let allocation = match source {
+            OriginSource::Frame { size, .. } => {
                 let next = self.decode(pc..pc + 15).first()?.next_ip();
                 Allocation { pc: next, stack_depth: before + size as i64, depth: before + size as i64 }
             }
@@ -61,10 +61,10 @@ impl Context<'_> {
         Some((object, allocation))
     }
 
-    /// The variable in which stack bits were born. The probe is counted from the byte with `origin`.
-    pub fn name_at_birth(&self, origin: Origin, probe: Probe) -> Option<Part> {
-        let (birth, offset) = self.explain(origin)?;
-        let (object, Allocation { pc, stack_depth, depth }) = self.allocation(birth)?;
+    /// The variable in which stack bits were created. The probe is counted from the byte with `origin`.
+    pub fn name_origin(&self, origin: Origin, probe: Probe) -> Option<Part> {
+        let (source, offset) = self.explain(origin)?;
+        let (object, Allocation { pc, stack_depth, depth }) = self.allocation(source)?;
         let mut registers = [None; 16];
         registers[Register::RSP.number()] = TOP.checked_add_signed(-stack_depth);
         if let Some(FrameRule::FromRbp(depth)) = object.frame_rule(pc) {

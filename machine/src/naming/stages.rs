@@ -95,7 +95,7 @@ impl Context<'_> {
         let mut stages: Vec<Stage> = Vec::new();
         for source in sources {
             self.renew_steps();
-            // Past the first name in memory, only the place of birth is of interest.
+            // Past the first name in memory, only the origin is of interest.
             let is_named = stages.iter().any(|stage| stage.named.is_some() && stage.is_load());
             match *source {
                 Source::Register { point, register, bits } => {
@@ -143,7 +143,7 @@ impl Context<'_> {
         // Writing one bit field can give its neighbours the origin of another byte in their word.
         let is_born_at = |&shift: &i32| {
             let origin = Origin(bits.origin.0.wrapping_add_signed(shift));
-            stage.first_byte().is_some_and(|byte| self.is_birthplace(byte, origin))
+            stage.first_byte().is_some_and(|byte| self.is_at_origin(byte, origin))
         };
         let shift = [0, -1, 1, -2, 2, -3, 3].into_iter().find(is_born_at);
         if !is_named || shift.is_some() {

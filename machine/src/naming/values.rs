@@ -1,4 +1,4 @@
-//! Explains an undefined value: what it was called where it was used, and where it was born.
+//! Explains an undefined value: what it was called where it was used, and where it was created.
 
 use cpu::Origin;
 use report::VariableState;
@@ -19,7 +19,7 @@ pub struct Explanation {
     /// That of the first bit that mattered, and how many bytes from there are undefined.
     pub origin: Origin,
     pub length: u64,
-    pub born_in: Option<report::Variable>,
+    pub created_in: Option<report::Variable>,
 }
 
 impl Context<'_> {
@@ -27,26 +27,25 @@ impl Context<'_> {
         let stages = self.stages(usage);
         let earliest = stages.iter().rfind(|stage| stage.address.is_some()).or(stages.last());
         let origin = earliest.map_or(usage.origin, |stage| stage.bits.origin);
-        let is_birthplace = |stage: &Stage| {
-            stage.first_byte().is_some_and(|byte| self.is_birthplace(byte, stage.bits.origin))
-        };
-        let birthplace = stages.iter().rfind(|stage| is_birthplace(stage));
+        let is_at_origin =
+            |stage: &Stage| stage.first_byte().is_some_and(|byte| self.is_at_origin(byte, stage.bits.origin));
+        let at_origin = stages.iter().rfind(|stage| is_at_origin(stage));
         let chosen = self.choose(&stages);
-        let born_in = match birthplace {
+        let created_in = match at_origin {
             // A heap block has no name of its own to add to that of the pointer.
             Some(stage @ Stage { named: Some(named), .. }) => {
                 let is_chosen = chosen.is_some_and(|chosen| std::ptr::eq(chosen, stage));
                 Some(named.clone()).filter(|named| named.variable.declared.is_some() || !is_chosen)
             }
             Some(Stage { point: Some(_), .. }) => None,
-            _ => self.born_in(origin, stages.last()).map(Named::from),
+            _ => self.created_in(origin, stages.last()).map(Named::from),
         };
         let variable = chosen.and_then(|stage| {
             let named = stage.named.clone()?;
-            let is_same = |born: &Named| born.variable == named.variable;
+            let is_same = |created: &Named| created.variable == named.variable;
             let state = if usage.is_address && named.is_pointer {
                 VariableState::UninitialisedPointer
-            } else if (is_birthplace(stage) || born_in.as_ref().is_some_and(is_same))
+            } else if (is_at_origin(stage) || created_in.as_ref().is_some_and(is_same))
                 && self.is_unwritten(stage)
             {
                 VariableState::NeverWritten
@@ -67,7 +66,7 @@ impl Context<'_> {
             undefined_bits: undefined_bits.filter(|&bits| bits != 0),
             origin,
             length: earliest.map_or(1, |stage| self.undefined_length(stage)),
-            born_in: born_in.map(|born| born.variable),
+            created_in: created_in.map(|created| created.variable),
         }
     }
 
@@ -101,10 +100,10 @@ impl Context<'_> {
         load.or(earliest).or(Some(latest))
     }
 
-    /// The variable in which stack bits were born, when they have been copied from it since. An origin
+    /// The variable in which stack bits were created, when they have been copied from it since. An origin
     /// stands for a word of four bytes, and shifts and bit fields can put it out by some.
-    fn born_in(&self, origin: Origin, earliest: Option<&Stage>) -> Option<Part> {
-        let exact = self.name_at_birth(origin, Probe::of_bits(0xff)).filter(|exact| !exact.is_padding)?;
+    fn created_in(&self, origin: Origin, earliest: Option<&Stage>) -> Option<Part> {
+        let exact = self.name_origin(origin, Probe::of_bits(0xff)).filter(|exact| !exact.is_padding)?;
         let (object, member) = (&exact.object, earliest.and_then(|stage| stage.named.as_ref()?.member));
         if member.is_some() && member == object.expression.member {
             return Some(exact);
@@ -116,8 +115,7 @@ impl Context<'_> {
             return Some(exact);
         }
         let around = Probe { bit: -24, ..Probe::of_load(7, 0, low_bits(56)) };
-        self.name_at_birth(origin, around)
-            .filter(|part| part.bits.start <= 0 && part.bits.end >= around.length)
+        self.name_origin(origin, around).filter(|part| part.bits.start <= 0 && part.bits.end >= around.length)
     }
 
     fn is_unwritten(&self, stage: &Stage) -> bool {

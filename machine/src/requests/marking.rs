@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use report::ErrorKind;
-use shadow::Birth;
+use shadow::OriginSource;
 use shadow::mappings::Mapping;
 
 use super::{LONGEST_TEXT, MEMCHECK, Request, text_at};
-use crate::scene::NamedBlock;
+use crate::diagnostics::context::NamedBlock;
 
 pub(super) const MAKE_MEM_NOACCESS: u64 = MEMCHECK;
 pub(super) const MAKE_MEM_UNDEFINED: u64 = MEMCHECK + 1;
@@ -45,7 +45,7 @@ impl Request<'_> {
             GET_VBITS | SET_VBITS => self.copy_vbits(first, second, third),
             CREATE_BLOCK => self.name_block(range, third),
             DISCARD => {
-                let block = self.diagnostics.surroundings.named_blocks.get_mut(second as usize);
+                let block = self.diagnostics.process.named_blocks.get_mut(second as usize);
                 block.and_then(Option::take).is_none().into()
             }
             ENABLE_ADDR_ERROR_REPORTING_IN_RANGE | DISABLE_ADDR_ERROR_REPORTING_IN_RANGE => {
@@ -91,8 +91,8 @@ impl Request<'_> {
         const LONGEST_WITH_ORIGIN: u64 = 16 << 20;
         self.diagnostics.branches.has_marked = true;
         if self.guest.memory.origins.enabled {
-            let birth = Birth::Request { stack: self.diagnostics.stack_id(self.guest).0 };
-            let origin = self.guest.memory.origins.number(birth, 0);
+            let source = OriginSource::Request { stack: self.diagnostics.stack_id(self.guest).0 };
+            let origin = self.guest.memory.origins.number(source, 0);
             self.guest.memory.set_origin(start, length.min(LONGEST_WITH_ORIGIN), origin);
         }
     }
@@ -120,8 +120,8 @@ impl Request<'_> {
         if let Some(first) = undefined {
             let kind = ErrorKind::ClientCheck { unaddressable: false };
             let origin = self.guest.origin_at(first);
-            self.diagnostics.report_undefined(self.guest, kind, origin, |scene| {
-                scene.undefined_buffer(addressable, first)
+            self.diagnostics.report_undefined(self.guest, kind, origin, |error| {
+                error.undefined_buffer(addressable, first)
             });
         }
         undefined.or(self.check_addressable(&range))
@@ -150,7 +150,7 @@ impl Request<'_> {
     fn name_block(&mut self, range: Range<u64>, description: u64) -> u64 {
         let description = text_at(&self.guest.memory, description, LONGEST_TEXT);
         let block = NamedBlock { range, description, created: self.diagnostics.stack_id(self.guest) };
-        let blocks = &mut self.diagnostics.surroundings.named_blocks;
+        let blocks = &mut self.diagnostics.process.named_blocks;
         let handle = blocks.iter().rposition(Option::is_none).unwrap_or(blocks.len());
         blocks.resize_with(blocks.len().max(handle + 1), || None);
         blocks[handle] = Some(block);

@@ -112,7 +112,7 @@ impl Request<'_> {
             self.guest.adopt_red_zone();
         }
         // A foreign stack has no known end, and neither stack's neighbour is out of a frame's reach.
-        let mut threads = self.diagnostics.surroundings.stacks.range(start.saturating_sub(STACK_MARGIN)..);
+        let mut threads = self.diagnostics.process.stacks.range(start.saturating_sub(STACK_MARGIN)..);
         let is_on_stack = overlaps(pointer.saturating_sub(RED_ZONE), pointer.saturating_add(STACK_MARGIN))
             || threads.next().is_some_and(|(_, &(low, _))| low < end);
         if forbids && is_on_stack {
@@ -133,7 +133,7 @@ impl Request<'_> {
         let text = printf::format(&self.guest.memory, format, arguments);
         let stack =
             if self.code == PRINTF_BACKTRACE { self.diagnostics.stack(self.guest) } else { Vec::new() };
-        self.diagnostics.reporter.client_message(self.diagnostics.surroundings.thread, &text, &stack);
+        self.diagnostics.reporter.client_message(self.diagnostics.process.thread, &text, &stack);
         text.len() as u64
     }
 

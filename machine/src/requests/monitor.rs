@@ -11,8 +11,8 @@ use shadow::heap::StackId;
 
 use super::{Request, marking};
 use crate::diagnostics::Diagnostics;
-use crate::leaks;
-use crate::scene::Scene;
+use crate::diagnostics::context::ErrorContext;
+use crate::diagnostics::leaks;
 
 type Words<'a> = std::str::SplitWhitespace<'a>;
 /// `None` if the arguments are wrong.
@@ -99,13 +99,13 @@ impl Request<'_> {
         self.diagnostics.reporter.warn(text, &[]);
     }
 
-    fn explain(&mut self, describe: impl FnOnce(&mut Scene<'_>) -> Details) {
-        let Diagnostics { tracer, surroundings, reporter, .. } = self.diagnostics;
-        reporter.explain(&describe(&mut Scene::new(self.guest, tracer, surroundings)));
+    fn explain(&mut self, describe: impl FnOnce(&mut ErrorContext<'_>) -> Details) {
+        let Diagnostics { tracer, process, reporter, .. } = self.diagnostics;
+        reporter.explain(&describe(&mut ErrorContext::new(self.guest, tracer, process)));
     }
 
     fn locate(&mut self, address: u64) {
-        self.explain(|scene| Details { address: Some(scene.address(address)), ..Details::default() });
+        self.explain(|error| Details { address: Some(error.address(address)), ..Details::default() });
     }
 
     /// Prints rows of `width` bytes. Each byte is its value and its shadow, unless it is unaddressable.
@@ -165,7 +165,7 @@ impl Request<'_> {
         let undefined = self.guest.memory.first_undefined(valid.start, valid.end - valid.start);
         if let Some(first) = undefined.filter(|_| wants_defined) {
             self.say(&format!("{subject} not defined:"));
-            self.explain(|scene| scene.undefined_buffer(valid, first));
+            self.explain(|error| error.undefined_buffer(valid, first));
         } else if let Some(bad) = bad {
             self.say(&format!("{subject} not addressable:\nbad address {bad:#x}"));
             self.locate(bad);
@@ -254,12 +254,12 @@ impl Request<'_> {
                 }
             }
         }
-        let Diagnostics { tracer, surroundings, reporter, options, .. } = self.diagnostics;
+        let Diagnostics { tracer, process, reporter, options, .. } = self.diagnostics;
         let search = leaks::search(self.guest, threads, &options.leaks, |_, _, _| {});
         let listing = if is_summary { LeakListing::SummaryOnly } else { listing };
         let symbolise =
             |stack, detail| tracer.frames_with(self.guest.memory.heap.stacks.frames(StackId(stack)), detail);
-        reporter.list_leaks(search, (listing, kinds, most as usize), surroundings.thread, symbolise);
+        reporter.list_leaks(search, (listing, kinds, most as usize), process.thread, symbolise);
         Some(())
     }
 

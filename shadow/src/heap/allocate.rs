@@ -9,7 +9,7 @@ use super::{Block, Request, StackId};
 use crate::host::Plane;
 use crate::layout::PAGE;
 use crate::mappings::{Mapping, MappingKind};
-use crate::{Birth, Memory};
+use crate::{Memory, OriginSource};
 
 const HUGE_PAGE: u64 = 2 << 20;
 /// While the dense area is smaller than a huge page, it grows by this much at a time.
@@ -90,12 +90,12 @@ impl Memory {
         Some(Block::of(&found))
     }
 
-    /// The origin of an undefined heap byte that is still where it was born.
+    /// The origin of an undefined heap byte that is still where it was created.
     #[inline(never)]
-    pub(crate) fn birth_origin(&mut self, address: u64) -> Origin {
+    pub(crate) fn implicit_origin(&mut self, address: u64) -> Origin {
         self.heap.live_block(address).map_or(Origin::UNKNOWN, |block| {
-            let birth = Birth::Heap { stack: block.allocated.0, size: block.size };
-            self.origins.number(birth, address - block.start)
+            let source = OriginSource::Heap { stack: block.allocated.0, size: block.size };
+            self.origins.number(source, address - block.start)
         })
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, VecDeque};
 use super::arena::Arena;
 use super::{Block, Family, StackId};
 use crate::layout::in_window;
-use crate::{Birth, Memory};
+use crate::{Memory, OriginSource};
 
 /// How many freed blocks are remembered, to describe stale pointers.
 const FREED_REMEMBERED: usize = 1 << 16;
@@ -97,7 +97,7 @@ impl Memory {
         let block = *block;
         self.heap.usage.count_free(old);
         self.heap.usage.count_allocation(new);
-        self.give_birth(&block, old);
+        self.store_block_origins(&block, old);
         self.forbid(start + new, old.saturating_sub(new).saturating_add(redzone));
         true
     }
@@ -204,14 +204,14 @@ impl Memory {
             self.allow(start, size);
             self.define(start, size);
         } else {
-            self.give_birth(&block, 0);
+            self.store_block_origins(&block, 0);
         }
         Some(block)
     }
 
     /// Makes a block addressable and undefined from `offset` on. Its origins are stored, since no
     /// quick search leads from an address to a custom block.
-    fn give_birth(&mut self, block: &Block, mut offset: u64) {
+    fn store_block_origins(&mut self, block: &Block, mut offset: u64) {
         const NUMBERED_TOGETHER: u64 = 4096;
         /// Beyond this, stored origins would make an untouched block take up memory.
         const LARGEST_NUMBERED: u64 = 16 << 20;
@@ -220,8 +220,9 @@ impl Memory {
         self.undefine(block.start + offset, length);
         while offset < block.size.min(LARGEST_NUMBERED) && self.origins.enabled {
             let end = (offset + 1).next_multiple_of(NUMBERED_TOGETHER).min(block.size);
-            let origin =
-                self.origins.number(Birth::Heap { stack: block.allocated.0, size: block.size }, offset);
+            let origin = self
+                .origins
+                .number(OriginSource::Heap { stack: block.allocated.0, size: block.size }, offset);
             self.set_rising_origins(block.start + offset, (end - offset).next_multiple_of(4), origin);
             offset = end;
         }

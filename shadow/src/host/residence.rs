@@ -26,7 +26,7 @@ impl Planes {
 
     /// Gives back the pages of the V plane that have become all zeros, and the pages of origins
     /// that are zeros or belong to defined bytes. Without `/proc`, it does nothing.
-    pub fn shed_idle_pages(&mut self, plane: Plane, ranges: impl Iterator<Item = Range<u64>>) {
+    pub fn reclaim_idle_pages(&mut self, plane: Plane, ranges: impl Iterator<Item = Range<u64>>) {
         let Ok(page_map) = File::open(PAGE_MAP) else { return };
         let is_zero = |plane, address| self.slice(plane, address, PAGE) == [0; PAGE as usize];
         for range in ranges {

@@ -24,7 +24,7 @@ impl Heuristic {
 }
 
 /// The first of `enabled` that explains why `pointer` points inside `block`.
-pub(super) fn excuse(
+pub(super) fn matching(
     memory: &Memory,
     enabled: &[Heuristic],
     block: &Member,

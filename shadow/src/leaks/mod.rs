@@ -50,7 +50,7 @@ enum Mark {
     Unseen,
     Indirect,
     Possible,
-    Excused(Heuristic),
+    ByHeuristic(Heuristic),
     Reachable,
 }
 
@@ -115,14 +115,14 @@ impl Search<'_> {
         let new = match old {
             Mark::Reachable => return,
             _ if certain && word == block.start => Mark::Reachable,
-            Mark::Excused(_) => return,
-            _ if certain => heuristics::excuse(self.memory, self.heuristics, &block, word)
-                .map_or(Mark::Possible, Mark::Excused),
+            Mark::ByHeuristic(_) => return,
+            _ if certain => heuristics::matching(self.memory, self.heuristics, &block, word)
+                .map_or(Mark::Possible, Mark::ByHeuristic),
             _ => Mark::Possible,
         };
         self.marks[block.number] = new;
         match (old, new) {
-            (Mark::Excused(_), _) | (Mark::Possible, Mark::Possible) => {}
+            (Mark::ByHeuristic(_), _) | (Mark::Possible, Mark::Possible) => {}
             (_, Mark::Possible) => self.pending_possible.push(block),
             _ => self.pending.push(block),
         }
@@ -188,7 +188,7 @@ impl Search<'_> {
                 Mark::Indirect => Reach::Indirect,
                 Mark::Possible => Reach::Possible,
                 Mark::Reachable => Reach::Reachable,
-                Mark::Excused(heuristic) => {
+                Mark::ByHeuristic(heuristic) => {
                     count(&mut leaks.by_heuristic[heuristic as usize]);
                     Reach::Reachable
                 }

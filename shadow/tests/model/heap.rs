@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
 use shadow::heap::{Block, Family, Request, Settings, StackId, Usage};
-use shadow::{Birth, Memory};
+use shadow::{Memory, OriginSource};
 
 use crate::reference::{fresh_guest, seeded};
 
@@ -128,7 +128,7 @@ impl Model {
                     let (origin, size) = (memory.origin_at(start + offset), request.size);
                     assert_eq!(
                         memory.origins.explain(origin),
-                        Some((Birth::Heap { stack: number, size }, Some(offset)))
+                        Some((OriginSource::Heap { stack: number, size }, Some(offset)))
                     );
                 }
                 start

@@ -8,7 +8,7 @@ use cpu::Origin;
 use fastrand::Rng;
 use shadow::heap::{Family, Heap, Request, Settings, StackId};
 use shadow::layout::PAGE;
-use shadow::{Birth, Guest, Memory};
+use shadow::{Guest, Memory, OriginSource};
 
 /// The process's one guest, with no memory and a new heap.
 pub fn fresh_guest(settings: Settings) -> MutexGuard<'static, Guest> {
@@ -30,7 +30,7 @@ pub fn seeded() -> Rng {
     )
 }
 
-/// Where an undefined byte was born: in the area's heap block, which is 0, or in a made-up frame.
+/// Where an undefined byte was created: in the area's heap block, which is 0, or in a made-up frame.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub struct Source {
     frame: u8,
@@ -48,19 +48,19 @@ impl Source {
         Source { offset: self.offset + bytes as u32, ..self }
     }
 
-    fn birth(self) -> Birth {
+    fn source(self) -> OriginSource {
         match self.frame {
-            0 => Birth::Heap { stack: 0, size: AREA_SIZE },
-            frame => Birth::Frame { pc: frame.into(), size: 2 * AREA_SIZE },
+            0 => OriginSource::Heap { stack: 0, size: AREA_SIZE },
+            frame => OriginSource::Frame { pc: frame.into(), size: 2 * AREA_SIZE },
         }
     }
 
     pub fn number(self, memory: &mut Memory) -> Origin {
-        memory.origins.number(self.birth(), self.offset.into())
+        memory.origins.number(self.source(), self.offset.into())
     }
 
     pub fn is(self, memory: &Memory, origin: Origin) -> bool {
-        memory.origins.explain(origin) == Some((self.birth(), Some(self.offset.into())))
+        memory.origins.explain(origin) == Some((self.source(), Some(self.offset.into())))
     }
 }
 
@@ -137,7 +137,7 @@ impl Reference {
         });
     }
 
-    /// Makes bytes undefined, and born where they are.
+    /// Makes bytes undefined, and created where they are.
     pub fn undefine(&mut self, range: Range<u64>) {
         let block = self.block.clone();
         self.update(range, |address, byte| {
@@ -147,7 +147,7 @@ impl Reference {
         });
     }
 
-    /// An aligned word has room for one origin, so it is exact only if its undefined bytes were born side by side.
+    /// An aligned word has room for one origin, so it is exact only if its undefined bytes were created side by side.
     fn blur_mixed_words(&mut self, range: Range<u64>) {
         let (first, end) = ((range.start - self.area.start) / 4, (range.end - self.area.start).div_ceil(4));
         for word in &mut self.bytes.as_chunks_mut::<4>().0[first as usize..end as usize] {

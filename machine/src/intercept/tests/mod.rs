@@ -18,7 +18,7 @@ use shadow::heap::Settings;
 
 use super::Interceptor;
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
-use super::call::{ARGUMENTS, Site};
+use super::call::{ARGUMENTS, Intercept};
 use super::strings::FUNCTIONS;
 use crate::diagnostics::Diagnostics;
 use crate::options::*;
@@ -45,8 +45,8 @@ impl Caller {
         let reporter = Reporter::open(options.report.clone(), invocation, 100).unwrap();
         let mut interceptor = Interceptor::default();
         let functions = [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten();
-        interceptor.sites = functions
-            .map(|&(name, run)| Site {
+        interceptor.intercepts = functions
+            .map(|&(name, run)| Intercept {
                 address: 0,
                 name,
                 run,
@@ -60,7 +60,7 @@ impl Caller {
     }
 
     fn call(&mut self, name: &str, arguments: &[Value]) -> Called {
-        let number = self.interceptor.sites.iter().position(|site| site.name == name).unwrap();
+        let number = self.interceptor.intercepts.iter().position(|intercept| intercept.name == name).unwrap();
         // A function may not look at the registers after its own arguments.
         let unset = std::iter::repeat(Value { bits: 0x5555_5555, undefined: u64::MAX, ..Value::default() });
         for (slot, value) in ARGUMENTS.into_iter().zip(arguments.iter().copied().chain(unset)) {

@@ -4,10 +4,10 @@ use cpu::Slot;
 use kernel_shim::{Ending, signal_name, with_spare_descriptors};
 use report::{FatalSignal, LeakListing, Verbosity};
 
-use crate::checker::Checker;
-use crate::leaks;
-use crate::machine::Machine;
+use crate::diagnostics::leaks;
 use crate::options::{LeakCheck, TrackFds};
+use crate::run::Machine;
+use crate::run::checker::Checker;
 
 const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
     The heap was not checked, because the program has no symbol for malloc.
@@ -75,7 +75,7 @@ impl Machine {
 
     fn report_signal(&mut self, signal: kernel_shim::FatalSignal) {
         let (diagnostics, stack) = (&mut self.checker.diagnostics, self.guest.cpu.stack);
-        let thread = diagnostics.surroundings.thread;
+        let thread = diagnostics.process.thread;
         let fault = signal.is_fault.then(|| report::Fault {
             code: signal.code,
             event: fault_event(signal.number, signal.code),

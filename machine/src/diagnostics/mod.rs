@@ -1,5 +1,12 @@
 //! Turns what the engine, the kernel shim and the hooks find into reports.
 
+pub mod branches;
+pub mod context;
+pub mod descriptors;
+pub mod leaks;
+pub mod tracer;
+mod undefined;
+
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::ops::Range;
@@ -10,23 +17,23 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::heap::StackId;
 use shadow::{Finding, Guest};
 
-use crate::branches::Branches;
-use crate::scene::{NamedBlock, Scene};
-use crate::tracer::Tracer;
-use crate::{Options, leaks};
+use crate::Options;
+use branches::Branches;
+use context::{ErrorContext, NamedBlock};
+use tracer::Tracer;
 
 pub struct Diagnostics {
     pub options: Options,
     pub reporter: Reporter,
     pub tracer: Tracer,
-    pub surroundings: Surroundings,
+    pub process: ProcessContext,
     pub branches: Branches,
     /// While a replaced function is only being tried, whether it has found anything.
     pub trial: Option<bool>,
     /// Is told the number of each error that is shown.
     pub listener: Option<Box<dyn Fn(u64)>>,
     /// Under a debugger, the errors that the latest instruction has shown.
-    pub sightings: Option<Vec<Sighting>>,
+    pub snapshots: Option<Vec<ErrorSnapshot>>,
     /// For each thread that has switched its reports off, how many times it did.
     silenced: FxHashMap<u32, u32>,
     /// Ranges in which invalid accesses are ignored (true) or reported again (false). The last one wins.
@@ -35,24 +42,24 @@ pub struct Diagnostics {
     unsupported: FxHashSet<u64>,
 }
 
-/// Sightings with numbers from here up are not errors, but branches whose reports are being held.
-pub const FIRST_BRANCH_SIGHTING: u64 = 1 << 62;
+/// Snapshots with numbers from here up are not errors, but branches whose reports are being held.
+pub const FIRST_BRANCH_SNAPSHOT: u64 = 1 << 62;
 
 #[derive(Clone)]
-pub struct Sighting {
+pub struct ErrorSnapshot {
     pub number: u64,
     pub thread: u32,
     /// That of the undefined bits that it is about.
     pub origin: Option<cpu::Origin>,
-    /// The number of its branch's own sighting, if the report was held back.
+    /// The number of its branch's own snapshot, if the report was held back.
     pub branch: Option<u64>,
     /// The registers as they were when it was found.
     pub cpu: Box<cpu::Cpu>,
 }
 
-/// What describes an address, beyond the guest's memory itself.
+/// What describes an address, beyond the guest's memory itself: threads and named blocks.
 #[derive(Default)]
-pub struct Surroundings {
+pub struct ProcessContext {
     /// The running thread.
     pub thread: u32,
     /// By the end of each stack, its start and the last thread that ran on it.
@@ -65,11 +72,11 @@ impl Diagnostics {
     pub fn new(options: Options, reporter: Reporter) -> Self {
         Self {
             tracer: Tracer::new(&options),
-            surroundings: Surroundings::default(),
+            process: ProcessContext::default(),
             branches: Branches::default(),
             trial: None,
             listener: None,
-            sightings: None,
+            snapshots: None,
             silenced: FxHashMap::default(),
             ignored: options.ignore_ranges.iter().map(|range| (range.clone(), true)).collect(),
             unsupported: FxHashSet::default(),
@@ -85,8 +92,8 @@ impl Diagnostics {
 
     /// Call before `thread` runs.
     pub fn enter_thread(&mut self, thread: u32, guest: &Guest) {
-        if std::mem::replace(&mut self.surroundings.thread, thread) != thread {
-            self.surroundings.stacks.insert(guest.cpu.stack.end, (guest.cpu.stack.start, thread));
+        if std::mem::replace(&mut self.process.thread, thread) != thread {
+            self.process.stacks.insert(guest.cpu.stack.end, (guest.cpu.stack.start, thread));
         }
     }
 
@@ -107,7 +114,7 @@ impl Diagnostics {
         &mut self,
         guest: &mut Guest,
         kind: ErrorKind,
-        describe: impl FnOnce(&mut Scene<'_>) -> Details,
+        describe: impl FnOnce(&mut ErrorContext<'_>) -> Details,
     ) {
         if let Some(has_found) = &mut self.trial {
             return *has_found = true;
@@ -121,11 +128,11 @@ impl Diagnostics {
             return;
         };
         let stack = self.stack(guest);
-        let mut scene = Scene::new(guest, &mut self.tracer, &self.surroundings);
+        let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
         let is_shown =
-            self.reporter.report(context, kind, self.surroundings.thread, stack, || describe(&mut scene));
+            self.reporter.report(context, kind, self.process.thread, stack, || describe(&mut error));
         if is_shown {
-            let origin = scene.culprit;
+            let origin = error.culprit;
             self.note_shown(guest, origin, None);
         }
     }
@@ -136,7 +143,7 @@ impl Diagnostics {
         guest: &mut Guest,
         kind: ErrorKind,
         origin: cpu::Origin,
-        describe: impl FnOnce(&mut Scene<'_>) -> Details,
+        describe: impl FnOnce(&mut ErrorContext<'_>) -> Details,
     ) {
         if self.trial.is_some() || !self.release_branch(guest, origin) {
             self.report(guest, kind, describe);
@@ -144,9 +151,15 @@ impl Diagnostics {
     }
 
     pub fn note_shown(&mut self, guest: &Guest, origin: Option<cpu::Origin>, branch: Option<u64>) {
-        let (number, thread) = (self.reporter.shown_count(), self.surroundings.thread);
-        if let Some(sightings) = &mut self.sightings {
-            sightings.push(Sighting { number, thread, origin, branch, cpu: Box::new(guest.cpu.clone()) });
+        let (number, thread) = (self.reporter.shown_count(), self.process.thread);
+        if let Some(snapshots) = &mut self.snapshots {
+            snapshots.push(ErrorSnapshot {
+                number,
+                thread,
+                origin,
+                branch,
+                cpu: Box::new(guest.cpu.clone()),
+            });
         }
         self.listener.iter().for_each(|listener| listener(number));
         if self.options.exit_on_first_error {
@@ -162,14 +175,14 @@ impl Diagnostics {
         let addresses = guest.memory.heap.stacks.frames(stack);
         if let Some(context) = self.reporter.admit(&kind, addresses) {
             let stack = self.tracer.frames(addresses);
-            self.reporter.report(context, kind, self.surroundings.thread, stack, || details);
+            self.reporter.report(context, kind, self.process.thread, stack, || details);
         }
     }
 
     /// Reports an error whose only detail is where `address` lies.
     pub fn report_address(&mut self, guest: &mut Guest, kind: ErrorKind, address: u64) {
-        self.report(guest, kind, |scene| Details {
-            address: Some(scene.address(address)),
+        self.report(guest, kind, |error| Details {
+            address: Some(error.address(address)),
             ..Details::default()
         });
     }
@@ -185,13 +198,13 @@ impl Diagnostics {
             }
             Finding::Escape { origin } => _ = self.release_branch(guest, origin),
             Finding::UndefinedCondition { undefined, origin } => {
-                self.report_undefined(guest, ErrorKind::UninitCondition, origin, |scene| {
-                    scene.undefined_value(undefined, origin)
+                self.report_undefined(guest, ErrorKind::UninitCondition, origin, |error| {
+                    error.undefined_value(undefined, origin)
                 });
             }
             Finding::UndefinedValue { size, undefined, origin } => {
-                self.report_undefined(guest, ErrorKind::UninitValue { size }, origin, |scene| {
-                    scene.undefined_address(undefined, origin)
+                self.report_undefined(guest, ErrorKind::UninitValue { size }, origin, |error| {
+                    error.undefined_address(undefined, origin)
                 });
             }
         }
@@ -227,12 +240,12 @@ impl Diagnostics {
         let search = leaks::search(guest, threads, &self.options.leaks, |_, _, _| {});
         let symbolise =
             |stack, detail| self.tracer.frames_with(guest.memory.heap.stacks.frames(StackId(stack)), detail);
-        self.reporter.report_leaks(search, listing, self.surroundings.thread, symbolise);
+        self.reporter.report_leaks(search, listing, self.process.thread, symbolise);
     }
 
     /// Switches the running thread's reports off, or back on. These nest.
     pub fn silence_thread(&mut self, silent: bool) {
-        let depth = self.silenced.entry(self.surroundings.thread).or_default();
+        let depth = self.silenced.entry(self.process.thread).or_default();
         *depth = depth.saturating_add_signed(if silent { 1 } else { -1 });
     }
 
@@ -249,7 +262,7 @@ impl Diagnostics {
     }
 
     pub fn is_wanted(&self, kind: &ErrorKind) -> bool {
-        let is_silenced = self.silenced.get(&self.surroundings.thread).is_some_and(|&depth| depth > 0);
+        let is_silenced = self.silenced.get(&self.process.thread).is_some_and(|&depth| depth > 0);
         !is_silenced
             && self.options.is_checked
             && !self.reporter.has_given_up()

@@ -9,8 +9,8 @@ use shadow::heap::StackId;
 use shadow::layout::RED_ZONE;
 use shadow::mappings::MappingKind;
 
-use crate::diagnostics::Surroundings;
-use crate::tracer::Tracer;
+use super::tracer::Tracer;
+use crate::diagnostics::ProcessContext;
 
 /// A range that the guest has given a name, for reports to use.
 pub struct NamedBlock {
@@ -20,17 +20,17 @@ pub struct NamedBlock {
 }
 
 /// The guest at the moment of an error.
-pub struct Scene<'a> {
+pub struct ErrorContext<'a> {
     pub guest: &'a mut Guest,
     pub tracer: &'a mut Tracer,
-    pub surroundings: &'a Surroundings,
+    pub process: &'a ProcessContext,
     /// The origin that has been described.
     pub culprit: Option<cpu::Origin>,
 }
 
-impl<'a> Scene<'a> {
-    pub fn new(guest: &'a mut Guest, tracer: &'a mut Tracer, surroundings: &'a Surroundings) -> Self {
-        Scene { guest, tracer, surroundings, culprit: None }
+impl<'a> ErrorContext<'a> {
+    pub fn new(guest: &'a mut Guest, tracer: &'a mut Tracer, process: &'a ProcessContext) -> Self {
+        ErrorContext { guest, tracer, process, culprit: None }
     }
 
     pub fn frames(&mut self, stack: StackId) -> Stack {
@@ -47,7 +47,7 @@ impl<'a> Scene<'a> {
     }
 
     fn named_block(&mut self, address: u64) -> Option<Place> {
-        let blocks = self.surroundings.named_blocks.iter().flatten();
+        let blocks = self.process.named_blocks.iter().flatten();
         let block = blocks
             .filter(|block| block.range.contains(&address))
             .min_by_key(|block| block.range.end - block.range.start)?;
@@ -81,11 +81,11 @@ impl<'a> Scene<'a> {
 
     fn on_stack(&mut self, address: u64) -> Option<Place> {
         self.guest.memory.mappings.at(address)?;
-        let (_, &(start, thread)) = self.surroundings.stacks.range(address.checked_add(1)?..).next()?;
+        let (_, &(start, thread)) = self.process.stacks.range(address.checked_add(1)?..).next()?;
         let pointer = self.guest.cpu.get(Slot::RSP);
         let position = if address < start {
             return None;
-        } else if thread != self.surroundings.thread || self.guest.stack_floor(address).is_none() {
+        } else if thread != self.process.thread || self.guest.stack_floor(address).is_none() {
             StackPosition::Unknown
         } else if address < pointer.saturating_sub(RED_ZONE) {
             StackPosition::BelowStackPointer { bytes: pointer - address }

@@ -1,5 +1,14 @@
 //! Start-up and the run loop.
 
+pub(crate) mod checker;
+mod children;
+mod clean_up;
+mod ending;
+mod model;
+mod own_faults;
+pub(crate) mod reserve;
+mod sanitizers;
+
 use std::ffi::OsString;
 
 use jit::{Engine, EngineOptions, Stop, Tiers};
@@ -7,13 +16,35 @@ use kernel_shim::host::Host;
 use kernel_shim::{Ending, Kernel, Launch, with_spare_descriptors};
 use report::{ErrorKind, Invocation, Reporter, Verbosity};
 use shadow::heap::{Heap, Settings};
-use shadow::{Fault, Guest, Shedding};
+use shadow::{Fault, Guest, Reclaimer};
 
-use crate::StartError;
-use crate::checker::{Checker, EngineHooks, KernelObserver};
 use crate::options::{EngineChoice, LeakCheck, Options};
 use crate::requests::Requests;
-use crate::sanitizers::Sanitized;
+use checker::{Checker, EngineHooks, KernelObserver};
+use sanitizers::Sanitized;
+
+/// Why the guest could not start.
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error(transparent)]
+    Reports(#[from] report::OpenError),
+    #[error(transparent)]
+    Host(#[from] reserve::HostError),
+    #[error(transparent)]
+    Sanitized(#[from] Sanitized),
+    #[error(transparent)]
+    Program(#[from] kernel_shim::StartError),
+}
+
+impl StartError {
+    pub fn exit_status(&self) -> u8 {
+        match self {
+            Self::Program(error) => error.exit_status() as u8,
+            Self::Sanitized(_) => Sanitized::EXIT_STATUS,
+            Self::Reports(_) | Self::Host(_) => 1,
+        }
+    }
+}
 
 pub struct Machine {
     pub guest: Guest,
@@ -21,7 +52,7 @@ pub struct Machine {
     pub kernel: Kernel,
     pub(crate) checker: Checker,
     requests: Requests,
-    shedding: Shedding,
+    reclaimer: Reclaimer,
 }
 
 impl Machine {
@@ -63,7 +94,7 @@ impl Machine {
             kernel,
             checker,
             requests: Requests::default(),
-            shedding: Shedding::default(),
+            reclaimer: Reclaimer::default(),
         })
     }
 
@@ -92,7 +123,7 @@ impl Machine {
             Stop::Syscall => self.syscall(),
             Stop::ClientRequest => self.client_request(),
             Stop::Fault(fault) => self.fault(fault),
-            Stop::OutOfTicks => self.shedding.poll(&mut self.guest.memory),
+            Stop::OutOfTicks => self.reclaimer.poll(&mut self.guest.memory),
             Stop::Requested => {}
         }
     }

@@ -1,29 +1,12 @@
-//! The guest model: the choices of the emulator's own that a guest can observe.
-//!
-//! A recording holds the model that it was made with, as JSON. So a default can be tuned, or a
-//! function replaced, and older recordings still replay. A new field needs `#[serde(default)]`, with
-//! a default that means the old behaviour.
+//! Builds, checks and applies the [`GuestModel`].
 
 use cpu::cpuid;
 use cpu::vector::vendor_estimates;
 use kernel_shim::model::{Layout, Schedule};
-use serde::{Deserialize, Serialize};
 use shadow::heap::Placement;
 
 use crate::intercept::replaceable_functions;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct GuestModel {
-    pub layout: Layout,
-    pub schedule: Schedule,
-    pub placement: Placement,
-    /// The library functions that run as the emulator's own code.
-    pub replaced: Vec<String>,
-    pub cpuid: cpuid::Table,
-    /// Whether `rcpps` and `rsqrtps` are the same on every host.
-    pub portable_estimates: bool,
-}
+use crate::options::GuestModel;
 
 impl GuestModel {
     /// This release's own.

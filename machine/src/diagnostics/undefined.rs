@@ -3,16 +3,16 @@
 use std::ops::Range;
 
 use report::{Details, Origin, OriginExtent, OriginKind, UndefinedRange, Variable};
-use shadow::Birth;
+use shadow::OriginSource;
 use shadow::heap::StackId;
 
+use super::context::ErrorContext;
 use crate::naming::{self, Context, Probe, Usage};
-use crate::scene::Scene;
 
 /// More ranges than this in one buffer would bury the rest of the report.
 const MOST_RANGES: usize = 8;
 
-impl Scene<'_> {
+impl ErrorContext<'_> {
     /// The details of a value whose `undefined` bits decided a branch or went to the kernel.
     pub fn undefined_value(&mut self, undefined: u64, origin: cpu::Origin) -> Details {
         self.value_details(Usage { undefined, origin, is_address: false })
@@ -39,25 +39,25 @@ impl Scene<'_> {
         Details {
             variable: value.variable,
             undefined_bits: value.undefined_bits,
-            origin: self.origin(value.origin, value.length, value.born_in),
+            origin: self.origin(value.origin, value.length, value.created_in),
             ..Details::default()
         }
     }
 
-    /// Where `length` undefined bytes were born.
+    /// Where `length` undefined bytes were created.
     fn origin(&mut self, origin: cpu::Origin, length: u64, variable: Option<Variable>) -> Option<Origin> {
-        let (birth, offset) = self.guest.memory.origins.explain(origin)?;
-        let (kind, stack, extent) = match birth {
-            Birth::Heap { stack, size } => {
+        let (source, offset) = self.guest.memory.origins.explain(origin)?;
+        let (kind, stack, extent) = match source {
+            OriginSource::Heap { stack, size } => {
                 let bytes = offset.map(|offset| offset..size.min(offset + length));
                 let extent = bytes.map(|bytes| OriginExtent { bytes, block_size: size });
                 (OriginKind::Heap, self.frames(StackId(stack)), extent)
             }
-            Birth::Frame { pc, .. } | Birth::RedZone { pc, .. } => {
+            OriginSource::Frame { pc, .. } | OriginSource::RedZone { pc, .. } => {
                 (OriginKind::Stack, self.tracer.function_entry(pc), None)
             }
-            Birth::DynamicFrame { pc } => (OriginKind::Stack, self.tracer.frames_at(pc), None),
-            Birth::Request { stack } => (OriginKind::ClientRequest, self.frames(StackId(stack)), None),
+            OriginSource::DynamicFrame { pc } => (OriginKind::Stack, self.tracer.frames_at(pc), None),
+            OriginSource::Request { stack } => (OriginKind::ClientRequest, self.frames(StackId(stack)), None),
         };
         Some(Origin { kind, stack, extent, variable })
     }
@@ -77,10 +77,10 @@ impl Scene<'_> {
                 named.as_ref().map(|named| (probe.bit + named.bits.end).unsigned_abs().div_ceil(8));
             rest = start + named_end.unwrap_or(span).clamp(1, span);
             if details.undefined_ranges.is_empty() {
-                let (origin, born_in) =
-                    (self.guest.origin_at(start), self.naming().name_birth_of(start, probe));
+                let (origin, created_in) =
+                    (self.guest.origin_at(start), self.naming().name_origin_of(start, probe));
                 self.culprit = Some(origin);
-                details.origin = self.origin(origin, rest - start, born_in.map(|named| named.variable));
+                details.origin = self.origin(origin, rest - start, created_in.map(|named| named.variable));
             }
             let bytes = start - buffer.start..rest - buffer.start;
             details

@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use kernel_shim::host::{limit, restart};
 use shadow::Guest;
 
-use crate::{StartError, own_faults};
+use super::{StartError, own_faults};
 
 /// Why shadowemu cannot run on this host.
 #[derive(Debug, thiserror::Error)]

@@ -6,7 +6,7 @@ use jit::Stop;
 use loader::{Symbol, SymbolKind};
 use shadow::layout::RED_ZONE;
 
-use crate::machine::Machine;
+use crate::run::Machine;
 
 /// A clean-up function returns here. Nothing can be mapped so low, so the engine stops.
 const RETURN_TRAP: u64 = 0x800;

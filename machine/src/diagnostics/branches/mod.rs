@@ -8,11 +8,11 @@ use cpu::{Origin, Value};
 use report::{Details, ErrorKind, Note};
 use rustc_hash::FxHashMap;
 use shadow::heap::StackId;
-use shadow::{Birth, Guest, branch_of, branch_origin};
+use shadow::{Guest, OriginSource, branch_of, branch_origin};
 
-use crate::diagnostics::{Diagnostics, FIRST_BRANCH_SIGHTING, Sighting};
+use crate::diagnostics::context::ErrorContext;
+use crate::diagnostics::{Diagnostics, ErrorSnapshot, FIRST_BRANCH_SNAPSHOT};
 use crate::options::HarmlessBranches;
-use crate::scene::Scene;
 
 /// The most blocks that one proof may run, all ways and repeats together: about a fifth of a second.
 pub const PROOF_BUDGET: u32 = 1 << 20;
@@ -70,7 +70,7 @@ impl Diagnostics {
     pub fn may_be_harmless(&mut self, guest: &Guest, tested: Value) -> bool {
         // Constant-time tests mark their secrets as undefined, and any branch on those leaks.
         let is_marked = match guest.memory.origins.explain(tested.origin()) {
-            Some((birth, _)) => matches!(birth, Birth::Request { .. }),
+            Some((source, _)) => matches!(source, OriginSource::Request { .. }),
             None => self.branches.has_marked && branch_of(tested.origin()).is_none(),
         };
         if self.options.harmless_branches == HarmlessBranches::Report
@@ -94,12 +94,12 @@ impl Diagnostics {
         if !guest.memory.origins.enabled {
             return Origin::UNKNOWN;
         }
-        let (stack, thread) = (self.stack_id(guest), self.surroundings.thread);
+        let (stack, thread) = (self.stack_id(guest), self.process.thread);
         let named = self.branches.named.entry(stack).or_default();
         *named = named.saturating_add(1);
         let details = (*named <= MOST_NAMED).then(|| {
-            let mut scene = Scene::new(guest, &mut self.tracer, &self.surroundings);
-            Box::new(scene.undefined_value(tested.undefined, tested.origin()))
+            let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
+            Box::new(error.undefined_value(tested.undefined, tested.origin()))
         });
         let (number, branches) = (self.branches.count, &mut self.branches);
         if branches.held.len() == MOST_HELD {
@@ -114,12 +114,12 @@ impl Diagnostics {
             is_released: false,
         });
         branches.count += 1;
-        if let Some(sightings) = &mut self.sightings {
+        if let Some(snapshots) = &mut self.snapshots {
             // Only the latest can be the one that a debugger is looking for.
-            sightings.retain(|sighting| sighting.number < FIRST_BRANCH_SIGHTING);
+            snapshots.retain(|snapshot| snapshot.number < FIRST_BRANCH_SNAPSHOT);
             let (number, origin, cpu) =
-                (FIRST_BRANCH_SIGHTING + number, Some(tested.origin()), Box::new(guest.cpu.clone()));
-            sightings.push(Sighting { number, thread, origin, branch: None, cpu });
+                (FIRST_BRANCH_SNAPSHOT + number, Some(tested.origin()), Box::new(guest.cpu.clone()));
+            snapshots.push(ErrorSnapshot { number, thread, origin, branch: None, cpu });
         }
         branch_origin(number)
     }
@@ -141,14 +141,14 @@ impl Diagnostics {
         let sites = guest.memory.heap.stacks.frames(stack);
         let Some(context) = self.reporter.admit(&ErrorKind::UninitCondition, sites) else { return true };
         let (frames, used) = (self.tracer.frames(sites), self.stack(guest));
-        let mut scene = Scene::new(guest, &mut self.tracer, &self.surroundings);
+        let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
         let is_shown = self.reporter.report(context, ErrorKind::UninitCondition, thread, frames, || {
-            let mut details = details.map_or_else(|| scene.origin_only(tested.origin()), |details| *details);
+            let mut details = details.map_or_else(|| error.origin_only(tested.origin()), |details| *details);
             details.notes.push(Note { text: "Which way it went came to matter".into(), stack: used });
             details
         });
         if is_shown {
-            self.note_shown(guest, None, Some(FIRST_BRANCH_SIGHTING + number));
+            self.note_shown(guest, None, Some(FIRST_BRANCH_SNAPSHOT + number));
         }
         true
     }

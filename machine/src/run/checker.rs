@@ -13,12 +13,13 @@ use report::{ErrorKind, ParameterProblem, Reporter};
 use shadow::mappings::{Mapping, MappingKind};
 use shadow::{Finding, Guest, UndoLog};
 
-use crate::branches::PROOF_BUDGET;
-use crate::descriptors::Descriptors;
+use crate::Options;
 use crate::diagnostics::Diagnostics;
+use crate::diagnostics::branches::PROOF_BUDGET;
+use crate::diagnostics::descriptors::Descriptors;
 use crate::intercept::Interceptor;
-use crate::sanitizers::Sanitized;
-use crate::{Options, children};
+use crate::run::children;
+use crate::run::sanitizers::Sanitized;
 
 pub struct Checker {
     pub diagnostics: Diagnostics,
@@ -124,7 +125,7 @@ impl Observer for KernelObserver<'_> {
                 guest,
                 kind(ParameterProblem::ContainsUninitialised),
                 value.origin(),
-                |scene| scene.undefined_value(value.undefined, value.origin()),
+                |error| error.undefined_value(value.undefined, value.origin()),
             ),
             Problem::UndefinedMemory { address, buffer } => {
                 let origin = guest.origin_at(address);
@@ -132,7 +133,7 @@ impl Observer for KernelObserver<'_> {
                     guest,
                     kind(ParameterProblem::PointsToUninitialised),
                     origin,
-                    |scene| scene.undefined_buffer(buffer, address),
+                    |error| error.undefined_buffer(buffer, address),
                 );
             }
             Problem::Unaddressable { address } => {

@@ -11,11 +11,11 @@ const LEAST_GROWTH: u64 = 16 << 20;
 const MAPPING_SIZES: std::ops::RangeInclusive<u64> = 256 << 10..=16 << 30;
 
 #[derive(Default)]
-pub struct Shedding {
+pub struct Reclaimer {
     last_peak: u64,
 }
 
-impl Shedding {
+impl Reclaimer {
     /// Call this now and then. The guest cannot tell.
     pub fn poll(&mut self, memory: &mut Memory) {
         let peak = peak_residence();
@@ -30,9 +30,9 @@ impl Shedding {
             .map(|mapping| mapping.start..mapping.end)
             .filter(|range| MAPPING_SIZES.contains(&(range.end - range.start)));
         let worthwhile: Vec<_> = worthwhile.collect();
-        memory.planes.shed_idle_pages(Plane::Origin, worthwhile.iter().cloned());
+        memory.planes.reclaim_idle_pages(Plane::Origin, worthwhile.iter().cloned());
         // Redzones keep the V plane of small blocks in use.
-        memory.planes.shed_idle_pages(
+        memory.planes.reclaim_idle_pages(
             Plane::V,
             worthwhile.into_iter().filter(|range| !holds_small_blocks(range.start)),
         );

@@ -1,14 +1,13 @@
 //! Takes stack traces, and gives them symbols when a report needs them.
 
-use cpu::Slot;
-use cpu::ir::Width;
-use loader::{Activation, Call, Miss, Object, Objects, Registers, Site, StackMemory, SymbolKind};
-use report::{Frame, FrameDetail, SourceLine, Stack};
+use loader::{Activation, Call, Miss, Object, Objects, Site, SymbolKind};
+use report::{Frame, FrameDetail, Stack};
+use shadow::Guest;
 use shadow::heap::StackId;
-use shadow::layout::PAGE;
-use shadow::{Guest, Memory};
 
-use crate::{Options, naming};
+use crate::Options;
+use crate::naming::{self, source_line};
+use crate::unwind::{GuestStack, registers};
 
 /// A search for the frame that holds an address gives up at this depth.
 const DEEPEST_SEARCH: usize = 500;
@@ -20,33 +19,6 @@ pub struct Tracer {
     sites: Vec<u64>,
     walk: Vec<Activation>,
     show_below_main: bool,
-}
-
-pub struct GuestStack<'a>(pub &'a Memory);
-
-impl StackMemory for GuestStack<'_> {
-    #[inline(always)]
-    fn word(&self, address: u64) -> Option<u64> {
-        // A coroutine's first frame has no caller, and a fault just above its stack would slow every malloc.
-        if address.is_multiple_of(PAGE) && !self.0.mappings.at(address)?.is_readable() {
-            return None;
-        }
-        self.0.read(address, Width::W64).ok()
-    }
-
-    fn is_live(&self, address: u64) -> bool {
-        self.0.first_undefined(address, 8).is_none()
-    }
-
-    fn is_code(&self, address: u64) -> bool {
-        self.0.mappings.at(address).is_some_and(|mapping| mapping.is_executable())
-    }
-}
-
-#[inline(always)]
-fn registers(guest: &Guest) -> Registers {
-    let cpu = &guest.cpu;
-    Registers { rip: cpu.rip, rsp: cpu.get(Slot::RSP), rbp: cpu.get(Slot::RBP), rbx: cpu.get(Slot::RBX) }
 }
 
 impl Tracer {
@@ -189,8 +161,4 @@ impl Tracer {
         let mut symbols = self.objects.iter().flat_map(|object| object.symbols());
         Some(symbols.find(|symbol| symbol.kind == SymbolKind::Function && symbol.is_named(name))?.address)
     }
-}
-
-pub fn source_line(line: loader::Line) -> SourceLine {
-    SourceLine { path: line.path, line: line.number, column: line.column }
 }
