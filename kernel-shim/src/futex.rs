@@ -260,7 +260,7 @@ fn unlock(call: &mut Syscall, address: u64) -> Answer {
 
 fn set_tid_address(call: &mut Syscall) -> Answer {
     call.kernel.threads.current.clear_tid = call.args[0];
-    call.kernel.turns.renew_first(call.guest.cpu);
+    call.kernel.slices.renew_first(call.guest.cpu);
     Ok(call.kernel.threads.current.tid as u64)
 }
 

@@ -49,7 +49,7 @@ pub struct Kernel {
     vfork_parents: Vec<children::VforkParent>,
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
-    turns: scheduler::Turns,
+    slices: scheduler::TimeSlices,
     clock: clock::Clock,
     ending: Option<Ending>,
 }

@@ -1,4 +1,4 @@
-//! Decides which thread runs. Threads take turns, and a turn ends when the thread waits or has used
+//! Decides which thread runs. One runs at a time, and its time slice ends when the thread waits or has used
 //! its ticks.
 
 use crate::host::Event;
@@ -9,16 +9,16 @@ use crate::{Ending, Kernel, Observer};
 use cpu::Cpu;
 use shadow::Guest;
 
-/// How often a program's first turn can begin anew. Start-up needs a few times for each library.
+/// How often a program's first time slice can begin anew. Start-up needs a few times for each library.
 const MOST_RENEWALS: u32 = 4096;
 
-/// The order and length of turns. They are part of what a recording means.
-pub(crate) struct Turns {
+/// The order and length of time slices. They are part of what a recording means.
+pub(crate) struct TimeSlices {
     schedule: Schedule,
     seed: Option<u64>,
     /// With a seed, both are drawn at random.
     chance: Option<Chance>,
-    /// The ticks that the turn in progress was given.
+    /// The ticks that the time slice in progress was given.
     granted: u64,
     /// What its work without ticks, such as long copies, counts as.
     bulk_ticks: u64,
@@ -44,9 +44,9 @@ impl Chance {
     }
 }
 
-impl Turns {
-    pub fn new(schedule: Schedule, seed: Option<u64>) -> Turns {
-        Turns {
+impl TimeSlices {
+    pub fn new(schedule: Schedule, seed: Option<u64>) -> TimeSlices {
+        TimeSlices {
             schedule,
             seed,
             chance: seed.map(Chance),
@@ -60,7 +60,7 @@ impl Turns {
         }
     }
 
-    /// Forgets the ticks that a seeded program's first turn has used. C libraries search the
+    /// Forgets the ticks that a seeded program's first time slice has used. C libraries search the
     /// environment as they start, and then call `set_tid_address` or `mprotect`, which call this.
     pub fn renew_first(&mut self, cpu: &mut Cpu) {
         if self.renewals_left > 0 {
@@ -76,7 +76,7 @@ impl Turns {
         }
     }
 
-    /// Which of so many `ready` threads runs next. The lengths of seeded turns are even on a
+    /// Which of so many `ready` threads runs next. The lengths of seeded time slices are even on a
     /// logarithmic scale, so that both narrow and wide races get their chance.
     fn grant(&mut self, ready: usize) -> usize {
         (self.is_cut_short, self.renewals_left) = (false, 0);
@@ -108,7 +108,7 @@ impl Kernel {
         while self.ending.is_none() {
             self.take_events();
             let is_runnable = matches!(self.threads.current.state, State::Runnable);
-            if (!is_runnable || self.is_turn_over(guest.cpu)) && !self.start_next_turn(guest, observer) {
+            if (!is_runnable || self.is_slice_over(guest.cpu)) && !self.start_next_slice(guest, observer) {
                 self.update_host_mask();
                 self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
                 return false;
@@ -121,50 +121,50 @@ impl Kernel {
         true
     }
 
-    pub fn is_turn_over(&self, cpu: &Cpu) -> bool {
-        cpu.ticks_left == 0 || self.turns.is_cut_short
+    pub fn is_slice_over(&self, cpu: &Cpu) -> bool {
+        cpu.ticks_left == 0 || self.slices.is_cut_short
     }
 
-    /// Ends the turn as if it had taken its full time.
-    pub fn cut_turn_short(&mut self) {
-        self.turns.bulk_ticks += self.turns.granted;
-        self.turns.is_cut_short = true;
+    /// Ends the time slice as if it had taken its full time.
+    pub fn cut_slice_short(&mut self) {
+        self.slices.bulk_ticks += self.slices.granted;
+        self.slices.is_cut_short = true;
     }
 
     /// Notes a replaced function's long copy or fill, so that a loop of them does not hold up signals
-    /// for minutes. If the turn must end, the function's own tick stops the engine. The call still
+    /// for minutes. If the time slice must end, the function's own tick stops the engine. The call still
     /// counts as one tick, which a debugger needs to find its place.
     pub fn charge_bulk_work(&mut self, cpu: &mut Cpu, bytes: u64) {
-        let turns = &mut self.turns;
-        turns.bulk_ticks += bytes.checked_div(turns.schedule.bytes_per_tick).unwrap_or(0);
-        if turns.bulk_ticks >= turns.granted.max(1) {
-            turns.is_cut_short = true;
-            turns.held_ticks += std::mem::replace(&mut cpu.ticks_left, 1) - 1;
+        let slices = &mut self.slices;
+        slices.bulk_ticks += bytes.checked_div(slices.schedule.bytes_per_tick).unwrap_or(0);
+        if slices.bulk_ticks >= slices.granted.max(1) {
+            slices.is_cut_short = true;
+            slices.held_ticks += std::mem::replace(&mut cpu.ticks_left, 1) - 1;
         }
     }
 
     /// Call when the engine has stopped, to undo what `charge_bulk_work` did to the count.
     pub fn return_held_ticks(&mut self, cpu: &mut Cpu) {
-        cpu.ticks_left += std::mem::take(&mut self.turns.held_ticks);
+        cpu.ticks_left += std::mem::take(&mut self.slices.held_ticks);
     }
 
     /// False if no thread can run.
-    fn start_next_turn(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
-        let ticks = std::mem::take(&mut self.turns.granted).saturating_sub(guest.cpu.ticks_left)
-            + std::mem::take(&mut self.turns.bulk_ticks);
-        self.host.turn_ended(ticks);
+    fn start_next_slice(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
+        let ticks = std::mem::take(&mut self.slices.granted).saturating_sub(guest.cpu.ticks_left)
+            + std::mem::take(&mut self.slices.bulk_ticks);
+        self.host.slice_ended(ticks);
         self.threads.charge(ticks);
         self.expire_deadlines();
         if matches!(self.threads.current.state, State::Runnable) {
             self.threads.ready.push_back(self.threads.current.tid);
         }
         let ready = &mut self.threads.ready;
-        let Some(next) = (!ready.is_empty()).then(|| ready.remove(self.turns.grant(ready.len()))).flatten()
+        let Some(next) = (!ready.is_empty()).then(|| ready.remove(self.slices.grant(ready.len()))).flatten()
         else {
             return false;
         };
         self.threads.switch_to(next, guest.cpu);
-        guest.cpu.ticks_left = self.turns.granted;
+        guest.cpu.ticks_left = self.slices.granted;
         self.step();
         if let State::Woken(answer) = std::mem::replace(&mut self.threads.current.state, State::Runnable) {
             self.resume_syscall(guest, observer, answer);

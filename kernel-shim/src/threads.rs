@@ -90,7 +90,7 @@ pub struct Threads {
     pub(crate) process: Tid,
     pub(crate) current: Thread,
     others: BTreeMap<Tid, Thread>,
-    /// The threads that can run, in turn. The current one is here only if it was woken.
+    /// The threads that can run, in order. The current one is here only if it was woken.
     pub(crate) ready: VecDeque<Tid>,
     deadlines: BTreeSet<(u64, Tid)>,
     free_numbers: BTreeSet<u32>,

@@ -3,7 +3,7 @@
 //! The guest thread takes its helper's id. So ids are unique on the host, and calls that name a
 //! thread need no translation. Helpers block every signal but the one that interrupts them.
 
-use super::prompt::{self, Prompt};
+use super::nonblocking::{self, Attempt};
 use super::{Call, Completion, Event, Reply, call, inbox, raw};
 use crate::signal::{SignalInfo, SignalSet};
 use crate::threads::Tid;
@@ -54,7 +54,7 @@ fn serve(orders: Receiver<Order>, stop: &AtomicU64, events: &SegQueue<Event>) {
                     _ => completion,
                 };
                 events.push(Event::Completed(thread, completion));
-                inbox::ring();
+                inbox::notify();
             }
             Order::Immediate(call, reply_to) => {
                 let reply = raw::call(call);
@@ -103,9 +103,9 @@ impl Helpers {
         if !self.by_thread.contains_key(&thread) {
             self.start(Some(thread))?;
         }
-        let (call, written) = match prompt::attempt(call) {
-            Prompt::Remains(call, written) => (call, written),
-            Prompt::Finished(result) => {
+        let (call, written) = match nonblocking::attempt(call) {
+            Attempt::Remains(call, written) => (call, written),
+            Attempt::Finished(result) => {
                 self.events.push(Event::Completed(thread, Completion::Returned(Ok(result))));
                 return Ok(());
             }

@@ -25,7 +25,7 @@ const SA_RESTORER: u64 = 0x0400_0000;
 pub(super) static ARRIVED: AtomicU64 = AtomicU64::new(0);
 static INFO: [[AtomicU64; SignalInfo::WORDS]; 64] = [const { [const { AtomicU64::new(0) }; _] }; _];
 /// A futex word that changes with every signal and completion.
-pub(super) static DOORBELL: AtomicU32 = AtomicU32::new(0);
+pub(super) static EVENT_COUNT: AtomicU32 = AtomicU32::new(0);
 
 /// Rust's runtime ignores SIGPIPE before `main`, so what was inherited is noted earlier still.
 static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
@@ -45,9 +45,9 @@ pub(super) fn restore_inherited_pipe_action() {
     }
 }
 
-pub(super) fn ring() {
-    DOORBELL.fetch_add(1, Release);
-    let _ = raw::call(call!(SYS_futex, DOORBELL.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1));
+pub(super) fn notify() {
+    EVENT_COUNT.fetch_add(1, Release);
+    let _ = raw::call(call!(SYS_futex, EVENT_COUNT.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1));
 }
 
 fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
@@ -66,7 +66,7 @@ fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
             place.store(word, Relaxed);
         }
         ARRIVED.fetch_or(signal.0, Release);
-        ring();
+        notify();
     }
     // SAFETY: the first word of a `sigset_t` holds signals 1 to 64.
     unsafe { *(&raw mut context.uc_sigmask).cast::<u64>() |= (signal & !NEVER_BLOCKED).0 };

@@ -165,12 +165,12 @@ impl Host for Live {
     }
 
     fn await_event(&mut self, deadline: Option<u64>) {
-        let rung = inbox::DOORBELL.load(Acquire);
+        let seen = inbox::EVENT_COUNT.load(Acquire);
         if !self.helpers.has_events() {
             let time = deadline.map(|deadline| [deadline / NANOSECONDS, deadline % NANOSECONDS]);
             let timeout = time.as_ref().map_or(0, |time| time.as_ptr() as u64);
             let operation = libc::FUTEX_WAIT_BITSET | libc::FUTEX_PRIVATE_FLAG;
-            let wait = call!(SYS_futex, inbox::DOORBELL.as_ptr(), operation, rung, timeout, 0, u32::MAX);
+            let wait = call!(SYS_futex, inbox::EVENT_COUNT.as_ptr(), operation, seen, timeout, 0, u32::MAX);
             raw::call_unless(wait, &inbox::ARRIVED);
         }
     }

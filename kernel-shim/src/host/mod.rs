@@ -9,8 +9,8 @@ mod helpers;
 mod inbox;
 mod live;
 mod log;
+mod nonblocking;
 mod operation;
-mod prompt;
 mod raw;
 
 pub use descriptors::{Hidden, with_spare_descriptors};
@@ -126,8 +126,8 @@ pub trait Host {
         Vec::new()
     }
 
-    /// A thread's turn has ended after so many ticks.
-    fn turn_ended(&mut self, _ticks: u64) {}
+    /// A thread's time slice has ended after so many ticks.
+    fn slice_ended(&mut self, _ticks: u64) {}
 
     /// The monotonic clock, if it has reached `deadline`.
     fn time_after(&mut self, deadline: u64) -> Option<u64> {

@@ -11,7 +11,7 @@ use crate::address_space::AddressSpace;
 use crate::host::{Host, Input, call, handover};
 use crate::model::{Layout, Schedule};
 use crate::procfs::Identity;
-use crate::scheduler::Turns;
+use crate::scheduler::TimeSlices;
 use crate::signal::ProcessSignals;
 use crate::syscall::Detour;
 use crate::table::limits::WithheldLimits;
@@ -48,7 +48,7 @@ pub struct Launch {
     pub sysroot: Option<PathBuf>,
     /// The processor, which decides what signal frames hold.
     pub model: cpu::cpuid::Model,
-    /// Varies the order and length of the threads' turns.
+    /// Varies the order and length of the threads' time slices.
     pub seed: Option<u64>,
     pub layout: Layout,
     pub schedule: Schedule,
@@ -169,7 +169,7 @@ impl Kernel {
             aio: Default::default(),
             vfork_parents: Vec::new(),
             warned: Default::default(),
-            turns: Turns::new(launch.schedule, launch.seed),
+            slices: TimeSlices::new(launch.schedule, launch.seed),
             clock: Default::default(),
             ending: None,
         };

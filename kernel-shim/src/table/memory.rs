@@ -116,7 +116,7 @@ fn unmap(call: &mut Syscall) -> Answer {
 }
 
 fn protect(call: &mut Syscall) -> Answer {
-    call.kernel.turns.renew_first(call.guest.cpu);
+    call.kernel.slices.renew_first(call.guest.cpu);
     let (mut range, protection) = (pages(call.args[0], call.args[1])?, call.int(2) & !libc::PROT_GROWSDOWN);
     let mappings = &call.guest.memory.mappings;
     if call.has(2, libc::PROT_GROWSDOWN) {

@@ -18,7 +18,7 @@ fn both_threads(call: &mut Syscall) -> Answer {
 }
 
 rows! {
-    24 sched_yield().by(yield_turn);
+    24 sched_yield().by(sched_yield);
     39 getpid().does(Operation::returns_id);
     101 ptrace().refused(libc::EPERM, "a tracer would see the emulator's registers, not its guest's");
     102 getuid();
@@ -82,7 +82,7 @@ rows! {
     446 landlock_restrict_self(ruleset_fd: Fd, flags: Int).by(both_threads);
 }
 
-fn yield_turn(call: &mut Syscall) -> Answer {
+fn sched_yield(call: &mut Syscall) -> Answer {
     call.guest.cpu.ticks_left = 0;
     if call.kernel.threads.ready.is_empty() { call.forward() } else { Ok(0) }
 }

@@ -229,7 +229,7 @@ impl Debuggee {
             None | Some(Stop::Requested) if beats.is_some() => None,
             _ => Some(0),
         };
-        if needs_kernel || self.machine.kernel.is_turn_over(self.machine.guest.cpu) {
+        if needs_kernel || self.machine.kernel.is_slice_over(self.machine.guest.cpu) {
             self.host_beat.set(self.beat - 1);
             self.lookout.before_host(&mut self.machine.guest);
             self.machine.attend_to(stop.unwrap_or(Stop::OutOfTicks));

@@ -53,7 +53,7 @@ impl EngineHooks<'_> {
         // Only an endless loop of returns stops with ticks left.
         if stop == Some(Stop::OutOfTicks) && guest.cpu.ticks_left > 0 {
             guest.cpu.ticks_left -= 1;
-            self.kernel.cut_turn_short();
+            self.kernel.cut_slice_short();
         }
         self.kernel.return_held_ticks(guest.cpu);
     }

@@ -237,7 +237,7 @@ impl Host for Deterministic {
         vec![crate::handover_option("world", numbers)]
     }
 
-    fn turn_ended(&mut self, ticks: u64) {
+    fn slice_ended(&mut self, ticks: u64) {
         self.world.clock.fetch_add(ticks * NANOSECONDS_PER_TICK, SeqCst);
         self.turns += 1;
         if self.turns.is_multiple_of(TURNS_BETWEEN_ATTEMPTS) {

@@ -176,7 +176,7 @@ impl Host for Replayer {
         self.playback.contents_of(path)
     }
 
-    fn turn_ended(&mut self, _ticks: u64) {
+    fn slice_ended(&mut self, _ticks: u64) {
         self.pass();
     }
 

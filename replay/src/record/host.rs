@@ -146,11 +146,11 @@ impl Host for Recorder {
         [self.inner.successor_options(), vec![self.handover(successor)]].concat()
     }
 
-    fn turn_ended(&mut self, ticks: u64) {
+    fn slice_ended(&mut self, ticks: u64) {
         if self.must_give_way() {
-            self.stand_aside(|host| host.turn_ended(ticks));
+            self.stand_aside(|host| host.slice_ended(ticks));
         } else {
-            self.inner.turn_ended(ticks);
+            self.inner.slice_ended(ticks);
         }
     }
 

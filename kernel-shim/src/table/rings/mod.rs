@@ -1,6 +1,6 @@
 //! io_uring. Requests are checked as they are submitted, and each completion defines what it counts.
 //!
-//! The guest sees new completions at the end of a system call or of a turn.
+//! The guest sees new completions at the end of a system call or of a time slice.
 
 mod mirror;
 mod requests;
