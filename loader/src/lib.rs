@@ -9,7 +9,7 @@ mod variables;
 
 pub use demangle::demangle;
 pub use objects::{
-    Activation, Call, FrameRule, Line, Miss, Object, Objects, Registers, Site, StackMemory, Symbol,
+    Activation, Call, CodeAddress, FrameRule, Line, Miss, Object, Objects, Registers, StackMemory, Symbol,
     SymbolKind,
 };
 pub use variables::{FrameState, Function, Kind, Member, Piece, Storage, Type, Variable, Variant, Variants};

@@ -161,12 +161,12 @@ pub struct Address {
     #[serde(serialize_with = "crate::format::json::hex")]
     pub address: u64,
     #[serde(flatten)]
-    pub place: Place,
+    pub place: AddressInfo,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "place", rename_all = "snake_case")]
-pub enum Place {
+pub enum AddressInfo {
     /// In or beside a heap block. `offset` is from the block's start.
     Block {
         offset: i64,

@@ -16,8 +16,8 @@ mod wording;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use error::{
-    Address, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent, OriginKind,
-    ParameterProblem, Place, StackPosition, UndefinedRange, Variable, VariableState,
+    Address, AddressInfo, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent,
+    OriginKind, ParameterProblem, StackPosition, UndefinedRange, Variable, VariableState,
 };
 pub use format::{Invocation, printable};
 pub use frame::{Frame, FrameDetail, SourceLine, Stack};

@@ -21,7 +21,7 @@ use crate::leak::{
     Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRank, LossRecord,
 };
 use crate::options::{Destination, Options, Verbosity};
-use crate::sink::{Sink, Site};
+use crate::sink::{OutputContext, Sink};
 use crate::suppression::{Generated, Suppressions};
 
 /// Errors of one kind whose stacks agree in this many innermost frames are repeats of one context.
@@ -58,7 +58,7 @@ struct Shown {
 pub struct Reporter {
     options: Options,
     invocation: Invocation,
-    site: Site,
+    output: OutputContext,
     formats: Vec<Box<dyn Format>>,
     suppressions: Suppressions,
     contexts: FxHashMap<ContextKey, Verdict>,
@@ -82,23 +82,23 @@ impl Reporter {
         first_private_fd: RawFd,
     ) -> Result<Self, OpenError> {
         let suppressions = Suppressions::load(&options)?;
-        let site = Site { directory: options.directory.clone(), first_private_fd, sequence: 1 };
+        let output = OutputContext { directory: options.directory.clone(), first_private_fd, sequence: 1 };
         let keep = options.continues_log;
         let mut formats: Vec<Box<dyn Format>> =
-            vec![Box::new(Text::new(Some(Sink::open(&options.log, &site, keep)?), &options))];
+            vec![Box::new(Text::new(Some(Sink::open(&options.log, &output, keep)?), &options))];
         if let Some(destination) = &options.xml {
-            formats.push(Box::new(Xml::open(destination, &site, &options)?));
+            formats.push(Box::new(Xml::open(destination, &output, &options)?));
         }
         if let Some(pattern) = &options.json_file {
-            formats.push(Box::new(Json(Sink::open(&Destination::File(pattern.clone()), &site, keep)?)));
+            formats.push(Box::new(Json(Sink::open(&Destination::File(pattern.clone()), &output, keep)?)));
         }
         if let Some(pattern) = &options.sarif_file {
-            formats.push(Box::new(Sarif::open(pattern, &site, keep)?));
+            formats.push(Box::new(Sarif::open(pattern, &output, keep)?));
         }
         Ok(Self {
             options,
             invocation,
-            site,
+            output,
             formats,
             suppressions,
             contexts: FxHashMap::default(),
@@ -303,7 +303,7 @@ impl Reporter {
 
     /// Call on both sides of a fork.
     pub fn count_fork(&mut self) {
-        self.site.sequence += 1;
+        self.output.sequence += 1;
     }
 
     /// In a forked child: falls silent if asked to, or moves to the child's own files.
@@ -312,7 +312,7 @@ impl Reporter {
             self.formats.clear();
         }
         for format in &mut self.formats {
-            if format.forked(&self.site)? {
+            if format.forked(&self.output)? {
                 format.write(&Event::Started(&self.invocation));
             }
         }

@@ -24,7 +24,7 @@ pub fn around_writes(around: AroundWrite) {
 
 /// What a process needs to know to open its outputs.
 #[derive(Clone, Debug)]
-pub(crate) struct Site {
+pub(crate) struct OutputContext {
     pub directory: PathBuf,
     pub first_private_fd: RawFd,
     /// The value of `%n`: how many times this process, or its line of parents, has forked.
@@ -40,9 +40,9 @@ pub(crate) struct Sink {
 
 impl Sink {
     /// Opens `destination`. A file is emptied first unless `keep` is set.
-    pub fn open(destination: &Destination, site: &Site, keep: bool) -> Result<Self, OpenError> {
+    pub fn open(destination: &Destination, context: &OutputContext, keep: bool) -> Result<Self, OpenError> {
         let failed = |what: String| move |source| OpenError::Output { what, source };
-        let private = |fd: &dyn AsRawFd| duplicate_above(fd.as_raw_fd(), site.first_private_fd);
+        let private = |fd: &dyn AsRawFd| duplicate_above(fd.as_raw_fd(), context.first_private_fd);
         let (file, name) = match destination {
             Destination::Descriptor(fd) => {
                 let file = match private(fd) {
@@ -68,7 +68,7 @@ impl Sink {
                 )
             }
             Destination::File(pattern) => {
-                let path = site.expand(pattern)?;
+                let path = context.expand(pattern)?;
                 // Appending lets the processes of a tree share a file without overwriting each other.
                 let emptied = if keep { Ok(None) } else { File::create(&path).map(Some) };
                 let file = emptied.and_then(|_held| File::options().create(true).append(true).open(&path));
@@ -81,11 +81,11 @@ impl Sink {
     }
 
     /// In a forked child: moves to a new file if the name now expands differently, and says whether it did.
-    pub fn reopen(&mut self, site: &Site) -> Result<bool, OpenError> {
+    pub fn reopen(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
         let Some((pattern, path)) = &self.name else { return Ok(false) };
-        let moves = site.expand(pattern)? != *path;
+        let moves = context.expand(pattern)? != *path;
         if moves {
-            *self = Self::open(&Destination::File(pattern.clone()), site, false)?;
+            *self = Self::open(&Destination::File(pattern.clone()), context, false)?;
         }
         Ok(moves)
     }
@@ -115,7 +115,7 @@ impl Sink {
     }
 }
 
-impl Site {
+impl OutputContext {
     pub fn expand(&self, pattern: &OsStr) -> Result<PathBuf, OpenError> {
         let bad = |problem: String| OpenError::FileName { pattern: pattern.display().to_string(), problem };
         let mut name = OsString::new();

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::error::{
-    Address, Details, ErrorKind, Origin, OriginKind, ParameterProblem, Place, StackPosition, Variable,
+    Address, AddressInfo, Details, ErrorKind, Origin, OriginKind, ParameterProblem, StackPosition, Variable,
     VariableState,
 };
 use crate::frame::Frame;
@@ -191,17 +191,17 @@ impl<'a> Remarks<'a> {
     fn address(&mut self, Address { address, place }: &'a Address) {
         let is = |place: String| format!("Address {address:#x} is {place}");
         match place {
-            Place::Block { offset, size, allocated, freed: None } => {
+            AddressInfo::Block { offset, size, allocated, freed: None } => {
                 self.add(is(beside(*offset, *size, "block") + " alloc'd"), allocated);
             }
-            Place::Block { offset, size, allocated, freed: Some(freed) } => {
+            AddressInfo::Block { offset, size, allocated, freed: Some(freed) } => {
                 self.add(is(beside(*offset, *size, "block") + " free'd"), freed);
                 self.add("Block was alloc'd at".into(), allocated);
             }
-            Place::ClientBlock { offset, size, description, created } => {
+            AddressInfo::ClientBlock { offset, size, description, created } => {
                 self.add(is(beside(*offset, *size, description) + " client-defined"), created);
             }
-            Place::Stack { thread, position } => {
+            AddressInfo::Stack { thread, position } => {
                 self.add(is(format!("on thread {thread}'s stack")), &[]);
                 match position {
                     StackPosition::InFrame { number, function } => {
@@ -219,14 +219,14 @@ impl<'a> Remarks<'a> {
                     StackPosition::Unknown => {}
                 }
             }
-            Place::Symbol { name, offset } => {
+            AddressInfo::Symbol { name, offset } => {
                 self.add(is(format!("{offset} bytes inside data symbol \"{name}\"")), &[]);
             }
-            Place::Mapping { permissions, file } => {
+            AddressInfo::Mapping { permissions, file } => {
                 let backing = file.as_ref().map_or("anonymous".into(), |file| format!("mapped file {file}"));
                 self.add(is(format!("in a {permissions} {backing} segment")), &[]);
             }
-            Place::Unknown => self.add(is("not stack'd, malloc'd or (recently) free'd".into()), &[]),
+            AddressInfo::Unknown => self.add(is("not stack'd, malloc'd or (recently) free'd".into()), &[]),
         }
     }
 

@@ -72,10 +72,10 @@ pub(crate) struct Row {
     pub high_registers: [Option<Offset>; 4],
 }
 
-type Entry = FrameDescriptionEntry<Reader>;
+type Fde = FrameDescriptionEntry<Reader>;
 
 /// A section's entries by address, for files that come with no index.
-struct Sorted<S>(S, BaseAddresses, Vec<Entry>);
+struct Sorted<S>(S, BaseAddresses, Vec<Fde>);
 
 #[derive(Default)]
 pub(crate) struct FrameInfo {
@@ -127,7 +127,7 @@ impl<S: UnwindSection<Reader>> Sorted<S> {
                 found.extend(partial.parse(S::cie_from_offset).ok());
             }
         }
-        found.sort_unstable_by_key(Entry::initial_address);
+        found.sort_unstable_by_key(Fde::initial_address);
         Self(section, bases, found)
     }
 
@@ -141,7 +141,7 @@ impl<S: UnwindSection<Reader>> Sorted<S> {
 fn reduce<S: UnwindSection<Reader>>(
     section: &S,
     bases: &BaseAddresses,
-    entry: &Entry,
+    entry: &Fde,
     address: u64,
 ) -> Option<Row> {
     let mut context = UnwindContext::new();

@@ -12,8 +12,8 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
+use super::die::Die;
 use super::elf::{ElfFile, c_string};
-use super::entry::Entry;
 use crate::variables::Parsed;
 
 pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
@@ -126,7 +126,7 @@ impl DebugInfo {
         let call = |frame: addr2line::Frame<'_, Reader>| Call {
             function: frame.function.map(|function| function.name.to_string_lossy().into()),
             inlined_as: frame.dw_die_offset.and_then(|offset| {
-                let entry = Entry::at(self, self.unit(address)?, offset)?;
+                let entry = Die::at(self, self.unit(address)?, offset)?;
                 entry.name().filter(|_| entry.tag() == gimli::DW_TAG_inlined_subroutine).map(String::from)
             }),
             line: frame.location.and_then(|at| {

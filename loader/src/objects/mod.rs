@@ -5,8 +5,8 @@
 
 mod cfi;
 pub(crate) mod debug_info;
+pub(crate) mod die;
 mod elf;
-pub(crate) mod entry;
 mod memo;
 mod symbols;
 mod unwind;
@@ -36,9 +36,9 @@ const ADDRESS_BITS: u32 = 48;
 /// A code address that remembers which object was there, so it still has a name after `dlclose`.
 /// The top bits hold the object's number plus one, or zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site(pub u64);
+pub struct CodeAddress(pub u64);
 
-impl Site {
+impl CodeAddress {
     fn outside(address: u64) -> Self {
         Self(address & ((1 << ADDRESS_BITS) - 1))
     }
@@ -167,14 +167,14 @@ impl Objects {
         self.of(self.site(address))
     }
 
-    pub fn site(&self, address: u64) -> Site {
+    pub fn site(&self, address: u64) -> CodeAddress {
         let number = self.mapped.iter().rfind(|&&number| self.numbered[number].range.contains(&address));
         let tag = number.and_then(|&number| u16::try_from(number + 1).ok()).unwrap_or(0);
-        Site(Site::outside(address).0 | u64::from(tag) << ADDRESS_BITS)
+        CodeAddress(CodeAddress::outside(address).0 | u64::from(tag) << ADDRESS_BITS)
     }
 
     /// The object that a site was in, even if it has gone.
-    pub fn of(&self, site: Site) -> Option<&Object> {
+    pub fn of(&self, site: CodeAddress) -> Option<&Object> {
         self.numbered.get(((site.0 >> ADDRESS_BITS) as usize).checked_sub(1)?)
     }
 
@@ -183,7 +183,7 @@ impl Objects {
         self.replaced.insert(self.site(address).0, name);
     }
 
-    pub fn replacement(&self, site: Site) -> Option<&'static str> {
+    pub fn replacement(&self, site: CodeAddress) -> Option<&'static str> {
         self.replaced.get(&site.0).copied()
     }
 }

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::cfi::{Base, Offset, Rule};
-use super::{Objects, Site};
+use super::{CodeAddress, Objects};
 
 /// Guest memory, as the unwinder needs it.
 pub trait StackMemory {
@@ -26,7 +26,7 @@ pub struct Registers {
 /// One physical frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Activation {
-    pub site: Site,
+    pub site: CodeAddress,
     pub registers: Registers,
     /// The canonical frame address, which is the caller's stack pointer, if it could be found.
     pub frame_address: Option<u64>,
@@ -40,7 +40,7 @@ const RECENT: usize = 1024;
 
 #[derive(Clone, Copy)]
 struct Known {
-    site: Site,
+    site: CodeAddress,
     /// `None` where there is no frame information.
     rule: Option<Rule>,
 }
@@ -53,7 +53,10 @@ pub(super) struct Rules {
 
 impl Default for Rules {
     fn default() -> Self {
-        Self { recent: Box::new([Known { site: Site(0), rule: None }; RECENT]), all: FxHashMap::default() }
+        Self {
+            recent: Box::new([Known { site: CodeAddress(0), rule: None }; RECENT]),
+            all: FxHashMap::default(),
+        }
     }
 }
 
@@ -77,7 +80,7 @@ impl Objects {
         let mut address = registers.rip;
         let mut known = self
             .known(address, memory)
-            .unwrap_or(Known { site: Site::outside(address), rule: Some(Rule::ENTRY) });
+            .unwrap_or(Known { site: CodeAddress::outside(address), rule: Some(Rule::ENTRY) });
         loop {
             let rule = known.rule.or_else(|| guess(&registers, memory));
             let caller = rule.and_then(|rule| step(&rule, &registers, memory));

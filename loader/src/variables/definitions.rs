@@ -9,7 +9,7 @@ use gimli::{DebugInfoOffset, UnitRef};
 use rustc_hash::FxHashMap;
 
 use crate::objects::debug_info::Reader;
-use crate::objects::entry::Entry;
+use crate::objects::die::Die;
 
 /// Only this much of `.debug_info` is indexed, which takes about a second.
 const MOST_BYTES: usize = 64 << 20;
@@ -24,16 +24,16 @@ struct Index {
 }
 
 /// The definition of a class, if `entry` only declares it.
-pub(super) fn definition(entry: &Entry) -> Option<Entry> {
+pub(super) fn definition(entry: &Die) -> Option<Die> {
     let dwarf = entry.unit.dwarf;
     let is_declaration = is_class(entry.tag()) && entry.has(gimli::DW_AT_declaration);
-    Entry::root(entry.info, entry.unit).filter(|root| is_declaration && is_cpp(&root.raw))?;
+    Die::root(entry.info, entry.unit).filter(|root| is_declaration && is_cpp(&root.raw))?;
     // Split and supplementary files have offsets of their own.
     let own = Some(entry.info.sections).filter(|&own| std::ptr::eq(own, dwarf))?;
     let index = entry.info.parsed.definitions.0.get_or_init(|| Index::new(own));
     let name = index.declared.get(&entry.raw.offset().to_debug_info_offset(&entry.unit.header)?)?;
     let (unit, offset) = entry.info.unit_holding(dwarf, *index.defined.get(name)?)?;
-    Entry::at(entry.info, unit, offset)
+    Die::at(entry.info, unit, offset)
 }
 
 fn is_class(tag: gimli::DwTag) -> bool {

@@ -7,7 +7,7 @@ use gimli::{AttributeValue, EvaluationResult, Expression, Location, Operation, R
 use super::{Function, Variable};
 use crate::StackMemory;
 use crate::objects::debug_info::Reader;
-use crate::objects::entry::Entry;
+use crate::objects::die::Die;
 
 /// No compiler's location takes more steps, and a corrupt one may loop.
 const LONGEST_EXPRESSION: u32 = 100;
@@ -126,7 +126,7 @@ impl Variable {
 }
 
 /// The expressions of an attribute that hold at a link-time address, or at any.
-fn expressions(entry: &Entry, attribute: gimli::DwAt, linked: Option<u64>) -> Vec<Expression<Reader>> {
+fn expressions(entry: &Die, attribute: gimli::DwAt, linked: Option<u64>) -> Vec<Expression<Reader>> {
     let list = match entry.raw.attr_value(attribute) {
         Some(AttributeValue::Exprloc(expression)) => return vec![expression],
         list => list.and_then(|list| entry.unit.attr_locations(list).ok()?),
@@ -138,7 +138,7 @@ fn expressions(entry: &Entry, attribute: gimli::DwAt, linked: Option<u64>) -> Ve
 }
 
 /// Recognises the expressions that stand for a register, whose value need not be known.
-fn in_register(entry: &Entry, expression: Expression<Reader>) -> Option<Storage> {
+fn in_register(entry: &Die, expression: Expression<Reader>) -> Option<Storage> {
     let list = |expression: Expression<Reader>| {
         let mut operations = expression.operations(entry.unit.encoding());
         let operations = std::iter::from_fn(move || operations.next().ok()?);
@@ -170,7 +170,7 @@ fn in_register(entry: &Entry, expression: Expression<Reader>) -> Option<Storage>
 }
 
 impl FrameState<'_> {
-    fn locate(&self, entry: &Entry, attribute: gimli::DwAt) -> Option<Storage> {
+    fn locate(&self, entry: &Die, attribute: gimli::DwAt) -> Option<Storage> {
         self.storage(entry, *expressions(entry, attribute, Some(self.linked)).first()?)
     }
 
@@ -190,11 +190,11 @@ impl FrameState<'_> {
         bare.number(bare.locate(&self.function?.entry, gimli::DW_AT_frame_base)?)
     }
 
-    fn storage(&self, entry: &Entry, expression: Expression<Reader>) -> Option<Storage> {
+    fn storage(&self, entry: &Die, expression: Expression<Reader>) -> Option<Storage> {
         in_register(entry, expression).or_else(|| self.evaluate(entry, expression))
     }
 
-    fn evaluate(&self, entry: &Entry, expression: Expression<Reader>) -> Option<Storage> {
+    fn evaluate(&self, entry: &Die, expression: Expression<Reader>) -> Option<Storage> {
         let mut evaluation = expression.evaluation(entry.unit.encoding());
         evaluation.set_max_iterations(LONGEST_EXPRESSION);
         let mut step = evaluation.evaluate();

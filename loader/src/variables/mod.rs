@@ -18,7 +18,7 @@ pub use locations::{FrameState, Piece, Storage};
 pub use records::{Member, Variant, Variants};
 pub use types::{Kind, Type};
 
-use crate::objects::entry::{DEEPEST, Entry};
+use crate::objects::die::{DEEPEST, Die};
 use crate::{Line, Object, Symbol};
 use units::UnitIndex;
 
@@ -51,7 +51,7 @@ impl<K: Hash + Eq, V> Table<K, V> {
 }
 
 pub struct Function {
-    entry: Entry,
+    entry: Die,
     /// Its code at link-time addresses, the part with the entry point first.
     pub ranges: &'static [Range<u64>],
     /// Those of every block and inlined call. Inner scopes come first, and in each the last declared.
@@ -68,7 +68,7 @@ pub struct Variable {
     pub is_parameter: bool,
     /// The link-time addresses of its block. Empty for a global.
     scope: &'static [Range<u64>],
-    entry: Entry,
+    entry: Die,
 }
 
 impl Object {
@@ -86,12 +86,12 @@ impl Object {
 
     fn unit_index(&self, linked: u64) -> Option<&'static UnitIndex> {
         let info = self.debug_info()?;
-        UnitIndex::of(&Entry::root(info, info.unit(linked)?)?)
+        UnitIndex::of(&Die::root(info, info.unit(linked)?)?)
     }
 }
 
 impl Function {
-    fn parse(entry: &Entry) -> Self {
+    fn parse(entry: &Die) -> Self {
         let mut function = Self {
             entry: entry.clone(),
             ranges: entry.ranges().leak(),
@@ -102,7 +102,7 @@ impl Function {
         function
     }
 
-    fn add_scope(&mut self, scope: &Entry, ranges: &'static [Range<u64>], inlining: usize, depth: usize) {
+    fn add_scope(&mut self, scope: &Die, ranges: &'static [Range<u64>], inlining: usize, depth: usize) {
         let children = scope.children();
         for child in children.iter().filter(|_| depth < DEEPEST) {
             let is_call = child.tag() == gimli::DW_TAG_inlined_subroutine;
@@ -126,8 +126,8 @@ impl Function {
     }
 }
 
-fn argument_words(function: &Entry) -> Option<usize> {
-    let words = |entry: &Entry| match entry.tag() {
+fn argument_words(function: &Die) -> Option<usize> {
+    let words = |entry: &Die| match entry.tag() {
         gimli::DW_TAG_unspecified_parameters | gimli::DW_TAG_GNU_formal_parameter_pack => None,
         gimli::DW_TAG_formal_parameter => Some(if Type::of(entry)?.size()? > 8 { 2 } else { 1 }),
         _ => Some(0),
@@ -138,7 +138,7 @@ fn argument_words(function: &Entry) -> Option<usize> {
 }
 
 impl Variable {
-    fn parse(entry: &Entry, scope: &'static [Range<u64>], inlining: usize) -> Option<Self> {
+    fn parse(entry: &Die, scope: &'static [Range<u64>], inlining: usize) -> Option<Self> {
         let is_parameter = entry.tag() == gimli::DW_TAG_formal_parameter;
         let name = (is_parameter || entry.tag() == gimli::DW_TAG_variable).then(|| entry.name())??;
         Some(Self { name, of_type: Type::of(entry)?, inlining, is_parameter, scope, entry: entry.clone() })

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Kind, Type};
-use crate::objects::entry::Entry;
+use crate::objects::die::Die;
 
 /// A record that seems to hold more members than this, nested ones included, may hold itself.
 const MOST_NESTED: usize = 4096;
@@ -108,7 +108,7 @@ impl Type {
 }
 
 impl Record {
-    fn parse(entry: &Entry, kind: Kind) -> Self {
+    fn parse(entry: &Die, kind: Kind) -> Self {
         let mut record = Self::default();
         for child in entry.children() {
             match child.tag() {
@@ -137,7 +137,7 @@ impl Record {
 }
 
 impl Member {
-    fn parse(entry: &Entry) -> Option<Self> {
+    fn parse(entry: &Die) -> Option<Self> {
         let of_type = Type::of(entry)?;
         // A virtual base is placed by an expression, and a union's members by nothing.
         let location = gimli::DW_AT_data_member_location;
@@ -162,8 +162,8 @@ impl Member {
 }
 
 impl Variants {
-    fn parse(part: &Entry) -> Self {
-        let variant = |entry: &Entry| {
+    fn parse(part: &Die) -> Self {
+        let variant = |entry: &Die| {
             let contents = entry.children().iter().find_map(Member::parse)?;
             let tag = entry.raw.attr_value(gimli::DW_AT_discr_value);
             let number =

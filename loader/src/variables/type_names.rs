@@ -2,7 +2,7 @@
 
 use super::Type;
 use super::types::dimensions;
-use crate::objects::entry::{DEEPEST, Entry};
+use crate::objects::die::{DEEPEST, Die};
 
 impl Type {
     pub fn name(self) -> Option<String> {
@@ -10,7 +10,7 @@ impl Type {
     }
 }
 
-fn type_name(entry: &Entry, depth: usize) -> Option<String> {
+fn type_name(entry: &Die, depth: usize) -> Option<String> {
     let inner = || match entry.type_entry() {
         _ if depth == DEEPEST => None,
         Some(inner) => type_name(&inner, depth + 1),

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use super::definitions::definition;
 use super::records::Record;
 use super::units::UnitIndex;
-use crate::objects::entry::{DEEPEST, Entry};
+use crate::objects::die::{DEEPEST, Die};
 
 /// libstdc++'s string, which clang only declares.
 const STRING: &str = "basic_string<char, std::char_traits<char>, std::allocator<char> >";
@@ -17,9 +17,9 @@ const STRING_SIZE: u64 = 32;
 pub struct Type(pub(super) &'static Node);
 
 pub(super) struct Node {
-    pub written: Entry,
+    pub written: Die,
     /// Without typedefs and qualifiers. `None` for `void`.
-    bare: OnceCell<Option<Entry>>,
+    bare: OnceCell<Option<Die>>,
     size: OnceCell<Option<u64>>,
     pub record: OnceCell<Record>,
 }
@@ -54,7 +54,7 @@ impl Hash for Type {
     }
 }
 
-fn is_alias(entry: &Entry) -> bool {
+fn is_alias(entry: &Die) -> bool {
     matches!(
         entry.tag(),
         gimli::DW_TAG_typedef
@@ -67,20 +67,20 @@ fn is_alias(entry: &Entry) -> bool {
 
 impl Type {
     /// The type of a variable, a member or a pointer's target.
-    pub(super) fn of(entry: &Entry) -> Option<Self> {
+    pub(super) fn of(entry: &Die) -> Option<Self> {
         entry.type_entry().as_ref().map(Self::new)
     }
 
-    fn new(written: &Entry) -> Self {
+    fn new(written: &Die) -> Self {
         Self(written.info.parsed.types.get_or_parse(written.key(), || {
             let (bare, size, record) = Default::default();
             Node { written: written.clone(), bare, size, record }
         }))
     }
 
-    pub(super) fn bare(self) -> Option<&'static Entry> {
+    pub(super) fn bare(self) -> Option<&'static Die> {
         let find = || {
-            let aliases = std::iter::successors(Some(self.0.written.clone()), Entry::type_entry);
+            let aliases = std::iter::successors(Some(self.0.written.clone()), Die::type_entry);
             let bare = aliases.take(DEEPEST).find(|entry| !is_alias(entry))?;
             // A string's layout is known without reading every unit.
             let is_string = bare.name() == Some(STRING);
@@ -181,9 +181,9 @@ impl Type {
     }
 
     /// The element type of an array of one dimension, and the entry for its length.
-    pub(super) fn single_dimension(self) -> Option<(Self, Entry)> {
+    pub(super) fn single_dimension(self) -> Option<(Self, Die)> {
         let array = self.bare().filter(|_| self.kind() == Kind::Array)?;
-        let [range] = <[Entry; 1]>::try_from(subranges(array)).ok()?;
+        let [range] = <[Die; 1]>::try_from(subranges(array)).ok()?;
         Some((Self::of(array)?, range))
     }
 
@@ -193,13 +193,13 @@ impl Type {
     }
 }
 
-fn subranges(array: &Entry) -> Vec<Entry> {
+fn subranges(array: &Die) -> Vec<Die> {
     array.children().into_iter().filter(|entry| entry.tag() == gimli::DW_TAG_subrange_type).collect()
 }
 
 /// An array's lengths, outermost first.
-pub(super) fn dimensions(array: &Entry) -> Vec<Option<u64>> {
-    let length = |range: &Entry| {
+pub(super) fn dimensions(array: &Die) -> Vec<Option<u64>> {
+    let length = |range: &Die| {
         range.number(gimli::DW_AT_count).or_else(|| range.number(gimli::DW_AT_upper_bound)?.checked_add(1))
     };
     subranges(array).iter().map(length).collect()

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use cpu::Slot;
-use report::{Address, Place, Stack, StackPosition};
+use report::{Address, AddressInfo, Stack, StackPosition};
 use shadow::Guest;
 use shadow::heap::StackId;
 use shadow::layout::RED_ZONE;
@@ -41,17 +41,19 @@ impl<'a> ErrorContext<'a> {
         let place = (self.named_block(address))
             .or_else(|| self.heap_block(address))
             .or_else(|| self.on_stack(address))
-            .or_else(|| self.tracer.data_symbol(address).map(|(name, offset)| Place::Symbol { name, offset }))
+            .or_else(|| {
+                self.tracer.data_symbol(address).map(|(name, offset)| AddressInfo::Symbol { name, offset })
+            })
             .or_else(|| self.mapping(address));
-        Address { address, place: place.unwrap_or(Place::Unknown) }
+        Address { address, place: place.unwrap_or(AddressInfo::Unknown) }
     }
 
-    fn named_block(&mut self, address: u64) -> Option<Place> {
+    fn named_block(&mut self, address: u64) -> Option<AddressInfo> {
         let blocks = self.process.named_blocks.iter().flatten();
         let block = blocks
             .filter(|block| block.range.contains(&address))
             .min_by_key(|block| block.range.end - block.range.start)?;
-        Some(Place::ClientBlock {
+        Some(AddressInfo::ClientBlock {
             offset: (address - block.range.start) as i64,
             size: block.range.end - block.range.start,
             description: block.description.clone(),
@@ -59,19 +61,19 @@ impl<'a> ErrorContext<'a> {
         })
     }
 
-    fn heap_block(&mut self, address: u64) -> Option<Place> {
+    fn heap_block(&mut self, address: u64) -> Option<AddressInfo> {
         let block = self.guest.memory.heap.describe(address)?;
         let offset = address.wrapping_sub(block.start) as i64;
         if self.guest.memory.is_pooled(&block) {
             let created = self.frames(block.allocated);
-            return Some(Place::ClientBlock {
+            return Some(AddressInfo::ClientBlock {
                 offset,
                 size: block.size,
                 description: "block".into(),
                 created,
             });
         }
-        Some(Place::Block {
+        Some(AddressInfo::Block {
             offset,
             size: block.size,
             allocated: self.frames(block.allocated),
@@ -79,7 +81,7 @@ impl<'a> ErrorContext<'a> {
         })
     }
 
-    fn on_stack(&mut self, address: u64) -> Option<Place> {
+    fn on_stack(&mut self, address: u64) -> Option<AddressInfo> {
         self.guest.memory.mappings.at(address)?;
         let (_, &(start, thread)) = self.process.stacks.range(address.checked_add(1)?..).next()?;
         let pointer = self.guest.cpu.get(Slot::RSP);
@@ -96,10 +98,10 @@ impl<'a> ErrorContext<'a> {
                 function,
             })
         };
-        Some(Place::Stack { thread, position })
+        Some(AddressInfo::Stack { thread, position })
     }
 
-    fn mapping(&self, address: u64) -> Option<Place> {
+    fn mapping(&self, address: u64) -> Option<AddressInfo> {
         let mapping = self.guest.memory.mappings.at(address)?;
         let file = match &mapping.kind {
             MappingKind::Heap => return None,
@@ -109,6 +111,6 @@ impl<'a> ErrorContext<'a> {
         let rights =
             [(mapping.is_readable(), 'r'), (mapping.is_writable(), 'w'), (mapping.is_executable(), 'x')];
         let permissions = rights.map(|(allowed, letter)| if allowed { letter } else { '-' }).iter().collect();
-        Some(Place::Mapping { permissions, file })
+        Some(AddressInfo::Mapping { permissions, file })
     }
 }

@@ -1,6 +1,6 @@
 //! Takes stack traces, and gives them symbols when a report needs them.
 
-use loader::{Activation, Call, Miss, Object, Objects, Site, SymbolKind};
+use loader::{Activation, Call, CodeAddress, Miss, Object, Objects, SymbolKind};
 use report::{Frame, FrameDetail, Stack};
 use shadow::Guest;
 use shadow::heap::StackId;
@@ -15,7 +15,7 @@ const DEEPEST_SEARCH: usize = 500;
 pub struct Tracer {
     pub objects: Objects,
     names: naming::Cache,
-    /// The latest trace: the numbers of its [`Site`]s.
+    /// The latest trace: the numbers of its [`CodeAddress`]s.
     sites: Vec<u64>,
     walk: Vec<Activation>,
     show_below_main: bool,
@@ -117,13 +117,13 @@ impl Tracer {
             // Lines below `main` are never shown, and would cost the reading of libc's DWARF.
             let wants_lines =
                 self.show_below_main || !stack.iter().any(|frame| frame.symbol.as_deref() == Some("main"));
-            stack.extend(self.symbolise(Site(site), wants_lines && detail == FrameDetail::Lines));
+            stack.extend(self.symbolise(CodeAddress(site), wants_lines && detail == FrameDetail::Lines));
         }
         stack
     }
 
     /// Never empty.
-    fn symbolise(&self, site: Site, wants_lines: bool) -> Stack {
+    fn symbolise(&self, site: CodeAddress, wants_lines: bool) -> Stack {
         let (address, object) = (site.address(), self.objects.of(site));
         let replacement = self.objects.replacement(site);
         let mut calls = object

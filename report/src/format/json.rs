@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Event, Format};
 use crate::OpenError;
 use crate::error::{Error, ErrorKind};
-use crate::sink::{Sink, Site};
+use crate::sink::{OutputContext, Sink};
 
 pub(crate) struct Json(pub Sink);
 
@@ -37,8 +37,8 @@ impl Format for Json {
         self.0.write(&format!("{object}\n"));
     }
 
-    fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        self.0.reopen(site)
+    fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        self.0.reopen(context)
     }
 }
 

@@ -16,14 +16,14 @@ use crate::OpenError;
 use crate::error::{Error, FatalSignal};
 use crate::frame::Frame;
 use crate::leak::{Amount, HeapSummary, LeakTotals};
-use crate::sink::Site;
+use crate::sink::OutputContext;
 use crate::suppression::{Generated, Suppression};
 
 pub(crate) trait Format {
     fn write(&mut self, event: &Event<'_>);
 
     /// In a forked child: follows `%p` to a new file, and says whether that file needs starting.
-    fn forked(&mut self, site: &Site) -> Result<bool, OpenError>;
+    fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError>;
 
     /// What a transcript has gathered.
     fn take_text(&mut self) -> String {

@@ -14,7 +14,7 @@ use crate::OpenError;
 use crate::error::{Error, ErrorKind};
 use crate::frame::{Frame, through_main};
 use crate::leak::LeakKind;
-use crate::sink::Site;
+use crate::sink::OutputContext;
 use crate::wording::remarks;
 
 pub(crate) struct Sarif {
@@ -39,18 +39,18 @@ impl Format for Sarif {
         }
     }
 
-    fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        *self = Self::open(&self.pattern, site, site.expand(&self.pattern)? == self.path)?;
+    fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        *self = Self::open(&self.pattern, context, context.expand(&self.pattern)? == self.path)?;
         Ok(false)
     }
 }
 
 impl Sarif {
-    pub fn open(pattern: &OsString, site: &Site, keep: bool) -> Result<Self, OpenError> {
-        let path = site.expand(pattern)?;
+    pub fn open(pattern: &OsString, context: &OutputContext, keep: bool) -> Result<Self, OpenError> {
+        let path = context.expand(pattern)?;
         let failed = |source| OpenError::Output { what: path.display().to_string(), source };
         File::options().create(true).write(true).truncate(!keep).open(&path).map_err(failed)?;
-        Ok(Self { pattern: pattern.clone(), path, root: site.directory.clone(), results: Vec::new() })
+        Ok(Self { pattern: pattern.clone(), path, root: context.directory.clone(), results: Vec::new() })
     }
 
     fn save(&mut self) -> io::Result<()> {

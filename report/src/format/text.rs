@@ -10,7 +10,7 @@ use crate::error::{Error, FatalSignal};
 use crate::frame::{BELOW_MAIN, Frame, through_main};
 use crate::leak::{HeapSummary, LeakKind};
 use crate::options::{Colour, Options, Verbosity};
-use crate::sink::{Sink, Site};
+use crate::sink::{OutputContext, Sink};
 use crate::wording::{amount, grouped, remarks};
 
 const PLAIN: Style = Style::new();
@@ -72,8 +72,8 @@ impl Format for Text {
         std::mem::take(&mut self.pending)
     }
 
-    fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        self.sink.as_mut().map_or(Ok(false), |sink| sink.reopen(site))
+    fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        self.sink.as_mut().map_or(Ok(false), |sink| sink.reopen(context))
     }
 }
 

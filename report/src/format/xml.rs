@@ -8,7 +8,7 @@ use crate::OpenError;
 use crate::error::{Error, ErrorKind, FatalSignal};
 use crate::frame::{Frame, through_main};
 use crate::options::{Destination, Options};
-use crate::sink::{Sink, Site};
+use crate::sink::{OutputContext, Sink};
 use crate::suppression::{GENERATED_NAME, Generated};
 use crate::wording::remarks;
 
@@ -44,8 +44,8 @@ impl Format for Xml {
         self.sink.write(&std::mem::take(&mut self.pending));
     }
 
-    fn forked(&mut self, site: &Site) -> Result<bool, OpenError> {
-        let moved = self.sink.reopen(site)?;
+    fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        let moved = self.sink.reopen(context)?;
         (self.is_begun, self.owner) = (!moved, moved.then(crate::process_id));
         Ok(moved)
     }
@@ -56,8 +56,12 @@ impl Format for Xml {
 }
 
 impl Xml {
-    pub fn open(destination: &Destination, site: &Site, options: &Options) -> Result<Self, OpenError> {
-        let sink = Sink::open(destination, site, options.continues_log)?;
+    pub fn open(
+        destination: &Destination,
+        context: &OutputContext,
+        options: &Options,
+    ) -> Result<Self, OpenError> {
+        let sink = Sink::open(destination, context, options.continues_log)?;
         let is_new_stream = matches!(destination, Destination::Socket(_)) || sink.is_empty_file();
         let is_begun = options.continues_log && !is_new_stream;
         Ok(Self {

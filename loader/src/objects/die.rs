@@ -12,13 +12,13 @@ use super::debug_info::{DebugInfo, Reader};
 pub(crate) const DEEPEST: usize = 48;
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct Die {
     pub info: &'static DebugInfo,
     pub unit: UnitRef<'static, Reader>,
     pub raw: DebuggingInformationEntry<Reader>,
 }
 
-impl Entry {
+impl Die {
     pub fn root(info: &'static DebugInfo, unit: UnitRef<'static, Reader>) -> Option<Self> {
         Self::at(info, unit, unit.header.root_offset())
     }
