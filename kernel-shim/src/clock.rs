@@ -18,9 +18,9 @@ impl Kernel {
     /// Call when guest code has stopped. A system call, a client request or a fault is a trap.
     pub fn pause(&mut self, cpu: &Cpu, is_trap: bool) {
         let clock = &mut self.clock;
-        let beats = clock.ticks_left.take().map_or(0, |left| left - cpu.ticks_left) + u64::from(is_trap);
-        if beats > 0 {
-            (clock.stamp.beat, clock.has_trapped) = (clock.stamp.beat + beats, is_trap);
+        let events = clock.ticks_left.take().map_or(0, |left| left - cpu.ticks_left) + u64::from(is_trap);
+        if events > 0 {
+            (clock.stamp.guest_event, clock.has_trapped) = (clock.stamp.guest_event + events, is_trap);
             self.set_step(0);
         }
     }

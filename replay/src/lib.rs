@@ -35,7 +35,7 @@ use kernel_shim::host::{Call, Completion, Event, Host, Input, Live, Operation, S
 use machine::{Machine, Options};
 
 use deterministic::Deterministic;
-use gdb::Doorway;
+use gdb::Acceptor;
 use play::Stage;
 use record::Recorder;
 use recording::{ReadError, Recording};
@@ -89,7 +89,7 @@ pub struct LiveRun {
 /// Runs a program, and ends this process in the way that it ends.
 pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     let guest = machine::reserve_guest()?;
-    let doorway = how.debugging.map(|debugging| Doorway::open(debugging.endpoint)).transpose()?;
+    let acceptor = how.debugging.map(|debugging| Acceptor::open(debugging.endpoint)).transpose()?;
     let mut host: Box<dyn Host> = match (how.deterministic, &how.world[..]) {
         (false, _) => Box::new(Live::default()),
         (true, []) => Box::new(Deterministic::create(options.seed.unwrap_or_default())?),
@@ -122,9 +122,9 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     }
     let machine = Machine::start(options, guest, host)?;
     draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
-    match how.debugging.zip(doorway) {
-        Some((debugging, doorway)) => {
-            debugging.run(machine, doorway, how.record_to.is_some() || !how.recording.is_empty())
+    match how.debugging.zip(acceptor) {
+        Some((debugging, acceptor)) => {
+            debugging.run(machine, acceptor, how.record_to.is_some() || !how.recording.is_empty())
         }
         None => machine.run(),
     }
@@ -169,7 +169,7 @@ impl Replay {
     /// Serves one session of gdb.
     pub fn serve(self, options: Options, visit: &Visit, endpoint: Endpoint) -> Result<(), Error> {
         let mut stage = self.silent_stage(options)?;
-        gdb::serve_replay(&mut stage, visit, Doorway::open(endpoint)?)
+        gdb::serve_replay(&mut stage, visit, Acceptor::open(endpoint)?)
     }
 
     /// Runs gdb on the recording, and returns its exit status.

@@ -1,4 +1,4 @@
-//! A moment of a recording, as users write it: `BEAT.STEPS`, after `PROGRAM:` for any but the main one.
+//! A moment of a recording, as users write it: `EVENT.STEPS`, after `PROGRAM:` for any but the main one.
 
 use machine::debugging::Moment;
 
@@ -19,7 +19,7 @@ impl Position {
 impl std::fmt::Display for Position {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let prefix = self.stream.map(|stream| format!("{stream}:")).unwrap_or_default();
-        out.pad(&format!("{prefix}{}.{}", self.moment.beat, self.moment.steps))
+        out.pad(&format!("{prefix}{}.{}", self.moment.event, self.moment.steps))
     }
 }
 
@@ -33,8 +33,8 @@ impl std::str::FromStr for Position {
             })
         };
         let (stream, rest) = text.split_once(':').map_or((None, text), |(stream, rest)| (Some(stream), rest));
-        let (beat, steps) = rest.split_once('.').unwrap_or((rest, "0"));
-        let moment = Moment { beat: number(beat)?, steps: number(steps)? };
+        let (event, steps) = rest.split_once('.').unwrap_or((rest, "0"));
+        let moment = Moment { event: number(event)?, steps: number(steps)? };
         Ok(Position { stream: stream.map(number).transpose()?, moment })
     }
 }

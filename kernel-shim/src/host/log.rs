@@ -13,7 +13,7 @@ use shadow::mappings::Mappings;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stamp {
     /// The ticks, system calls, client requests and faults so far.
-    pub beat: u64,
+    pub guest_event: u64,
     /// What the kernel has done since: each system call ended, time slice begun and signal acted on.
     pub step: u32,
     /// The number of the current thread.
@@ -21,11 +21,11 @@ pub struct Stamp {
 }
 
 impl Stamp {
-    /// The last step of each beat, in which guest code runs.
+    /// The last step of each guest event, in which guest code runs.
     pub const RUNNING: u32 = u32::MAX;
 
     pub fn order(self, other: Stamp) -> std::cmp::Ordering {
-        (self.beat, self.step).cmp(&(other.beat, other.step))
+        (self.guest_event, self.step).cmp(&(other.guest_event, other.step))
     }
 }
 

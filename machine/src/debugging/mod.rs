@@ -1,7 +1,7 @@
 //! Runs a machine for a debugger: up to a trap, or to a given moment.
 //!
-//! Time is counted in *beats*. Each tick is one, and so is each system call, client request and
-//! fault. Compiled code counts only those, so a [`Moment`] between two beats is reached by stepping.
+//! Time is counted in *events*. Each tick is one, and so is each system call, client request and
+//! fault. Compiled code counts only those, so a [`Moment`] between two events is reached by stepping.
 
 mod inspect;
 mod provenance;
@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use crate::Machine;
 use crate::diagnostics::ErrorSnapshot;
 use crate::run::checker::{EngineHooks, KernelObserver};
-use traps::Lookout;
+use traps::TrapMonitor;
 
 /// While stepping, the caller is asked only this often whether it wants control back.
 const STEPS_BETWEEN_QUESTIONS: u32 = 1024;
@@ -32,14 +32,14 @@ const STEPS_BETWEEN_QUESTIONS: u32 = 1024;
 /// The time just before an instruction.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug, Serialize, Deserialize)]
 pub struct Moment {
-    pub beat: u64,
-    /// Instructions since the beat.
+    pub event: u64,
+    /// Instructions since the event.
     pub steps: u64,
 }
 
 impl Moment {
-    pub fn at_beat(beat: u64) -> Moment {
-        Moment { beat, steps: 0 }
+    pub fn at_event(event: u64) -> Moment {
+        Moment { event, steps: 0 }
     }
 }
 
@@ -59,7 +59,7 @@ pub struct Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Outcome {
+pub enum RunResult {
     /// The caller wanted control back. The order stands.
     Unfinished,
     Arrived,
@@ -71,12 +71,12 @@ pub enum Outcome {
 pub struct Debuggee {
     pub machine: Machine,
     order: Order,
-    lookout: Lookout,
-    beat: u64,
-    /// `None` after compiled code has stopped between beats.
+    monitor: TrapMonitor,
+    event: u64,
+    /// `None` after compiled code has stopped between events.
     steps: Option<u64>,
-    /// The beat in which the latest call to the host was made.
-    host_beat: Rc<Cell<u64>>,
+    /// The event in which the latest call to the host was made.
+    host_event: Rc<Cell<u64>>,
     /// Whether the kernel has readied a thread.
     is_ready: bool,
     has_moved: bool,
@@ -87,18 +87,18 @@ pub struct Debuggee {
 }
 
 impl Debuggee {
-    /// `host_beat` is kept up to date, for the machine's host to read.
-    pub fn new(mut machine: Machine, host_beat: Rc<Cell<u64>>) -> Debuggee {
+    /// `host_event` is kept up to date, for the machine's host to read.
+    pub fn new(mut machine: Machine, host_event: Rc<Cell<u64>>) -> Debuggee {
         machine.checker.diagnostics.snapshots = Some(Vec::new());
         machine.guest.memory.journal = Some(Box::default());
-        let (order, lookout, unedited) = Default::default();
+        let (order, monitor, unedited) = Default::default();
         let mut debuggee = Debuggee {
             machine,
             order,
-            lookout,
-            beat: 0,
+            monitor,
+            event: 0,
             steps: Some(0),
-            host_beat,
+            host_event,
             is_ready: false,
             has_moved: false,
             last_hit: None,
@@ -121,9 +121,9 @@ impl Debuggee {
         self.machine.run()
     }
 
-    /// The present, or the start of the beat if the steps since are not known.
+    /// The present, or the start of the event if the steps since are not known.
     pub fn now(&self) -> Moment {
-        Moment { beat: self.beat, steps: self.steps.unwrap_or(0) }
+        Moment { event: self.event, steps: self.steps.unwrap_or(0) }
     }
 
     pub fn running_thread(&self) -> u32 {
@@ -131,7 +131,7 @@ impl Debuggee {
     }
 
     pub fn begin(&mut self, order: Order) {
-        order.traps.iter().for_each(|traps| self.lookout.adopt(traps, &mut self.machine));
+        order.traps.iter().for_each(|traps| self.monitor.adopt(traps, &mut self.machine));
         // Showing the registers after an error's instruction is a step to the user.
         let shown = self.shown.take();
         self.has_moved =
@@ -140,7 +140,7 @@ impl Debuggee {
     }
 
     /// Carries on with the order, until it is done or `wants_control` says so.
-    pub fn advance(&mut self, wants_control: &mut dyn FnMut() -> bool) -> Outcome {
+    pub fn advance(&mut self, wants_control: &mut dyn FnMut() -> bool) -> RunResult {
         let mut unasked = 0;
         loop {
             // A vfork child would take the debugger's half-finished conversation with it.
@@ -148,7 +148,7 @@ impl Debuggee {
             if unasked >= STEPS_BETWEEN_QUESTIONS && self.steps.is_some() && may_stop {
                 unasked = 0;
                 if wants_control() {
-                    return Outcome::Unfinished;
+                    return RunResult::Unfinished;
                 }
             }
             if !self.is_ready {
@@ -157,32 +157,33 @@ impl Debuggee {
                 continue;
             }
             if let Some(outcome) = self.completion(may_stop) {
-                return self.last_hit.take().map_or(outcome, Outcome::Hit);
+                return self.last_hit.take().map_or(outcome, RunResult::Hit);
             }
             let thread = self.running_thread();
             let is_stepped = self.order.stepping.as_ref().is_some_and(|(stepped, _)| *stepped == thread);
-            self.lookout.is_armed = may_stop
+            self.monitor.is_armed = may_stop
                 && self.order.traps.is_some()
                 && self.order.only_thread.is_none_or(|only| only == thread);
             let may_break = self.has_moved || !is_stepped;
             let pc = self.machine.guest.cpu.rip;
-            if may_break && self.lookout.breaks(&self.machine.guest) {
+            if may_break && self.monitor.breaks(&self.machine.guest) {
                 let hit =
                     Hit { is_breakpoint: true, ..Hit::new(self.now(), self.steps.is_some(), thread, pc) };
                 if let Some(hit) = self.note(hit) {
-                    return Outcome::Hit(hit);
+                    return RunResult::Hit(hit);
                 }
             }
-            let beats = self.order.until.map_or(u64::MAX, |until| until.beat - self.beat);
-            let must_step = is_stepped || self.order.careful_steps > 0 || self.steps != Some(0) || beats == 0;
+            let events = self.order.until.map_or(u64::MAX, |until| until.event - self.event);
+            let must_step =
+                is_stepped || self.order.careful_steps > 0 || self.steps != Some(0) || events == 0;
             unasked += if must_step { 1 } else { STEPS_BETWEEN_QUESTIONS };
             self.order.careful_steps = self.order.careful_steps.saturating_sub(1);
             self.has_moved |= is_stepped;
-            if let Some(hit) = self.proceed((!must_step).then_some(beats)).and_then(|hit| self.note(hit)) {
+            if let Some(hit) = self.proceed((!must_step).then_some(events)).and_then(|hit| self.note(hit)) {
                 let snapshots = self.machine.checker.diagnostics.snapshots.as_ref();
                 self.shown =
                     snapshots.and_then(|all| all.iter().find(|one| Some(one.number) == hit.error).cloned());
-                return Outcome::Hit(hit);
+                return RunResult::Hit(hit);
             }
         }
     }
@@ -193,18 +194,18 @@ impl Debuggee {
         self.last_hit.take_if(|_| !self.order.wants_last)
     }
 
-    fn completion(&self, may_stop: bool) -> Option<Outcome> {
+    fn completion(&self, may_stop: bool) -> Option<RunResult> {
         let has_stepped = |(thread, range): &(u32, Range<u64>)| {
             let (threads, cpu) = (self.machine.kernel.threads(), &*self.machine.guest.cpu);
             let has_left = *thread == self.running_thread() && self.has_moved && !range.contains(&cpu.rip);
             has_left || threads.iter(cpu).all(|(number, _)| number != *thread)
         };
         match self.machine.kernel.ending() {
-            _ if self.order.until.is_some_and(|until| self.now() >= until) => Some(Outcome::Arrived),
-            Some(Ending::Exited(status)) => Some(Outcome::Exited(status)),
-            Some(Ending::Killed(signal)) => Some(Outcome::Killed(signal.number)),
+            _ if self.order.until.is_some_and(|until| self.now() >= until) => Some(RunResult::Arrived),
+            Some(Ending::Exited(status)) => Some(RunResult::Exited(status)),
+            Some(Ending::Killed(signal)) => Some(RunResult::Killed(signal.number)),
             None => (may_stop && self.order.stepping.as_ref().is_some_and(has_stepped))
-                .then_some(Outcome::Arrived),
+                .then_some(RunResult::Arrived),
         }
     }
 
@@ -214,45 +215,45 @@ impl Debuggee {
         checker.diagnostics.enter_thread(kernel.threads().current_number(), guest);
     }
 
-    /// Runs one instruction, or else for at most so many beats, and lets the kernel do what follows.
-    fn proceed(&mut self, beats: Option<u64>) -> Option<Hit> {
+    /// Runs one instruction, or else for at most so many events, and lets the kernel do what follows.
+    fn proceed(&mut self, events: Option<u64>) -> Option<Hit> {
         let (before, thread) = (self.now(), self.running_thread());
-        let is_exact = beats.is_none() && self.steps.is_some();
+        let is_exact = events.is_none() && self.steps.is_some();
         let pc = self.machine.guest.cpu.rip;
         self.machine.checker.diagnostics.snapshots.iter_mut().for_each(Vec::clear);
-        self.host_beat.set(self.beat);
-        let stop = self.run_engine(beats);
+        self.host_event.set(self.event);
+        let stop = self.run_engine(events);
         let needs_kernel = matches!(stop, Some(Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));
-        self.beat += u64::from(needs_kernel);
+        self.event += u64::from(needs_kernel);
         self.steps = match stop {
-            None if beats.is_none() && self.beat == before.beat => self.steps.map(|steps| steps + 1),
-            None | Some(Stop::Requested) if beats.is_some() => None,
+            None if events.is_none() && self.event == before.event => self.steps.map(|steps| steps + 1),
+            None | Some(Stop::Requested) if events.is_some() => None,
             _ => Some(0),
         };
         if needs_kernel || self.machine.kernel.is_slice_over(self.machine.guest.cpu) {
-            self.host_beat.set(self.beat - 1);
-            self.lookout.before_host(&mut self.machine.guest);
+            self.host_event.set(self.event - 1);
+            self.monitor.before_host(&mut self.machine.guest);
             self.machine.attend_to(stop.unwrap_or(Stop::OutOfTicks));
             // A replay never sleeps, and stops only where a thread is ready.
             self.schedule();
             while !self.is_ready && self.order.until.is_some() {
                 self.schedule();
             }
-            self.lookout.after_host(&mut self.machine.guest);
+            self.monitor.after_host(&mut self.machine.guest);
         }
         // One instruction can tick and then fault.
-        let earliest = Moment::at_beat(self.beat.saturating_sub(2).max(before.beat));
+        let earliest = Moment::at_event(self.event.saturating_sub(2).max(before.event));
         let hit = Hit::new(if is_exact { before } else { earliest }, is_exact, thread, pc);
-        self.lookout.conclude(hit, &mut self.machine)
+        self.monitor.conclude(hit, &mut self.machine)
     }
 
-    fn run_engine(&mut self, beats: Option<u64>) -> Option<Stop> {
+    fn run_engine(&mut self, events: Option<u64>) -> Option<Stop> {
         let Machine { guest, engine, kernel, checker, .. } = &mut self.machine;
         let ticks = guest.cpu.ticks_left;
-        guest.cpu.ticks_left = ticks.min(beats.unwrap_or(u64::MAX));
+        guest.cpu.ticks_left = ticks.min(events.unwrap_or(u64::MAX));
         let withheld = ticks - guest.cpu.ticks_left;
-        let mut hooks = self.lookout.hooks(EngineHooks { checker, kernel }, withheld, beats.is_none());
-        let mut stop = if beats.is_some() {
+        let mut hooks = self.monitor.hooks(EngineHooks { checker, kernel }, withheld, events.is_none());
+        let mut stop = if events.is_some() {
             Some(engine.run(guest, &mut hooks))
         } else {
             engine.step(guest, &mut hooks)
@@ -262,7 +263,7 @@ impl Debuggee {
         }
         hooks.inner.settle_ticks(guest, stop);
         guest.cpu.ticks_left += hooks.withheld;
-        self.beat += ticks - guest.cpu.ticks_left;
+        self.event += ticks - guest.cpu.ticks_left;
         stop
     }
 }

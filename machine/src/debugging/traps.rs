@@ -1,4 +1,4 @@
-//! What stops a run under a debugger, and the hooks that look out for it.
+//! What stops a run under a debugger, and the hooks that watch for it.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -127,7 +127,7 @@ fn carried(memory: &Memory) -> Option<u64> {
 }
 
 #[derive(Default)]
-pub(super) struct Lookout {
+pub(super) struct TrapMonitor {
     traps: Traps,
     pub is_armed: bool,
     /// For each watch, what it held before the access.
@@ -135,7 +135,7 @@ pub(super) struct Lookout {
     touched: Option<usize>,
 }
 
-impl Lookout {
+impl TrapMonitor {
     pub fn adopt(&mut self, traps: &Traps, machine: &mut Machine) {
         if self.traps == *traps {
             return;
@@ -218,14 +218,14 @@ impl Lookout {
         withheld: u64,
         is_stepping: bool,
     ) -> DebugHooks<'a> {
-        DebugHooks { inner, lookout: self, withheld, is_stepping }
+        DebugHooks { inner, monitor: self, withheld, is_stepping }
     }
 }
 
 pub(super) struct DebugHooks<'a> {
     pub inner: EngineHooks<'a>,
-    lookout: &'a mut Lookout,
-    /// Ticks of the thread's turn that are kept from the engine, so that it stops early.
+    monitor: &'a mut TrapMonitor,
+    /// Ticks of the thread's time slice that are kept from the engine, so that it stops early.
     pub withheld: u64,
     is_stepping: bool,
 }
@@ -239,9 +239,9 @@ impl Hooks for DebugHooks<'_> {
         if self.breakpoint(guest) {
             return Outcome::Stop;
         }
-        self.lookout.before_host(guest);
+        self.monitor.before_host(guest);
         let outcome = self.inner.intercept(guest, id);
-        self.lookout.after_host(guest);
+        self.monitor.after_host(guest);
         if self.stop_requested() {
             // The call's own tick then stops the engine.
             self.withheld += std::mem::replace(&mut guest.cpu.ticks_left, 1) - 1;
@@ -278,27 +278,27 @@ impl Hooks for DebugHooks<'_> {
     }
 
     fn stop_requested(&self) -> bool {
-        self.lookout.touched.is_some() || self.lookout.first_error(self.inner.checker).is_some()
+        self.monitor.touched.is_some() || self.monitor.first_error(self.inner.checker).is_some()
     }
 
     fn breakpoint(&mut self, guest: &Guest) -> bool {
-        !self.is_stepping && self.lookout.breaks(guest)
+        !self.is_stepping && self.monitor.breaks(guest)
     }
 
     fn access(&mut self, guest: &Guest, bytes: Range<u64>, write: bool) -> bool {
-        let lookout = &mut *self.lookout;
+        let monitor = &mut *self.monitor;
         let is_touched = |watch: &Watch| {
             let (start, end) = (bytes.start.max(watch.bytes.start), bytes.end.min(watch.bytes.end));
             start < end
                 && if write { watch.writes } else { watch.reads }
                 && (!watch.only_defining || guest.memory.first_undefined(start, end - start).is_some())
         };
-        if lookout.is_looking()
-            && let Some(at) = lookout.traps.watches.iter().position(is_touched)
+        if monitor.is_looking()
+            && let Some(at) = monitor.traps.watches.iter().position(is_touched)
         {
-            lookout.images[at].take(&guest.memory, &lookout.traps.watches[at].bytes);
-            lookout.touched = Some(at);
+            monitor.images[at].take(&guest.memory, &monitor.traps.watches[at].bytes);
+            monitor.touched = Some(at);
         }
-        lookout.touched.is_some()
+        monitor.touched.is_some()
     }
 }

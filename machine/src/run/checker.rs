@@ -48,7 +48,7 @@ pub struct EngineHooks<'a> {
 }
 
 impl EngineHooks<'_> {
-    /// Call when the engine has stopped. Its ticks are then one for each beat that has passed.
+    /// Call when the engine has stopped. Its ticks are then one for each event that has passed.
     pub fn settle_ticks(&mut self, guest: &mut Guest, stop: Option<Stop>) {
         // Only an endless loop of returns stops with ticks left.
         if stop == Some(Stop::OutOfTicks) && guest.cpu.ticks_left > 0 {

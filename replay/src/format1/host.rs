@@ -10,13 +10,13 @@ use kernel_shim::host::{
 };
 use shadow::layout::GUEST_END;
 
-use super::{Effect, Entry, Record};
+use super::{CountedRecord, Effect, Record};
 use crate::play::{Halt, Playback};
-use crate::recording::{Backing, CallNote, MemoryChange, Outcome, PIECE};
+use crate::recording::{Backing, CallNote, CallResult, MemoryChange, PIECE};
 
 pub struct Replayer {
     playback: Playback,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<CountedRecord>,
     /// The last reading of each clock, from which the next is stored as a distance.
     clocks: [u64; 8],
     hidden: Hidden,
@@ -43,14 +43,14 @@ impl Replayer {
     }
 
     /// The entry that answers the next question, after any effects that come first.
-    fn upcoming(&mut self) -> Option<&mut Entry> {
+    fn upcoming(&mut self) -> Option<&mut CountedRecord> {
         use Record::{Mark, Process};
         loop {
             if self.entries.is_empty() {
                 self.entries = self.playback.next_chunk()?.into();
                 continue;
             }
-            let is_passed = |entry: &mut Entry| {
+            let is_passed = |entry: &mut CountedRecord| {
                 entry.quiet == 0 && matches!(entry.record, Record::Effect(_) | Process(_) | Mark)
             };
             match self.entries.pop_front_if(is_passed).map(|entry| entry.record) {
@@ -73,7 +73,7 @@ impl Replayer {
         match self.upcoming() {
             None if is_cut => None,
             None => self.playback.director.halt(Halt::Cut),
-            Some(Entry { quiet: quiet @ 1.., .. }) => {
+            Some(CountedRecord { quiet: quiet @ 1.., .. }) => {
                 *quiet -= 1;
                 None
             }
@@ -96,10 +96,10 @@ impl Replayer {
         self.poll().unwrap_or_else(|| self.playback.diverge("the program runs on", actual))
     }
 
-    fn repeat(&mut self, call: Call) -> Outcome {
+    fn repeat(&mut self, call: Call) -> CallResult {
         if !self.is_cut && self.upcoming().is_none() && self.playback.director.tolerate_cut() {
             self.is_cut = true;
-            return Outcome::NotStarted;
+            return CallResult::NotStarted;
         }
         // The emulator's own buffers are at other addresses in each run.
         let args = call.args.map(|word| if (GUEST_END..1 << 47).contains(&word) { u64::MAX } else { word });
@@ -116,16 +116,16 @@ impl Replayer {
         };
         output.into_iter().for_each(|output| self.playback.print(call, output));
         match (outcome, call.operation(), backing) {
-            (Outcome::Result(_), Operation::Detach { address }, Some(Backing::Shared { length, .. })) => {
+            (CallResult::Result(_), Operation::Detach { address }, Some(Backing::Shared { length, .. })) => {
                 self.playback.change_mappings(call!(SYS_munmap, address, length), None)
             }
-            (Outcome::Result(_), _, backing) => self.playback.change_mappings(call, backing),
+            (CallResult::Result(_), _, backing) => self.playback.change_mappings(call, backing),
             _ => {}
         }
         outcome
     }
 
-    fn started(&mut self) -> Outcome {
+    fn started(&mut self) -> CallResult {
         expect!(self, "a new thread or process", Record::Started(outcome) => outcome)
     }
 
@@ -135,7 +135,7 @@ impl Replayer {
         *last
     }
 
-    fn exec(&mut self) -> Outcome {
+    fn exec(&mut self) -> CallResult {
         let successor = expect!(self, "an exec", Record::Replacing { successor } => successor);
         if self.upcoming().is_none() {
             self.playback.end_in_exec(successor);
@@ -203,7 +203,7 @@ impl Host for Replayer {
     }
 
     fn call_last(&mut self, call: Call) -> Option<i32> {
-        if let Outcome::InVforkParent { child } = self.repeat(call) { Some(child) } else { None }
+        if let CallResult::InVforkParent { child } = self.repeat(call) { Some(child) } else { None }
     }
 
     fn wrote(&mut self, bytes: &mut [u8]) {
@@ -240,7 +240,9 @@ impl Host for Replayer {
     fn interrupt(&mut self, _thread: Tid) {}
 
     fn call_on_helper(&mut self, _thread: Tid, call: Call) -> Option<Reply> {
-        Some(self.repeat(call)).filter(|outcome| !matches!(outcome, Outcome::NoHelper)).map(Outcome::reply)
+        Some(self.repeat(call))
+            .filter(|outcome| !matches!(outcome, CallResult::NoHelper))
+            .map(CallResult::reply)
     }
 
     fn register_robust_list(&mut self, _thread: Tid, _head: u64) {}

@@ -13,7 +13,7 @@ use kernel_shim::host::SignalInfo;
 use serde::Deserialize;
 use serde_bytes::ByteBuf;
 
-use crate::recording::{self, Backing, CallNote, MemoryChange, Outcome, Output, Process, Start, StreamId};
+use crate::recording::{self, Backing, CallNote, CallResult, MemoryChange, Output, Process, Start, StreamId};
 
 #[derive(Deserialize)]
 struct Preface {
@@ -36,7 +36,7 @@ pub fn preface(bytes: &[u8]) -> Option<recording::Preface> {
 
 /// What the first chunk of a stream starts with.
 pub fn process(bytes: &[u8]) -> Option<Process> {
-    let Entry { record: Record::Process(process), .. } = postcard::from_bytes(bytes).ok()? else {
+    let CountedRecord { record: Record::Process(process), .. } = postcard::from_bytes(bytes).ok()? else {
         return None;
     };
     Some(process)
@@ -44,7 +44,7 @@ pub fn process(bytes: &[u8]) -> Option<Process> {
 
 /// A record, after so many questions to the host whose answer was "nothing has happened".
 #[derive(Deserialize)]
-struct Entry {
+struct CountedRecord {
     quiet: u64,
     record: Record,
 }
@@ -59,7 +59,7 @@ enum Record {
     Start(Start),
     Call {
         call: CallNote,
-        outcome: Outcome,
+        outcome: CallResult,
         output: Option<Output>,
     },
     Wrote(ByteBuf),
@@ -71,14 +71,14 @@ enum Record {
     /// A fact of zero is a quiet question.
     Fact(u64),
     /// The outcome of starting a thread or a process.
-    Started(Outcome),
+    Started(CallResult),
     Signal {
         info: [u64; SignalInfo::WORDS],
         thread: Option<i32>,
     },
     Completed {
         thread: i32,
-        outcome: Outcome,
+        outcome: CallResult,
     },
     InheritedSignals {
         blocked: u64,

@@ -21,31 +21,31 @@ pub enum Endpoint {
     Port(u16),
 }
 
-pub enum Doorway {
+pub enum Acceptor {
     Open(Connection),
     Listening(TcpListener),
 }
 
-impl Doorway {
-    pub fn open(endpoint: Endpoint) -> io::Result<Doorway> {
+impl Acceptor {
+    pub fn open(endpoint: Endpoint) -> io::Result<Acceptor> {
         let Endpoint::Port(port) = endpoint else {
             let connection = Connection::new(io::stdin(), io::stdout())?;
             rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
             rustix::stdio::dup2_stdout(io::stderr())?;
-            return Ok(Doorway::Open(connection));
+            return Ok(Acceptor::Open(connection));
         };
         let explain =
             |error: io::Error| io::Error::other(format!("cannot listen for gdb on port {port}: {error}"));
         let listener =
             with_spare_descriptors(|_| TcpListener::bind((Ipv4Addr::LOCALHOST, port))).map_err(explain)?;
-        Ok(Doorway::Listening(hide_until_exec(listener)?.into()))
+        Ok(Acceptor::Listening(hide_until_exec(listener)?.into()))
     }
 
     /// Says how to attach, and waits for that. `None` if a signal asks this process to end first.
     pub fn await_gdb(self, say: impl FnOnce(&str)) -> io::Result<Option<Connection>> {
         let listener = match self {
-            Doorway::Open(connection) => return Ok(Some(connection)),
-            Doorway::Listening(listener) => listener,
+            Acceptor::Open(connection) => return Ok(Some(connection)),
+            Acceptor::Listening(listener) => listener,
         };
         say(&format!("Waiting for gdb. Attach with: gdb -ex 'target remote {}'", listener.local_addr()?));
         while ![libc::SIGINT, libc::SIGTERM, libc::SIGHUP].into_iter().any(Live::has_caught) {

@@ -5,11 +5,11 @@ use std::rc::Rc;
 
 use kernel_shim::host::{Host, Live, SignalInfo};
 use kernel_shim::{Ending, with_spare_descriptors};
-use machine::debugging::{Debuggee, Order, Outcome, Traps, keyword};
+use machine::debugging::{Debuggee, Order, RunResult, Traps, keyword};
 use machine::{Machine, Options};
 
 use super::connection::Connection;
-use super::{Doorway, Endpoint, Inferior, Parting};
+use super::{Acceptor, Endpoint, Inferior, Parting};
 use crate::Error;
 use crate::timeline::{Query, Stop};
 
@@ -36,7 +36,7 @@ struct Session {
 
 impl LiveDebugging {
     /// Runs the guest, and ends this process in the way that the guest ends.
-    pub fn run(self, machine: Machine, doorway: Doorway, is_recorded: bool) -> ! {
+    pub fn run(self, machine: Machine, acceptor: Acceptor, is_recorded: bool) -> ! {
         let mut session = Session {
             debuggee: Debuggee::new(machine, Rc::default()).into(),
             process: std::process::id(),
@@ -45,13 +45,13 @@ impl LiveDebugging {
             has_stopped_at_signal: false,
             conclusion: None,
         };
-        let mut parting = session.host_gdb(doorway, self.after_errors.unwrap_or(0));
+        let mut parting = session.host_gdb(acceptor, self.after_errors.unwrap_or(0));
         while session.is_forked_child()
             && let Some(after_errors) = self.after_errors
         {
             session.process = std::process::id();
-            let doorway = Doorway::open(Endpoint::Port(0)).map_err(Error::from);
-            parting = doorway.and_then(|doorway| session.host_gdb(doorway, after_errors.max(1)));
+            let acceptor = Acceptor::open(Endpoint::Port(0)).map_err(Error::from);
+            parting = acceptor.and_then(|acceptor| session.host_gdb(acceptor, after_errors.max(1)));
         }
         // The guest may use the connection's descriptors again.
         with_spare_descriptors(|_| {});
@@ -77,22 +77,22 @@ impl Session {
     }
 
     /// `None` if the run was interrupted, or if this is now a child of the process that began it.
-    fn advance(&mut self, order: Order, mut is_interrupted: impl FnMut() -> bool) -> Option<Outcome> {
+    fn advance(&mut self, order: Order, mut is_interrupted: impl FnMut() -> bool) -> Option<RunResult> {
         let (debuggee, process) = (self.debuggee.get_mut(), self.process);
         debuggee.begin(order);
         let outcome = debuggee.advance(&mut || std::process::id() != process || is_interrupted());
-        Some(outcome).filter(|outcome| !matches!(outcome, Outcome::Unfinished) && !self.is_forked_child())
+        Some(outcome).filter(|outcome| !matches!(outcome, RunResult::Unfinished) && !self.is_forked_child())
     }
 
-    fn host_gdb(&mut self, doorway: Doorway, after_errors: u64) -> Result<Parting, Error> {
+    fn host_gdb(&mut self, acceptor: Acceptor, after_errors: u64) -> Result<Parting, Error> {
         let traps = Some(Traps { first_error: Some(after_errors), ..Traps::default() });
         if after_errors > 0
-            && !matches!(self.advance(Order { traps, ..Order::default() }, || false), Some(Outcome::Hit(_)))
+            && !matches!(self.advance(Order { traps, ..Order::default() }, || false), Some(RunResult::Hit(_)))
         {
             return Ok(Parting::Detached);
         }
-        let shares_terminal = matches!(doorway, Doorway::Open(_));
-        let Some(connection) = doorway.await_gdb(|text| self.debuggee.get_mut().say(text))? else {
+        let shares_terminal = matches!(acceptor, Acceptor::Open(_));
+        let Some(connection) = acceptor.await_gdb(|text| self.debuggee.get_mut().say(text))? else {
             return Ok(Parting::Detached);
         };
         connection.wake_on_input()?;
@@ -116,18 +116,18 @@ impl Inferior for Session {
             return Err(if self.is_forked_child() { left() } else { Error::Interrupted });
         };
         let machine = &mut self.debuggee.get_mut().machine;
-        let is_fatal = matches!(outcome, Outcome::Killed(_));
+        let is_fatal = matches!(outcome, RunResult::Killed(_));
         // gdb is shown a fatal signal first, and the death when it goes on.
-        if matches!(outcome, Outcome::Exited(_))
+        if matches!(outcome, RunResult::Exited(_))
             || is_fatal && std::mem::replace(&mut self.has_stopped_at_signal, true)
         {
             self.conclusion = machine.kernel.ending().map(|ending| machine.conclude(ending));
         }
         Ok(match (outcome, self.conclusion) {
-            (_, Some(Ending::Exited(status))) | (Outcome::Exited(status), _) => Stop::Exited(status),
-            (Outcome::Killed(signal), _) => Stop::Killed(signal),
-            (Outcome::Hit(hit), _) => Stop::Hit(hit),
-            (Outcome::Arrived | Outcome::Unfinished, _) => Stop::Arrived,
+            (_, Some(Ending::Exited(status))) | (RunResult::Exited(status), _) => Stop::Exited(status),
+            (RunResult::Killed(signal), _) => Stop::Killed(signal),
+            (RunResult::Hit(hit), _) => Stop::Hit(hit),
+            (RunResult::Arrived | RunResult::Unfinished, _) => Stop::Arrived,
         })
     }
 

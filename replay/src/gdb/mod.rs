@@ -7,7 +7,7 @@ mod recorded;
 pub mod registers;
 mod target;
 
-pub use connection::{Doorway, Endpoint};
+pub use connection::{Acceptor, Endpoint};
 pub use live::{LiveDebugging, Reconfigure};
 pub use recorded::{Visit, launch_gdb, serve_replay};
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use machine::debugging::{Debuggee, Hit, Moment, Order};
 
 use super::connection::Connection;
-use super::{Doorway, Inferior};
+use super::{Acceptor, Inferior};
 use crate::play::Stage;
 use crate::position::Position;
 use crate::progress::Progress;
@@ -97,11 +97,11 @@ impl Session {
     /// False if the recording ends first.
     fn go_to(&mut self, goal: Moment) -> Result<bool, Error> {
         let mut progress = Progress::new();
-        self.timeline.printed_from = self.timeline.printed_from.max(goal.beat);
+        self.timeline.printed_from = self.timeline.printed_from.max(goal.event);
         let stop = self.timeline.seek(goal, &mut |now| {
             progress.show(format_args!(
                 "replaying: {}%",
-                100 * u128::from(now.beat) / u128::from(goal.beat.max(1))
+                100 * u128::from(now.event) / u128::from(goal.event.max(1))
             ));
             false
         });
@@ -180,9 +180,9 @@ impl Inferior for Session {
     }
 }
 
-pub fn serve_replay(stage: &mut Stage, visit: &Visit, doorway: Doorway) -> Result<(), Error> {
+pub fn serve_replay(stage: &mut Stage, visit: &Visit, acceptor: Acceptor) -> Result<(), Error> {
     let mut session = Session::open(stage, visit)?;
-    let connection = doorway.await_gdb(|text| eprint!("{}", crate::message(text)))?;
+    let connection = acceptor.await_gdb(|text| eprint!("{}", crate::message(text)))?;
     connection
         .map(|connection| super::serve(&mut session, connection, visit.first_error, true))
         .transpose()

@@ -9,7 +9,7 @@ use cpu::{Cpu, Slot, Value};
 use gdbstub::arch::{Arch, Registers};
 
 #[derive(Clone, Copy)]
-enum Place {
+enum Storage {
     Scalar(Slot),
     Rip,
     Flags,
@@ -31,7 +31,7 @@ struct Register {
     name: String,
     bytes: usize,
     of_type: &'static str,
-    place: Place,
+    storage: Storage,
 }
 
 const FEATURES: [&str; 6] = ["core", "sse", "linux", "segments", "avx", "avx512"];
@@ -60,8 +60,8 @@ const LANES: [(&str, &str, usize); 6] = [
 /// In the order of gdb's own description of x86-64 Linux.
 static REGISTERS: LazyLock<Vec<Register>> = LazyLock::new(|| {
     let mut all = Vec::new();
-    let mut add = |feature, name: &str, bytes, of_type, place| {
-        all.push(Register { feature, name: name.into(), bytes, of_type, place })
+    let mut add = |feature, name: &str, bytes, of_type, storage| {
+        all.push(Register { feature, name: name.into(), bytes, of_type, storage })
     };
     for (name, number) in
         ["rax", "rbx", "rcx", "rdx", "rsi", "rdi", "rbp", "rsp"].into_iter().zip([0, 3, 1, 2, 6, 7, 5, 4])
@@ -71,38 +71,42 @@ static REGISTERS: LazyLock<Vec<Register>> = LazyLock::new(|| {
             name,
             8,
             if matches!(number, 4 | 5) { "data_ptr" } else { "int64" },
-            Place::Scalar(Slot::general(number)),
+            Storage::Scalar(Slot::general(number)),
         );
     }
     (8..16).for_each(|number| {
-        add("core", &format!("r{number}"), 8, "int64", Place::Scalar(Slot::general(number)))
+        add("core", &format!("r{number}"), 8, "int64", Storage::Scalar(Slot::general(number)))
     });
-    add("core", "rip", 8, "code_ptr", Place::Rip);
-    add("core", "eflags", 4, "i386_eflags", Place::Flags);
+    add("core", "rip", 8, "code_ptr", Storage::Rip);
+    add("core", "eflags", 4, "i386_eflags", Storage::Flags);
     for (name, number) in ["cs", "ss", "ds", "es", "fs", "gs"].into_iter().zip([1, 2, 3, 0, 4, 5]) {
-        add("core", name, 4, "int32", Place::Selector(number));
+        add("core", name, 4, "int32", Storage::Selector(number));
     }
-    (0..8).for_each(|position| add("core", &format!("st{position}"), 10, "i387_ext", Place::Float(position)));
-    let modelled = [Place::FloatControl, Place::FloatStatus, Place::FloatTags].into_iter();
+    (0..8)
+        .for_each(|position| add("core", &format!("st{position}"), 10, "i387_ext", Storage::Float(position)));
+    let modelled = [Storage::FloatControl, Storage::FloatStatus, Storage::FloatTags].into_iter();
     let names = ["fctrl", "fstat", "ftag", "fiseg", "fioff", "foseg", "fooff", "fop"];
-    for (name, place) in names.into_iter().zip(modelled.chain(std::iter::repeat(Place::Fixed(0)))) {
-        add("core", name, 4, "int", place);
+    for (name, storage) in names.into_iter().zip(modelled.chain(std::iter::repeat(Storage::Fixed(0)))) {
+        add("core", name, 4, "int", storage);
     }
-    (0..16).for_each(|number| add("sse", &format!("xmm{number}"), 16, "vec128", Place::Vector(number, 0)));
-    add("sse", "mxcsr", 4, "int", Place::Mxcsr);
-    add("linux", "orig_rax", 8, "int64", Place::Fixed(u64::MAX));
-    add("segments", "fs_base", 8, "int64", Place::Scalar(Slot::FS_BASE));
-    add("segments", "gs_base", 8, "int64", Place::Scalar(Slot::GS_BASE));
-    (0..16).for_each(|number| add("avx", &format!("ymm{number}h"), 16, "uint128", Place::Vector(number, 16)));
+    (0..16).for_each(|number| add("sse", &format!("xmm{number}"), 16, "vec128", Storage::Vector(number, 0)));
+    add("sse", "mxcsr", 4, "int", Storage::Mxcsr);
+    add("linux", "orig_rax", 8, "int64", Storage::Fixed(u64::MAX));
+    add("segments", "fs_base", 8, "int64", Storage::Scalar(Slot::FS_BASE));
+    add("segments", "gs_base", 8, "int64", Storage::Scalar(Slot::GS_BASE));
+    (0..16)
+        .for_each(|number| add("avx", &format!("ymm{number}h"), 16, "uint128", Storage::Vector(number, 16)));
     (16..32)
-        .for_each(|number| add("avx512", &format!("xmm{number}"), 16, "vec128", Place::Vector(number, 0)));
-    (16..32)
-        .for_each(|number| add("avx512", &format!("ymm{number}h"), 16, "uint128", Place::Vector(number, 16)));
-    (0..8).for_each(|number| {
-        add("avx512", &format!("k{number}"), 8, "uint64", Place::Scalar(Slot::mask(number)))
+        .for_each(|number| add("avx512", &format!("xmm{number}"), 16, "vec128", Storage::Vector(number, 0)));
+    (16..32).for_each(|number| {
+        add("avx512", &format!("ymm{number}h"), 16, "uint128", Storage::Vector(number, 16))
     });
-    (0..32)
-        .for_each(|number| add("avx512", &format!("zmm{number}h"), 32, "v2ui128", Place::Vector(number, 32)));
+    (0..8).for_each(|number| {
+        add("avx512", &format!("k{number}"), 8, "uint64", Storage::Scalar(Slot::mask(number)))
+    });
+    (0..32).for_each(|number| {
+        add("avx512", &format!("zmm{number}h"), 32, "v2ui128", Storage::Vector(number, 32))
+    });
     all
 });
 
@@ -133,18 +137,18 @@ static DESCRIPTION: LazyLock<String> = LazyLock::new(|| {
 
 impl Register {
     fn read(&self, cpu: &Cpu) -> Vec<u8> {
-        let number: u128 = match self.place {
-            Place::Scalar(slot) => cpu.get(slot).into(),
-            Place::Rip => cpu.rip.into(),
-            Place::Flags => cpu.rflags().into(),
-            Place::Selector(number) => cpu.selectors[number].into(),
-            Place::Float(position) => cpu.x87.registers[cpu.x87.physical(position)].bits,
-            Place::FloatControl => cpu.x87.control.into(),
-            Place::FloatStatus => cpu.x87.status_word().bits.into(),
-            Place::FloatTags => cpu.x87.tag_word().into(),
-            Place::Mxcsr => cpu.mxcsr().into(),
-            Place::Vector(number, from) => return cpu.vectors[number].0[from..][..self.bytes].into(),
-            Place::Fixed(value) => value.into(),
+        let number: u128 = match self.storage {
+            Storage::Scalar(slot) => cpu.get(slot).into(),
+            Storage::Rip => cpu.rip.into(),
+            Storage::Flags => cpu.rflags().into(),
+            Storage::Selector(number) => cpu.selectors[number].into(),
+            Storage::Float(position) => cpu.x87.registers[cpu.x87.physical(position)].bits,
+            Storage::FloatControl => cpu.x87.control.into(),
+            Storage::FloatStatus => cpu.x87.status_word().bits.into(),
+            Storage::FloatTags => cpu.x87.tag_word().into(),
+            Storage::Mxcsr => cpu.mxcsr().into(),
+            Storage::Vector(number, from) => return cpu.vectors[number].0[from..][..self.bytes].into(),
+            Storage::Fixed(value) => value.into(),
         };
         number.to_le_bytes()[..self.bytes].into()
     }
@@ -152,22 +156,24 @@ impl Register {
     fn write(&self, cpu: &mut Cpu, bytes: &[u8]) {
         let wide = bytes.iter().take(16).rfold(0, |all, &byte| all << 8 | u128::from(byte));
         let number = wide as u64;
-        match self.place {
-            Place::Scalar(slot) => cpu.set(slot, number),
-            Place::Rip => cpu.rip = number,
-            Place::Flags => cpu.set_rflags(Value::defined(number)),
-            Place::Float(position) => cpu.x87.registers[cpu.x87.physical(position)] = X87Value::defined(wide),
-            Place::FloatControl => cpu.x87.set_control(number as u16),
-            Place::FloatStatus => cpu.x87.set_status_word(Value::defined(number)),
-            Place::FloatTags => cpu.x87.set_tag_word(number as u16),
-            Place::Mxcsr => cpu.set_mxcsr(number as u32 & cpu::xsave::MXCSR_MASK),
-            Place::Vector(register, from) => {
+        match self.storage {
+            Storage::Scalar(slot) => cpu.set(slot, number),
+            Storage::Rip => cpu.rip = number,
+            Storage::Flags => cpu.set_rflags(Value::defined(number)),
+            Storage::Float(position) => {
+                cpu.x87.registers[cpu.x87.physical(position)] = X87Value::defined(wide)
+            }
+            Storage::FloatControl => cpu.x87.set_control(number as u16),
+            Storage::FloatStatus => cpu.x87.set_status_word(Value::defined(number)),
+            Storage::FloatTags => cpu.x87.set_tag_word(number as u16),
+            Storage::Mxcsr => cpu.set_mxcsr(number as u32 & cpu::xsave::MXCSR_MASK),
+            Storage::Vector(register, from) => {
                 let mut value = cpu.read_vector(Slot::vector(register), 64);
                 value.bits.0[from..][..bytes.len()].copy_from_slice(bytes);
                 value.undefined.0[from..][..bytes.len()].fill(0);
                 cpu.write_vector(Slot::vector(register), &value, 64, Upper::Zero);
             }
-            Place::Selector(_) | Place::Fixed(_) => {}
+            Storage::Selector(_) | Storage::Fixed(_) => {}
         }
     }
 }

@@ -6,18 +6,18 @@ use std::fmt::Display;
 use kernel_shim::host::Stamp;
 
 use super::{Halt, Playback};
-use crate::recording::{Entry, Event, StoredEntry};
+use crate::recording::{Event, StampedEvent, StoredEvent};
 
 pub struct Events {
     pub playback: Playback,
-    entries: VecDeque<Entry>,
+    entries: VecDeque<StampedEvent>,
     now: Stamp,
     /// The guest has ended, or [`super::Director::tolerate_cut`] has let it pass the recording's end.
     pub is_past_end: bool,
 }
 
 fn describe(stamp: Stamp, what: impl Display) -> String {
-    format!("{what}, in thread {} at moment {}", stamp.thread.max(1), stamp.beat)
+    format!("{what}, in thread {} at moment {}", stamp.thread.max(1), stamp.guest_event)
 }
 
 impl Events {
@@ -26,12 +26,12 @@ impl Events {
     }
 
     /// Reading a chunk can wait for other processes, so none is read before it is needed.
-    fn peek(&mut self, index: usize) -> Option<&Entry> {
+    fn peek(&mut self, index: usize) -> Option<&StampedEvent> {
         while index >= self.entries.len() {
-            let mut beat = 0;
-            for stored in self.playback.next_chunk::<StoredEntry>()? {
-                let entry = stored.after(beat);
-                beat = entry.stamp.beat;
+            let mut guest_event = 0;
+            for stored in self.playback.next_chunk::<StoredEvent>()? {
+                let entry = stored.after(guest_event);
+                guest_event = entry.stamp.guest_event;
                 self.entries.push_back(entry);
             }
         }
@@ -85,7 +85,9 @@ impl Events {
         let mut inputs = Vec::new();
         for _ in 0..position {
             match self.entries.pop_front()? {
-                entry @ Entry { event: Event::Input { .. } | Event::Mapped { .. }, .. } => inputs.push(entry),
+                entry @ StampedEvent { event: Event::Input { .. } | Event::Mapped { .. }, .. } => {
+                    inputs.push(entry)
+                }
                 entry => self.pass(&entry.event),
             }
         }
@@ -102,7 +104,7 @@ impl Events {
     }
 
     /// The next event that must be taken, at any moment.
-    fn next_due(&mut self) -> Option<&Entry> {
+    fn next_due(&mut self) -> Option<&StampedEvent> {
         let mut index = 0;
         while !self.peek(index)?.event.must_be_taken() {
             index += 1;

@@ -12,14 +12,14 @@ use shadow::mappings::Mappings;
 use super::Playback;
 use super::events::Events;
 use crate::checksums::Checksums;
-use crate::recording::{CallNote, Event, Outcome, PIECE};
+use crate::recording::{CallNote, CallResult, Event, PIECE};
 
 pub struct Replayer {
     events: Events,
     /// The system call that the guest is making.
     call: Call,
     /// What the recording has said of it so far.
-    outcome: Option<Outcome>,
+    outcome: Option<CallResult>,
     checksums: Checksums,
 }
 
@@ -42,7 +42,7 @@ impl Replayer {
         }
     }
 
-    fn started(&mut self) -> Outcome {
+    fn started(&mut self) -> CallResult {
         take!(self, Event::Started(outcome) => outcome)
             .unwrap_or_else(|| self.events.diverge("a new thread or process"))
     }
@@ -66,7 +66,7 @@ impl EventLog for Replayer {
     }
 
     fn leave_syscall(&mut self, outcome: Option<Completion>) {
-        let (actual, result) = (self.call, Outcome::from(outcome));
+        let (actual, result) = (self.call, CallResult::from(outcome));
         if self.outcome != Some(result)
             && !self.events.is_past_end
             && take!(self, Event::Syscall { call, outcome } if call.matches(actual) && *outcome == result => drop((call, outcome))).is_none()
@@ -93,12 +93,12 @@ impl EventLog for Replayer {
                 && self.events.playback.director.tolerate_cut() =>
             {
                 self.events.is_past_end = true;
-                Outcome::NotStarted
+                CallResult::NotStarted
             }
             None => self.events.diverge(CallNote::of(actual)),
         };
         self.outcome = Some(outcome);
-        Some((outcome != Outcome::Pending).then(|| outcome.completion()))
+        Some((outcome != CallResult::Pending).then(|| outcome.completion()))
     }
 
     fn recall(&mut self, wanted: Input) -> Option<Result<Vec<u8>, i32>> {
@@ -193,7 +193,7 @@ impl Host for Replayer {
     }
 
     fn call_last(&mut self, _call: Call) -> Option<i32> {
-        if let Outcome::InVforkParent { child } = self.started() { Some(child) } else { None }
+        if let CallResult::InVforkParent { child } = self.started() { Some(child) } else { None }
     }
 
     fn wrote(&mut self, _bytes: &mut [u8]) {

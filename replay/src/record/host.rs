@@ -13,7 +13,7 @@ use shadow::mappings::Mappings;
 use super::bounce::Bounce;
 use super::tree::Lock;
 use super::{Recorder, log};
-use crate::recording::{CallNote, Event, Outcome, Source};
+use crate::recording::{CallNote, CallResult, Event, Source};
 
 impl Recorder {
     fn exec(&mut self, call: Call) -> Completion {
@@ -168,9 +168,8 @@ impl Host for Recorder {
             Operation::Signal { process, signal } => self.send_signal(call, process, signal),
             Operation::Sync if !self.member.is_alone() => self.stand_aside(|host| host.call(call)),
             Operation::Detach { .. } => self.change_mappings(operation, |this| this.inner.call(call)),
-            _ => {
-                Outcome::from(self.perform(call, |this| Completion::Returned(this.inner.call(call)))).reply()
-            }
+            _ => CallResult::from(self.perform(call, |this| Completion::Returned(this.inner.call(call))))
+                .reply(),
         }
     }
 
@@ -198,7 +197,7 @@ impl Host for Recorder {
         let child = self.inner.call_last(call);
         child.inspect(|_| self.rejoin_after_vfork());
         log::record(Event::Started(
-            child.map_or(Outcome::Result(0), |child| Outcome::InVforkParent { child }),
+            child.map_or(CallResult::Result(0), |child| CallResult::InVforkParent { child }),
         ));
         child
     }

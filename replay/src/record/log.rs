@@ -14,7 +14,8 @@ use super::descriptors::Status;
 use super::tree::Member;
 use crate::raw;
 use crate::recording::{
-    ChunkKind, ESTIMATE_KEYS, Entry, Event, FilePiece, MemoryChange, PIECE, Process, StoredEntry, StreamId,
+    ChunkKind, ESTIMATE_KEYS, Event, FilePiece, MemoryChange, PIECE, Process, StampedEvent, StoredEvent,
+    StreamId,
 };
 
 /// A turn is three steps and takes about 0.1 ms, so this is some hundredths of a second.
@@ -25,8 +26,8 @@ struct Log {
     stream: StreamId,
     buffer: Vec<u8>,
     now: Stamp,
-    /// The beat of the buffer's last entry, or zero.
-    last_beat: u64,
+    /// The guest event of the buffer's last entry, or zero.
+    last_guest_event: u64,
     /// The steps since the last event.
     silence: u64,
     /// The steps since the last chunk.
@@ -47,8 +48,8 @@ fn with_log(work: impl FnOnce(&mut Log)) {
 
 impl Log {
     fn push(&mut self, event: Event) {
-        let last_beat = std::mem::replace(&mut self.last_beat, self.now.beat);
-        let entry = StoredEntry::new(Entry { stamp: self.now, event }, last_beat);
+        let last_guest_event = std::mem::replace(&mut self.last_guest_event, self.now.guest_event);
+        let entry = StoredEvent::new(StampedEvent { stamp: self.now, event }, last_guest_event);
         postcard::to_io(&entry, &mut self.buffer).expect("a vector takes any entry");
     }
 
@@ -60,7 +61,7 @@ impl Log {
             self.member.append(ChunkKind::Entries, self.stream, &self.buffer);
             self.buffer.clear();
         }
-        (self.unsaved, self.last_beat) = (0, 0);
+        (self.unsaved, self.last_guest_event) = (0, 0);
     }
 
     fn store_estimates(&mut self) {
@@ -81,8 +82,18 @@ pub fn open(member: Rc<Member>, stream: StreamId, process: Process) {
     // A forked child goes on from its parent's moment.
     let (now, has_estimates) =
         LOG.take().map(|parent| (parent.now, parent.has_estimates)).unwrap_or_default();
-    let (buffer, last_beat, silence, unsaved, is_closed) = Default::default();
-    LOG.set(Some(Log { member, stream, buffer, now, last_beat, silence, unsaved, has_estimates, is_closed }));
+    let (buffer, last_guest_event, silence, unsaved, is_closed) = Default::default();
+    LOG.set(Some(Log {
+        member,
+        stream,
+        buffer,
+        now,
+        last_guest_event,
+        silence,
+        unsaved,
+        has_estimates,
+        is_closed,
+    }));
     record(Event::Process(process));
 }
 

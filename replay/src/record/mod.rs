@@ -33,7 +33,7 @@ use serde_bytes::ByteBuf;
 use tempfile::TempPath;
 
 use crate::checksums::Checksums;
-use crate::recording::{self, ChunkKind, Outcome, Preface, Process, Source, StreamId, to_bytes};
+use crate::recording::{self, CallResult, ChunkKind, Preface, Process, Source, StreamId, to_bytes};
 use descriptors::Descriptors;
 use shared::SharedMemory;
 use tree::Member;
@@ -47,7 +47,7 @@ pub struct Recorder {
     /// The system call that the guest is making.
     call: Call,
     /// What has been recorded of it so far.
-    outcome: Option<Outcome>,
+    outcome: Option<CallResult>,
     checksums: Checksums,
     /// The id by which the guest knows this process.
     process: i32,

@@ -4,37 +4,41 @@ use kernel_shim::host::{Input, SignalInfo, Stamp};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::{Backing, CallNote, Outcome, Output, Process, Start, StreamId};
+use super::{Backing, CallNote, CallResult, Output, Process, Start, StreamId};
 
-pub struct Entry {
+pub struct StampedEvent {
     pub stamp: Stamp,
     pub event: Event,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct StoredEntry {
+pub struct StoredEvent {
     /// Since the chunk's entry before, or since zero.
-    beats: u64,
+    guest_events: u64,
     /// One more than the step, so that the last is zero.
     step: u32,
     thread: u32,
     pub event: Event,
 }
 
-impl StoredEntry {
-    pub fn new(Entry { stamp, event }: Entry, last_beat: u64) -> StoredEntry {
-        StoredEntry {
-            beats: stamp.beat - last_beat,
+impl StoredEvent {
+    pub fn new(StampedEvent { stamp, event }: StampedEvent, last_guest_event: u64) -> StoredEvent {
+        StoredEvent {
+            guest_events: stamp.guest_event - last_guest_event,
             step: stamp.step.wrapping_add(1),
             thread: stamp.thread,
             event,
         }
     }
 
-    pub fn after(self, last_beat: u64) -> Entry {
-        let StoredEntry { beats, step, thread, event } = self;
-        Entry {
-            stamp: Stamp { beat: last_beat.saturating_add(beats), step: step.wrapping_sub(1), thread },
+    pub fn after(self, last_guest_event: u64) -> StampedEvent {
+        let StoredEvent { guest_events, step, thread, event } = self;
+        StampedEvent {
+            stamp: Stamp {
+                guest_event: last_guest_event.saturating_add(guest_events),
+                step: step.wrapping_sub(1),
+                thread,
+            },
             event,
         }
     }
@@ -69,7 +73,7 @@ pub enum Event {
     Printed(Output),
     Syscall {
         call: CallNote,
-        outcome: Outcome,
+        outcome: CallResult,
     },
     Signal {
         info: [u64; SignalInfo::WORDS],
@@ -77,12 +81,12 @@ pub enum Event {
     },
     Completed {
         thread: i32,
-        outcome: Outcome,
+        outcome: CallResult,
     },
     /// The monotonic clock has reached this time, which ends a wait.
     Timeout(u64),
     /// The outcome of starting a thread or a process, or of a vfork child's end.
-    Started(Outcome),
+    Started(CallResult),
     /// A fork is about to be made. It failed if the child's stream is absent.
     Forking {
         child: StreamId,

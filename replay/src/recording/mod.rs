@@ -8,7 +8,7 @@ mod events;
 mod reader;
 
 pub use chunks::{ChunkKind, encode, first_bytes};
-pub use events::{Entry, Event, MemoryChange, StoredEntry};
+pub use events::{Event, MemoryChange, StampedEvent, StoredEvent};
 pub use reader::{ReadError, Recording, Stream};
 
 use std::ffi::OsString;
@@ -101,7 +101,7 @@ pub struct CallNote {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum CallResult {
     Result(u64),
     Error(i32),
     NotStarted,
@@ -147,57 +147,57 @@ impl std::fmt::Display for CallNote {
     }
 }
 
-impl From<Completion> for Outcome {
-    fn from(completion: Completion) -> Outcome {
+impl From<Completion> for CallResult {
+    fn from(completion: Completion) -> CallResult {
         match completion {
             Completion::Returned(reply) => reply.into(),
-            Completion::NotStarted => Outcome::NotStarted,
-            Completion::Restartable => Outcome::Restartable,
-            Completion::InVforkParent { child } => Outcome::InVforkParent { child },
+            Completion::NotStarted => CallResult::NotStarted,
+            Completion::Restartable => CallResult::Restartable,
+            Completion::InVforkParent { child } => CallResult::InVforkParent { child },
         }
     }
 }
 
-impl From<Option<Completion>> for Outcome {
-    fn from(completion: Option<Completion>) -> Outcome {
-        completion.map_or(Outcome::Pending, Outcome::from)
+impl From<Option<Completion>> for CallResult {
+    fn from(completion: Option<Completion>) -> CallResult {
+        completion.map_or(CallResult::Pending, CallResult::from)
     }
 }
 
-impl std::fmt::Display for Outcome {
+impl std::fmt::Display for CallResult {
     fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Outcome::Result(result) => write!(out, "returns {result}"),
-            Outcome::Error(error) => write!(out, "fails with error {error}"),
-            Outcome::NotStarted | Outcome::Restartable => out.write_str("is interrupted"),
-            Outcome::InVforkParent { .. } | Outcome::NoHelper | Outcome::Pending => {
+            CallResult::Result(result) => write!(out, "returns {result}"),
+            CallResult::Error(error) => write!(out, "fails with error {error}"),
+            CallResult::NotStarted | CallResult::Restartable => out.write_str("is interrupted"),
+            CallResult::InVforkParent { .. } | CallResult::NoHelper | CallResult::Pending => {
                 out.write_str("does not return")
             }
         }
     }
 }
 
-impl From<host::Reply> for Outcome {
-    fn from(reply: host::Reply) -> Outcome {
-        reply.map_or_else(Outcome::Error, Outcome::Result)
+impl From<host::Reply> for CallResult {
+    fn from(reply: host::Reply) -> CallResult {
+        reply.map_or_else(CallResult::Error, CallResult::Result)
     }
 }
 
-impl Outcome {
+impl CallResult {
     pub fn completion(self) -> Completion {
         match self {
-            Outcome::NotStarted => Completion::NotStarted,
-            Outcome::Restartable => Completion::Restartable,
-            Outcome::InVforkParent { child } => Completion::InVforkParent { child },
+            CallResult::NotStarted => Completion::NotStarted,
+            CallResult::Restartable => Completion::Restartable,
+            CallResult::InVforkParent { child } => Completion::InVforkParent { child },
             _ => Completion::Returned(self.reply()),
         }
     }
 
     pub fn reply(self) -> host::Reply {
         match self {
-            Outcome::Result(result) => Ok(result),
-            Outcome::Pending => Ok(0),
-            Outcome::Error(error) => Err(error.clamp(1, 4095)),
+            CallResult::Result(result) => Ok(result),
+            CallResult::Pending => Ok(0),
+            CallResult::Error(error) => Err(error.clamp(1, 4095)),
             _ => Err(libc::EINTR),
         }
     }

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::chunks::{ChunkKind, HEADER_SIZE, Header, SIGNATURE};
 use super::{
-    ESTIMATE_KEYS, Event, FORMAT_VERSION, FilePiece, Preface, Process, Source, StoredEntry, StreamId,
+    ESTIMATE_KEYS, Event, FORMAT_VERSION, FilePiece, Preface, Process, Source, StoredEvent, StreamId,
 };
 use crate::format1;
 
@@ -154,7 +154,7 @@ impl Recording {
         let bytes = chunk.read(&self.file)?;
         let process = match postcard::from_bytes(&bytes) {
             _ if self.format == 1 => format1::process(&bytes),
-            Ok(StoredEntry { event: Event::Process(process), .. }) => Some(process),
+            Ok(StoredEvent { event: Event::Process(process), .. }) => Some(process),
             _ => None,
         };
         let process = process.ok_or(chunk.malformed())?;

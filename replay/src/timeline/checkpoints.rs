@@ -89,8 +89,8 @@ impl Checkpoints {
 /// The position of the one whose loss leaves the smallest gap for its distance from the present.
 fn least_missed(moments: &[Moment], now: Moment) -> usize {
     let loss = |&at: &usize| {
-        let gap = moments.get(at + 1).unwrap_or(&moments[at]).beat - moments[at - 1].beat;
-        (gap + 1) as f64 / moments[at].beat.abs_diff(now.beat) as f64
+        let gap = moments.get(at + 1).unwrap_or(&moments[at]).event - moments[at - 1].event;
+        (gap + 1) as f64 / moments[at].event.abs_diff(now.event) as f64
     };
     (1..moments.len()).min_by(|a, b| loss(a).total_cmp(&loss(b))).unwrap_or(0)
 }
@@ -102,14 +102,14 @@ mod tests {
     #[test]
     fn gaps_stay_in_proportion_to_their_distance_from_the_present() {
         let mut moments = vec![Moment::default()];
-        for now in (1..=10_000).map(Moment::at_beat) {
+        for now in (1..=10_000).map(Moment::at_event) {
             moments.push(now);
             if moments.len() > 24 {
                 moments.remove(least_missed(&moments, now));
             }
             assert_eq!((moments[0], moments[moments.len() - 1]), (Moment::default(), now));
             for pair in moments.windows(2) {
-                assert!(pair[1].beat - pair[0].beat <= 2 * (now.beat - pair[1].beat) + 1, "{moments:?}");
+                assert!(pair[1].event - pair[0].event <= 2 * (now.event - pair[1].event) + 1, "{moments:?}");
             }
         }
     }

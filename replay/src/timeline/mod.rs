@@ -1,7 +1,7 @@
 //! Moves about in the replay of one process, forwards and backwards.
 //!
 //! Going back means forking a checkpoint and running forwards. A search goes back a checkpoint at a
-//! time, at full speed, and then steps through the few beats that hold the last hit.
+//! time, at full speed, and then steps through the few events that hold the last hit.
 
 mod checkpoints;
 mod query;
@@ -10,7 +10,7 @@ mod worker;
 pub use checkpoints::Spacing;
 pub use query::{Query, decode, encode};
 
-use machine::debugging::{Hit, Moment, Order, Outcome, Traps};
+use machine::debugging::{Hit, Moment, Order, RunResult, Traps};
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -19,10 +19,10 @@ use crate::recording::StreamId;
 use checkpoints::Checkpoints;
 use worker::{Effort, Request, Response, Worker, failure};
 
-/// A long way ends with a checkpoint this many beats short of the goal, for the steps back from there.
+/// A long way ends with a checkpoint this many events short of the goal, for the steps back from there.
 const NEAR: u64 = 4096;
-/// A search steps through this many beats, about two milliseconds' worth.
-pub const STEPPED_BEATS: u64 = 2048;
+/// A search steps through this many events, about two milliseconds' worth.
+pub const STEPPED_EVENTS: u64 = 2048;
 /// Hits that follow one another this closely cost no going back to find their moments.
 const CAREFUL_STEPS: u64 = 20_000;
 
@@ -47,11 +47,11 @@ pub struct Timeline {
     checkpoints: Checkpoints,
     now: Moment,
     thread: u32,
-    /// The worker is between beats with no count of its steps, or has been spoilt, or has gone.
+    /// The worker is between events with no count of its steps, or has been spoilt, or has gone.
     is_lost: bool,
     /// The error that is being shown. Its instruction has run, but counts as the next.
     error_at: Option<Moment>,
-    /// Output is printed only the first time that a beat is passed.
+    /// Output is printed only the first time that an event is passed.
     pub printed_from: u64,
     end: Option<(Moment, String)>,
     since_checkpoint: Effort,
@@ -121,7 +121,7 @@ impl Timeline {
     fn run(&mut self, mut order: Order, observer: &mut Observer<'_>) -> Result<Stop, Error> {
         let end = self.end.clone().filter(|(end, _)| order.until.is_none_or(|until| until > *end));
         // A run with a goal never stops while every thread waits.
-        order.until = end.as_ref().map(|(end, _)| *end).or(order.until).or(Some(Moment::at_beat(u64::MAX)));
+        order.until = end.as_ref().map(|(end, _)| *end).or(order.until).or(Some(Moment::at_event(u64::MAX)));
         let mut order = Some(order);
         self.error_at = None;
         loop {
@@ -133,32 +133,32 @@ impl Timeline {
                     (self.now, self.thread) = (now, thread);
                     outcome
                 }
-                Some(Response::Halted(beat, reason))
-                    if self.end.as_ref().is_none_or(|(end, _)| beat < end.beat) =>
+                Some(Response::Halted(event, reason))
+                    if self.end.as_ref().is_none_or(|(end, _)| event < end.event) =>
                 {
-                    (self.end, self.is_lost) = (Some((Moment::at_beat(beat), reason.clone())), true);
+                    (self.end, self.is_lost) = (Some((Moment::at_event(event), reason.clone())), true);
                     self.printed_from = u64::MAX;
-                    return self.seek(Moment::at_beat(beat), observer).map(|_| Stop::End(reason));
+                    return self.seek(Moment::at_event(event), observer).map(|_| Stop::End(reason));
                 }
                 other => return Err(failure(other)),
             };
-            self.printed_from = self.printed_from.max(self.now.beat);
-            self.is_lost = matches!(&outcome, Outcome::Hit(hit) if !hit.is_exact);
+            self.printed_from = self.printed_from.max(self.now.event);
+            self.is_lost = matches!(&outcome, RunResult::Hit(hit) if !hit.is_exact);
             match outcome {
-                Outcome::Unfinished if observer(self.now) => return Err(Error::Interrupted),
-                Outcome::Unfinished if self.checkpoints.at_or_before(self.now).0 != behind => {
+                RunResult::Unfinished if observer(self.now) => return Err(Error::Interrupted),
+                RunResult::Unfinished if self.checkpoints.at_or_before(self.now).0 != behind => {
                     self.since_checkpoint = Effort::default()
                 }
-                Outcome::Unfinished if self.spacing.is_due(self.since_checkpoint) => self.checkpoint()?,
-                Outcome::Unfinished => {}
-                Outcome::Arrived => {
+                RunResult::Unfinished if self.spacing.is_due(self.since_checkpoint) => self.checkpoint()?,
+                RunResult::Unfinished => {}
+                RunResult::Arrived => {
                     return Ok(end
                         .filter(|(end, _)| self.now >= *end)
                         .map_or(Stop::Arrived, |(_, reason)| Stop::End(reason)));
                 }
-                Outcome::Hit(hit) => return Ok(Stop::Hit(hit)),
-                Outcome::Exited(status) => return Ok(Stop::Exited(status)),
-                Outcome::Killed(signal) => return Ok(Stop::Killed(signal)),
+                RunResult::Hit(hit) => return Ok(Stop::Hit(hit)),
+                RunResult::Exited(status) => return Ok(Stop::Exited(status)),
+                RunResult::Killed(signal) => return Ok(Stop::Killed(signal)),
             }
         }
     }
@@ -166,13 +166,13 @@ impl Timeline {
     /// Goes to `goal`, or to the end if that comes first.
     pub fn seek(&mut self, goal: Moment, observer: &mut Observer<'_>) -> Result<Stop, Error> {
         let (nearest, checkpoint) = self.checkpoints.at_or_before(goal);
-        if self.is_lost || goal < self.now || nearest.beat > self.now.beat + NEAR {
+        if self.is_lost || goal < self.now || nearest.event > self.now.event + NEAR {
             (self.worker, self.now, self.is_lost) = (checkpoint.fork()?, nearest, false);
             self.since_checkpoint = Effort::default();
         }
         let until = |moment| Order { until: Some(moment), ..Order::default() };
-        if goal.beat > self.now.beat + 2 * NEAR
-            && matches!(self.run(until(Moment::at_beat(goal.beat - NEAR)), observer)?, Stop::Arrived)
+        if goal.event > self.now.event + 2 * NEAR
+            && matches!(self.run(until(Moment::at_event(goal.event - NEAR)), observer)?, Stop::Arrived)
         {
             self.checkpoint()?;
         }
@@ -193,7 +193,7 @@ impl Timeline {
         Ok(stop)
     }
 
-    /// The last hit before `end`. The first `stepped` beats of the way are searched by stepping.
+    /// The last hit before `end`. The first `stepped` events of the way are searched by stepping.
     pub fn search(
         &mut self,
         order: &Order,
@@ -201,7 +201,7 @@ impl Timeline {
         stepped: u64,
         observer: &mut Observer<'_>,
     ) -> Result<Option<Hit>, Error> {
-        let mut start = Moment::at_beat(end.beat.saturating_sub(stepped));
+        let mut start = Moment::at_event(end.event.saturating_sub(stepped));
         let mut found = self.last_hit(order, start..end, observer)?;
         while found.is_none()
             && let Some(earlier) = self.checkpoints.before(start)
@@ -236,7 +236,7 @@ impl Timeline {
         let mut last = None;
         while let Stop::Hit(hit) = self.run(Order { until: Some(within.end), ..order.clone() }, observer)? {
             // Hits that come thick and fast are not stopped at one by one.
-            let end = Moment::at_beat(self.now.beat + STEPPED_BEATS).min(within.end);
+            let end = Moment::at_event(self.now.event + STEPPED_EVENTS).min(within.end);
             self.run(Order { until: Some(end), ..Order::default() }, observer)?;
             last = Some(hit.moment..end);
             if observer(self.now) {
@@ -271,7 +271,7 @@ impl Timeline {
             (traps.thread, traps.first_error, order.only_thread) = (stepped, None, stepped);
         }
         let Some(hit) =
-            self.search(&order, from, if stepped.is_some() { 1 } else { STEPPED_BEATS }, observer)?
+            self.search(&order, from, if stepped.is_some() { 1 } else { STEPPED_EVENTS }, observer)?
         else {
             // A thread cannot step back from its first instruction, but the others have a past.
             let goal = if stepped.is_some() { from } else { Moment::default() };

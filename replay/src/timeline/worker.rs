@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use kernel_shim::Ending;
-use machine::debugging::{Debuggee, Moment, Order, Outcome};
+use machine::debugging::{Debuggee, Moment, Order, RunResult};
 use rustix::process::{Pid, WaitOptions, waitpgid};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -28,7 +28,7 @@ thread_local! {
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Ask(Query),
-    /// Begins an order, or goes on with the last. Output from before a beat is not printed.
+    /// Begins an order, or goes on with the last. Output from before an event is not printed.
     Run(Option<Order>, u64),
     /// The copy answers on the link that comes with this.
     Fork,
@@ -39,8 +39,8 @@ pub enum Response {
     Started(i32),
     Answer(ByteBuf),
     /// With the present, the running thread, and the time that it took.
-    Ran(Outcome, Moment, u32, Effort),
-    /// The worker has ended, because the recording does not let it finish this beat.
+    Ran(RunResult, Moment, u32, Effort),
+    /// The worker has ended, because the recording does not let it finish this event.
     Halted(u64, String),
 }
 
@@ -69,14 +69,14 @@ impl Worker {
         // Out of reach of the terminal's Ctrl-C, and of its checks on who may write.
         let _ = rustix::process::setsid();
         raw::forget_children();
-        let (host_beat, printed_from, cut_at) = Default::default();
+        let (host_event, printed_from, cut_at) = Default::default();
         let lineage = stage.recording.lineage(stream);
-        let servant = Rc::new(Servant { link: far.into(), lineage, host_beat, printed_from, cut_at });
+        let servant = Rc::new(Servant { link: far.into(), lineage, host_event, printed_from, cut_at });
         let backings = Rc::new(RefCell::new(Backings::default()));
         let mut machine = play::start(stage, servant.lineage[0], servant.clone(), backings.clone());
         // Otherwise each search would begin by dropping the code that its checkpoint has compiled.
         machine.engine.watch(true, Vec::new());
-        servant.serve(Debuggee::new(machine, servant.host_beat.clone()), &backings)
+        servant.serve(Debuggee::new(machine, servant.host_event.clone()), &backings)
     }
 
     fn greet(link: Link) -> Result<Worker, Error> {
@@ -119,9 +119,9 @@ pub fn failure(response: Option<Response>) -> Error {
 struct Servant {
     link: RefCell<Link>,
     lineage: Vec<StreamId>,
-    host_beat: Rc<Cell<u64>>,
+    host_event: Rc<Cell<u64>>,
     printed_from: Cell<u64>,
-    /// The beat of a call that the recording ends before.
+    /// The event of a call that the recording ends before.
     cut_at: Cell<Option<u64>>,
 }
 
@@ -133,16 +133,16 @@ impl Director for Servant {
     }
 
     fn wants_output(&self) -> bool {
-        self.host_beat.get() >= self.printed_from.get()
+        self.host_event.get() >= self.printed_from.get()
     }
 
     fn tolerate_cut(&self) -> bool {
-        self.cut_at.set(Some(self.host_beat.get()));
+        self.cut_at.set(Some(self.host_event.get()));
         true
     }
 
     fn halt(&self, halt: Halt) -> ! {
-        self.respond(&Response::Halted(self.cut_at.get().unwrap_or(self.host_beat.get()), halt.to_string()));
+        self.respond(&Response::Halted(self.cut_at.get().unwrap_or(self.host_event.get()), halt.to_string()));
         Ending::Exited(0).carry_out()
     }
 }
@@ -187,12 +187,12 @@ impl Servant {
         }
     }
 
-    fn run(&self, debuggee: &mut Debuggee) -> Outcome {
+    fn run(&self, debuggee: &mut Debuggee) -> RunResult {
         debuggee.machine.engine.unpark();
         let started = Instant::now();
         let outcome = debuggee.advance(&mut || started.elapsed() >= SLICE || self.cut_at.get().is_some());
         match (self.cut_at.get(), &outcome) {
-            (Some(cut), Outcome::Hit(hit)) if hit.error.is_some() && hit.moment.beat <= cut => outcome,
+            (Some(cut), RunResult::Hit(hit)) if hit.error.is_some() && hit.moment.event <= cut => outcome,
             (Some(_), _) => self.halt(Halt::Cut),
             (None, _) => outcome,
         }

@@ -13,10 +13,10 @@ use crate::Error;
 use crate::play::{self, Stage};
 use crate::position::Position;
 use crate::progress::Progress;
-use crate::timeline::{Query, STEPPED_BEATS, Spacing, Stop, Timeline};
+use crate::timeline::{Query, STEPPED_EVENTS, Spacing, Stop, Timeline};
 use story::{Act, Step};
 
-/// Traced stretches start at this many beats, and grow while the trail runs out of them.
+/// Traced stretches start at this many events, and grow while the trail runs out of them.
 const SHORTEST_STRETCH: u64 = 256;
 const GROWTH: u64 = 16;
 /// Stepping through this many takes some seconds.
@@ -61,7 +61,7 @@ pub fn why(stage: &mut Stage, number: u64, checkpoint_memory: u64) -> Result<Str
     timeline.printed_from = u64::MAX;
     let traps = Some(Traps { first_error: Some(own_number), ..Traps::default() });
     let stop = timeline.forward(Order { traps, ..Order::default() }, &mut |now| {
-        progress.show(format_args!("replaying to error {number}: moment {}", now.beat));
+        progress.show(format_args!("replaying to error {number}: moment {}", now.event));
         false
     })?;
     let Stop::Hit(Hit { moment, .. }) = stop else {
@@ -104,7 +104,7 @@ impl Inquiry {
     ) -> T {
         let Inquiry { timeline, progress, moment } = self;
         let mut observer = |now: Moment| {
-            progress.show(format_args!("{task}: moment {} of {}", now.beat, moment.beat));
+            progress.show(format_args!("{task}: moment {} of {}", now.event, moment.event));
             false
         };
         observer(timeline.position());
@@ -117,33 +117,33 @@ impl Inquiry {
         last: Moment,
         subject: Subject,
         conception: &Conception,
-        beats: &mut u64,
+        events: &mut u64,
     ) -> Result<Trail, Error> {
         let mut has_shrunk = false;
         loop {
-            let start = Moment::at_beat(last.beat.saturating_sub(*beats));
+            let start = Moment::at_event(last.event.saturating_sub(*events));
             self.work("following the bits back", |timeline, observer| timeline.seek(start, observer))?;
             let trail: Trail = self.timeline.ask(Query::Trace(last, subject, conception.clone()))?;
-            if trail.has_overflowed && *beats > 0 {
-                (*beats, has_shrunk) = (*beats / GROWTH, true);
+            if trail.has_overflowed && *events > 0 {
+                (*events, has_shrunk) = (*events / GROWTH, true);
             } else if trail.earlier.is_some()
                 || trail.has_overflowed
                 || has_shrunk
-                || start.beat == 0
-                || *beats >= LONGEST_STRETCH
+                || start.event == 0
+                || *events >= LONGEST_STRETCH
             {
                 return Ok(trail);
             } else {
-                *beats = (*beats * GROWTH).max(SHORTEST_STRETCH);
+                *events = (*events * GROWTH).max(SHORTEST_STRETCH);
             }
         }
     }
 
     fn follow_back(&mut self, error: u64, conception: &Conception) -> Result<History, Error> {
-        let (mut history, mut beats) = (History::default(), SHORTEST_STRETCH);
+        let (mut history, mut events) = (History::default(), SHORTEST_STRETCH);
         let (mut last, mut subject) = (self.moment, Subject::Error(error));
         while history.hops.len() < MOST_HOPS {
-            let Trail { hops, earlier, .. } = self.trace(last, subject, conception, &mut beats)?;
+            let Trail { hops, earlier, .. } = self.trace(last, subject, conception, &mut events)?;
             let has_hops = !hops.is_empty();
             history.used = history.used.or(hops.first().map(|hop| hop.to)).or(earlier.map(|(spot, _)| spot));
             history.hops.extend(hops);
@@ -158,14 +158,14 @@ impl Inquiry {
             });
             let order = Order { traps: Some(traps), ..Order::default() };
             let found = self.work("following the bits back", |timeline, observer| {
-                timeline.search(&order, read, STEPPED_BEATS, observer)
+                timeline.search(&order, read, STEPPED_EVENTS, observer)
             })?;
             match found {
                 Some(Hit { touch: Some(touch), moment, .. }) if touch.carries => {
                     // Bits that are moved again and again are best followed in long stretches.
-                    let is_busy = last.beat - moment.beat <= GROWTH * beats;
-                    beats =
-                        if is_busy { (beats * 4).min(LONGEST_STRETCH / GROWTH) } else { SHORTEST_STRETCH };
+                    let is_busy = last.event - moment.event <= GROWTH * events;
+                    events =
+                        if is_busy { (events * 4).min(LONGEST_STRETCH / GROWTH) } else { SHORTEST_STRETCH };
                     (last, subject) = (moment, Subject::Memory(spot));
                 }
                 hit => {
