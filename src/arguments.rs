@@ -1,12 +1,12 @@
 //! The options. Parsing, `--help`, the completions and the man page all come from this one definition.
 
 use std::ffi::OsString;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
-use machine::options::{EngineChoice, HarmlessBranches, Heuristics, LeakCheck, Model, TrackFds};
+use machine::options::{EngineChoice, HarmlessBranches, HeapTree, Heuristics, LeakCheck, Model, TrackFds};
 use replay::Endpoint;
 use report::{Colour, LeakKinds};
 
@@ -49,6 +49,7 @@ pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
     version,
     override_usage = USAGE,
     after_help = EXAMPLES,
+    term_width = 130,
     no_binary_name = true,
     args_override_self = true,
     disable_help_flag = true,
@@ -71,9 +72,18 @@ pub struct Arguments {
     /// Allow any access to these addresses
     #[arg(long, value_name = "0xA-0xB,..", value_parser = values::range, value_delimiter = ',', help_heading = CHECKS)]
     pub ignore_ranges: Vec<Range<u64>>,
+    /// Allow accesses from A down to B bytes below the stack pointer
+    #[arg(long, value_name = "A-B", value_parser = values::stack_depths, help_heading = CHECKS)]
+    pub ignore_range_below_sp: Option<RangeInclusive<u64>>,
     /// Report misused and unclosed descriptors
     #[arg(long, value_parser = keyword(values::TRACK_FDS), default_value = "no", help_heading = CHECKS)]
     pub track_fds: TrackFds,
+    /// Avoid reusing descriptors' numbers; yes spares 0 to 2
+    #[arg(long, value_parser = keyword(values::MODIFY_FDS), default_value = "no", help_heading = CHECKS)]
+    pub modify_fds: u32,
+    /// Stop if a matching library lacks the function
+    #[arg(long, value_name = ":SONAME:FUNCTION", value_parser = values::required_symbol, help_heading = CHECKS)]
+    pub require_text_symbol: Vec<(String, String)>,
 
     /// Search for leaks at exit
     #[arg(long, value_name = "no|summary|full", value_parser = keyword(values::LEAK_CHECK), default_value = "summary", help_heading = LEAKS)]
@@ -94,7 +104,7 @@ pub struct Arguments {
     #[arg(long, value_parser = keyword(values::LEAK_RESOLUTION), default_value = "high", help_heading = LEAKS)]
     pub leak_resolution: usize,
     /// Interior pointers that keep a block alive
-    #[arg(long, value_name = "LIST", value_parser = values::heuristics, default_value = "all", help_heading = LEAKS)]
+    #[arg(long, value_name = "LIST", default_value = "all", help_heading = LEAKS)]
     pub leak_check_heuristics: Heuristics,
     /// Let libc free its own memory at exit
     #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = LEAKS)]
@@ -124,6 +134,9 @@ pub struct Arguments {
     /// Report realloc(p, 0)
     #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = HEAP)]
     pub show_realloc_size_zero: Flag,
+    /// Whether realloc(p, 0) frees [default: as the C library does]
+    #[arg(long, value_parser = yes_no(), help_heading = HEAP)]
+    pub realloc_zero_bytes_frees: Option<bool>,
     /// somalloc=nouserintercepts replaces only libc's allocator
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = values::synonym, help_heading = HEAP)]
     pub soname_synonyms: Vec<String>,
@@ -164,9 +177,21 @@ pub struct Arguments {
     /// Continue stack traces below main
     #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = REPORTS)]
     pub show_below_main: Flag,
+    /// Show inlined calls as frames
+    #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = REPORTS)]
+    pub read_inline_info: Flag,
+    /// Show a recursion of up to N frames once
+    #[arg(long, value_name = "N", value_parser = number(0..=500usize), default_value = "0", help_heading = REPORTS)]
+    pub merge_recursive_frames: usize,
     /// Where separate debug files are
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, default_value = "/usr/lib/debug", help_heading = REPORTS)]
     pub debug_dir: PathBuf,
+    /// A second such directory
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = REPORTS)]
+    pub extra_debuginfo_path: Option<PathBuf>,
+    /// Use debuginfod's cache, and the servers in $DEBUGINFOD_URLS
+    #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = REPORTS)]
+    pub enable_debuginfod: Flag,
     /// Hide the errors that FILE describes
     #[arg(long, value_name = "FILE", help_heading = REPORTS)]
     pub suppressions: Vec<PathBuf>,
@@ -198,12 +223,36 @@ pub struct Arguments {
     /// A TCP connection
     #[arg(long, value_name = "IP:PORT", help_heading = OUTPUT)]
     pub xml_socket: Option<String>,
+    /// Copy TEXT into the XML
+    #[arg(long, value_name = "TEXT", help_heading = OUTPUT)]
+    pub xml_user_comment: Option<String>,
     /// Also write JSON, one object a line
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = OUTPUT)]
     pub json_file: Option<OsString>,
     /// Also write SARIF 2.1.0
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = OUTPUT)]
     pub sarif_file: Option<OsString>,
+    /// Write the heap's use as a call tree, for KCachegrind
+    #[arg(long, value_parser = keyword(values::HEAP_TREE), default_value = "none", help_heading = OUTPUT)]
+    pub xtree_memory: HeapTree,
+    /// Its file; a name that ends in .ms gets Massif's format
+    #[arg(long, value_name = "FILE", default_value = "xtmemory.kcg.%p", help_heading = OUTPUT)]
+    pub xtree_memory_file: OsString,
+    /// Write the leaks as a call tree, and not to the log
+    #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = OUTPUT)]
+    pub xtree_leak: Flag,
+    /// Its file
+    #[arg(long, value_name = "FILE", default_value = "xtleak.kcg.%p", help_heading = OUTPUT)]
+    pub xtree_leak_file: OsString,
+    /// Log each call of the allocator
+    #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = OUTPUT)]
+    pub trace_malloc: Flag,
+    /// Log each system call
+    #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = OUTPUT)]
+    pub trace_syscalls: Flag,
+    /// Log each signal
+    #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = OUTPUT)]
+    pub trace_signals: Flag,
     /// Put the elapsed time on each line
     #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = OUTPUT)]
     pub time_stamp: Flag,
@@ -273,6 +322,9 @@ pub struct Arguments {
     /// Print the version
     #[arg(long, help_heading = GENERAL)]
     pub version: bool,
+    /// List the options that can change during a run
+    #[arg(long, help_heading = GENERAL)]
+    pub help_dyn_options: bool,
     /// Print this help
     #[arg(short, long, alias = "help-debug", help_heading = GENERAL)]
     pub help: bool,

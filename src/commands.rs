@@ -19,7 +19,9 @@ pub enum Command {
 }
 
 /// The options that the guest can observe, so that a replay cannot change them.
-const GUEST_VISIBLE: [&str; 11] = [
+const GUEST_VISIBLE: [&str; 13] = [
+    "modify_fds",
+    "realloc_zero_bytes_frees",
     "redzone_size",
     "alignment",
     "freelist_vol",
@@ -33,7 +35,15 @@ const GUEST_VISIBLE: [&str; 11] = [
     "seed",
 ];
 /// A replay does all the checking that it can, and these name files of the recording's machine.
-const NOT_INHERITED: [&str; 4] = ["undef_value_errors", "track_origins", "suppressions", "debug_dir"];
+const NOT_INHERITED: [&str; 7] = [
+    "undef_value_errors",
+    "track_origins",
+    "suppressions",
+    "debug_dir",
+    "extra_debuginfo_path",
+    "enable_debuginfod",
+    "require_text_symbol",
+];
 
 pub fn is_option(word: &OsString) -> bool {
     word != "--" && word != "-" && word.as_bytes().starts_with(b"-")

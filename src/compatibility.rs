@@ -12,8 +12,9 @@ const IGNORED: &[&str] = &[
     "avg-transtab-entry-size",
     "command-line-only",
     "core-redzone-size",
+    "debug-dump",
     "dsymutil",
-    "enable-debuginfod",
+    "dump-error",
     "expensive-definedness-checks",
     "fair-sched",
     "freelist-big-blocks",
@@ -21,22 +22,31 @@ const IGNORED: &[&str] = &[
     "keep-debuginfo",
     "keep-stacktraces",
     "kernel-variant",
+    "max-guard-pages",
     "max-stackframe",
     "max-threads",
-    "merge-recursive-frames",
     "num-transtab-sectors",
+    "profile-flags",
+    "profile-heap",
+    "profile-interval",
     "progress-interval",
     "px-default",
     "px-file-backed",
-    "read-inline-info",
     "read-var-info",
     "resync-filter",
+    "sanity-level",
     "scheduling-quantum",
     "show-emwarns",
     "sigill-diagnostics",
     "sim-hints",
     "smc-check",
     "sym-offsets",
+    "trace-cfi",
+    "trace-flags",
+    "trace-not*",
+    "trace-redir",
+    "trace-sched",
+    "trace-symtab*",
     "unw-stack-scan-*",
     "valgrind-stacksize",
     "vex-*",
@@ -44,19 +54,29 @@ const IGNORED: &[&str] = &[
     "vgdb-poll",
     "vgdb-prefix",
     "vgdb-shadow-registers",
-    "xml-user-comment",
+    "wait-for-gdb",
+    "xtree-compress-strings",
+];
+
+/// Whole words that mean the same as another, or ask for nothing.
+const SYNONYMS: &[(&str, Option<&str>)] = &[
+    ("-d", None),
+    ("--db-attach=no", None),
+    ("--debuginfo-server=", None),
+    ("--vgdb-stop-at=", None),
+    ("--vgdb-stop-at=none", None),
+    ("--vgdb-stop-at=valgrindabexit", None),
+    ("--vgdb-stop-at=startup", Some("--vgdb-error=0")),
+    ("--workaround-gcc296-bugs=no", None),
+    ("--workaround-gcc296-bugs=yes", Some("--ignore-range-below-sp=1024-1")),
 ];
 
 /// Ignoring these would leave the user waiting for something that never comes.
 const REFUSED: &[(&[&str], &str)] = &[
     (&["vgdb-stop-at", "db-attach", "db-command"], "use --vgdb-error or --gdb, and set breakpoints in gdb"),
-    (&["xtree-*"], "shadowemu writes no execution trees; --json-file has every allocation stack of a leak"),
+    (&["workaround-gcc296-bugs"], "expected yes or no"),
     (&["logfile", "logfile-fd", "logsocket", "log-file-exactly"], "use --log-file, --log-fd or --log-socket"),
-    (&["extra-debuginfo-path", "debuginfo-server"], "use --debug-dir"),
-    (
-        &["ignore-range-below-sp", "workaround-gcc296-bugs"],
-        "accesses below the red zone are always reported; use a suppression",
-    ),
+    (&["debuginfo-server"], "use --debug-dir, or a debuginfod server in DEBUGINFOD_URLS"),
     (
         &[
             "history-level",
@@ -84,6 +104,9 @@ const REFUSED: &[(&[&str], &str)] = &[
 pub fn screen(word: OsString) -> Result<Option<OsString>, String> {
     if let Some(option) = word.as_bytes().strip_prefix(b"--memcheck:") {
         return screen(OsString::from_vec([b"--", option].concat()));
+    }
+    if let Some((_, meaning)) = SYNONYMS.iter().find(|(known, _)| word == *known) {
+        return Ok(meaning.map(OsString::from));
     }
     let text = word.to_string_lossy();
     let Some(name) = text.split('=').next().and_then(|name| name.strip_prefix("--")) else {

@@ -90,6 +90,8 @@ fn information(arguments: &Arguments, own_name: &OsString) -> Option<Vec<u8>> {
     let mut text = Vec::new();
     if arguments.help {
         text = Arguments::command().render_help().to_string().into();
+    } else if arguments.help_dyn_options {
+        text = format!("{}\n", settings::CHANGEABLE.join("\n")).into();
     } else if arguments.version {
         let as_valgrind = Path::new(own_name).file_name().is_some_and(|name| name == "valgrind");
         let version =

@@ -1,10 +1,10 @@
 //! Turns parsed arguments into the machine's options, settling those that bear on one another.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use clap::ArgMatches;
 use machine::GuestModel;
-use machine::options::{ChildOptions, HeapOptions, LeakCheck, LeakOptions, Options};
+use machine::options::{ChildOptions, DebugSearch, HeapOptions, LeakCheck, LeakOptions, Options, Traces};
 use report::{Destination, LeakKind, LeakKinds, Verbosity};
 
 use crate::arguments::Arguments;
@@ -57,6 +57,9 @@ pub fn options(
             free_fill: given.free_fill,
             show_mismatched_frees: given.show_mismatched_frees,
             show_realloc_size_zero: given.show_realloc_size_zero,
+            realloc_zero_frees: given.realloc_zero_bytes_frees,
+            tree: given.xtree_memory,
+            tree_file: given.xtree_memory_file,
             replace_user_allocators: given
                 .soname_synonyms
                 .last()
@@ -64,7 +67,7 @@ pub fn options(
         },
         leaks: LeakOptions {
             // Readers of the XML pass no `--leak-check`, yet expect leaks.
-            check: if given.xml { LeakCheck::Full } else { given.leak_check },
+            check: if given.xml || given.xtree_leak { LeakCheck::Full } else { given.leak_check },
             resolution: given.leak_resolution,
             heuristics: given.leak_check_heuristics,
             run_libc_freeres: given.run_libc_freeres,
@@ -86,10 +89,27 @@ pub fn options(
         harmless_branches: given.harmless_branches,
         partial_loads_ok: given.partial_loads_ok,
         ignore_ranges: given.ignore_ranges,
+        ignore_below_stack_pointer: given.ignore_range_below_sp,
         track_fds: given.track_fds,
+        renumber_fds_from: Some(given.modify_fds).filter(|&lowest| lowest != u32::MAX),
+        required_symbols: given.require_text_symbol,
+        read_inline_info: given.read_inline_info,
+        merge_recursive_frames: given.merge_recursive_frames,
+        trace: Traces {
+            malloc: given.trace_malloc,
+            syscalls: given.trace_syscalls,
+            signals: given.trace_signals,
+        },
+        reconfigure,
         main_stack_size: given.main_stacksize.filter(|&size| size != 0),
         sysroot,
-        debug_directory: report.directory.join(given.debug_dir),
+        debug_search: DebugSearch {
+            directories: std::iter::once(given.debug_dir)
+                .chain(given.extra_debuginfo_path)
+                .map(|tree| report.directory.join(tree))
+                .collect(),
+            debuginfod: given.enable_debuginfod,
+        },
         seed: given.seed.or(given.deterministic.then_some(0)),
         guest_model,
         is_checked: !given.traced_unchecked,
@@ -99,28 +119,50 @@ pub fn options(
     })
 }
 
-/// For gdb's `monitor v.clo`.
+/// The options that `VALGRIND_CLO_CHANGE` and `monitor v.clo` can change.
+pub const CHANGEABLE: &[&str] = &[
+    "-q",
+    "--quiet",
+    "-v",
+    "--verbose",
+    "-s",
+    "--show-error-list",
+    "--error-markers",
+    "--time-stamp",
+    "--show-below-main",
+    "--merge-recursive-frames",
+    "--suppressions",
+    "--gen-suppressions",
+    "--error-exitcode",
+    "--exit-on-first-error",
+    "--undef-value-errors",
+    "--ignore-ranges",
+    "--ignore-range-below-sp",
+    "--show-mismatched-frees",
+    "--show-realloc-size-zero",
+    "--leak-check",
+    "--show-leak-kinds",
+    "--errors-for-leak-kinds",
+    "--show-reachable",
+    "--show-possibly-lost",
+    "--leak-resolution",
+    "--leak-check-heuristics",
+    "--trace-children",
+    "--child-silent-after-fork",
+    "--trace-syscalls",
+    "--trace-signals",
+    "--stats",
+];
+
 pub fn reconfigure(old: &Options, word: &str) -> Result<Options, String> {
-    const CHANGEABLE: [&str; 13] = [
-        "--undef-value-errors",
-        "--leak-check",
-        "--show-leak-kinds",
-        "--errors-for-leak-kinds",
-        "--show-reachable",
-        "--show-possibly-lost",
-        "--leak-resolution",
-        "--leak-check-heuristics",
-        "--show-mismatched-frees",
-        "--show-realloc-size-zero",
-        "--error-exitcode",
-        "--exit-on-first-error",
-        "--gen-suppressions",
-    ];
-    if !CHANGEABLE.contains(&word.split('=').next().unwrap_or(word)) {
-        return Err(format!("Only these can change during a run: --vgdb-error {}", CHANGEABLE.join(" ")));
+    let Some(word) = crate::compatibility::screen(word.into())? else { return Ok(old.clone()) };
+    if !CHANGEABLE.contains(&word.to_string_lossy().split('=').next().unwrap_or_default()) {
+        return Err(format!("Only these can change during a run: {}", CHANGEABLE.join(" ")));
     }
+    // The program may have changed its directory since.
+    let start = ["--traced-from=".as_ref(), old.report.directory.as_os_str()].join(OsStr::new(""));
     let line = CommandLine {
-        options: [&old.tool_arguments[..], &[word.into()]].concat(),
+        options: [&old.tool_arguments[..], &[word, start]].concat(),
         command: old.command.clone(),
     };
     let (arguments, matches) = crate::arguments::parse(&line.options)?;
@@ -144,6 +186,8 @@ fn report_options(given: &Arguments, matches: &ArgMatches) -> Result<report::Opt
         xml,
         json_file: given.json_file.clone(),
         sarif_file: given.sarif_file.clone(),
+        leak_tree_file: given.xtree_leak.then(|| given.xtree_leak_file.clone()),
+        xml_comment: given.xml_user_comment.clone(),
         directory: given.traced_from.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default(),
         continues_log: given.traced_from.is_some(),
         closes_xml: given.traced_closes_xml,

@@ -86,7 +86,7 @@ fn split_words(text: &[u8]) -> Result<Vec<OsString>, String> {
     let mut bytes = text.iter().copied().peekable();
     while let Some(&first) = bytes.peek() {
         if first == b'#' {
-            bytes.find(|&byte| byte == b'\n');
+            bytes.find(|byte| b"\n\r".contains(byte));
             continue;
         }
         let (mut word, mut quote) = (Vec::new(), None);

@@ -5,7 +5,7 @@ use std::ops::{Range, RangeInclusive};
 
 use clap::Arg;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use machine::options::{EngineChoice, HarmlessBranches, Heuristics, LeakCheck, TrackFds};
+use machine::options::{EngineChoice, HarmlessBranches, HeapTree, LeakCheck, TrackFds};
 use replay::Endpoint;
 use report::Colour;
 
@@ -14,6 +14,10 @@ type Keywords<T> = &'static [(&'static str, T)];
 pub const NO_YES_ALL: Keywords<bool> = &[("no", false), ("yes", true), ("all", true)];
 pub const TRACK_FDS: Keywords<TrackFds> =
     &[("no", TrackFds::No), ("bad", TrackFds::Bad), ("yes", TrackFds::Yes), ("all", TrackFds::All)];
+/// The lowest descriptor that is renumbered.
+pub const MODIFY_FDS: Keywords<u32> = &[("no", u32::MAX), ("yes", 3), ("high", 0)];
+pub const HEAP_TREE: Keywords<HeapTree> =
+    &[("none", HeapTree::None), ("allocs", HeapTree::Allocs), ("full", HeapTree::Full)];
 pub const LEAK_CHECK: Keywords<LeakCheck> = &[
     ("no", LeakCheck::No),
     ("summary", LeakCheck::Summary),
@@ -86,27 +90,34 @@ pub fn hex_byte(text: &str) -> Result<u8, &'static str> {
 
 /// `0xFIRST-0xLAST`, with both ends included.
 pub fn range(text: &str) -> Result<Range<u64>, &'static str> {
+    if text.is_empty() {
+        return Ok(0..0);
+    }
     let address = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
     let ends = text.split_once('-').and_then(|(first, last)| address(first).zip(address(last)));
     let range = ends.filter(|(first, last)| first <= last).map(|(first, last)| first..last.saturating_add(1));
     range.ok_or("expected ranges such as 0x1000-0x1fff, low address first")
 }
 
-pub fn heuristics(list: &str) -> Result<Heuristics, String> {
-    const NAMES: [&str; 4] = ["stdstring", "length64", "newarray", "multipleinheritance"];
-    let chosen: Vec<_> = match list {
-        "all" => NAMES.into(),
-        "none" => Vec::new(),
-        _ => list.split(',').collect(),
-    };
-    if !chosen.iter().all(|name| NAMES.contains(name)) {
-        return Err(format!("expected all, none, or some of {}", NAMES.join(",")));
-    }
-    let [std_string, length64, new_array, multiple_inheritance] = NAMES.map(|name| chosen.contains(&name));
-    Ok(Heuristics { std_string, length64, new_array, multiple_inheritance })
+/// `FARTHEST-NEAREST`, in bytes below the stack pointer.
+pub fn stack_depths(text: &str) -> Result<RangeInclusive<u64>, &'static str> {
+    let ends = text.split_once('-').and_then(|(far, near)| near.parse().ok().zip(far.parse().ok()));
+    let depths = ends.map(|(near, far)| near..=far).filter(|depths| !depths.is_empty());
+    depths.ok_or("expected two distances in bytes, the larger first, such as 8192-8189")
+}
+
+/// `:SONAME:FUNCTION`, where the first character is the separator.
+pub fn required_symbol(text: &str) -> Result<(String, String), &'static str> {
+    let mut characters = text.chars();
+    let parts = characters.next().and_then(|separator| characters.as_str().split_once(separator));
+    let parts = parts.filter(|(soname, function)| !soname.is_empty() && !function.is_empty());
+    parts.map(|(soname, function)| (soname.into(), function.into())).ok_or("expected :SONAME:FUNCTION")
 }
 
 /// The library named by `somalloc=LIBRARY`.
 pub fn synonym(text: &str) -> Result<String, &'static str> {
-    text.strip_prefix("somalloc=").map(String::from).ok_or("expected somalloc=LIBRARY")
+    text.strip_prefix("somalloc=")
+        .or(text.is_empty().then_some(""))
+        .map(String::from)
+        .ok_or("expected somalloc=LIBRARY")
 }

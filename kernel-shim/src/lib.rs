@@ -43,6 +43,7 @@ pub struct Kernel {
     limits: table::limits::WithheldLimits,
     /// The highest that the guest has ever opened.
     highest_descriptor: i32,
+    renumbering: Option<syscall::Renumbering>,
     rings: table::rings::Rings,
     aio: table::aio::Contexts,
     /// The processes that wait for this one to exec or exit, innermost last.

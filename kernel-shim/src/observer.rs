@@ -59,6 +59,18 @@ pub trait Observer {
 
     fn descriptor(&mut self, guest: &mut Guest, event: DescriptorEvent);
 
+    /// A call has ended, or with no `result` it waits or does not return. Its arguments are still in the registers.
+    fn syscall_ended(
+        &mut self,
+        guest: &Guest,
+        thread: u32,
+        number: u64,
+        result: Option<crate::host::Completion>,
+    );
+
+    /// A thread is about to act on a signal. `handler` may be `SIG_DFL` or `SIG_IGN`.
+    fn signal_taken(&mut self, guest: &Guest, thread: u32, info: crate::host::SignalInfo, handler: u64);
+
     /// A new thread has taken this number, which an earlier one may have had.
     fn thread_started(&mut self, number: u32);
 

@@ -7,9 +7,9 @@ mod demangle;
 mod objects;
 mod variables;
 
-pub use demangle::demangle;
+pub use demangle::{Redirection, demangle};
 pub use objects::{
-    Activation, Call, CodeAddress, FrameRule, Line, Miss, Object, Objects, Registers, StackMemory, Symbol,
-    SymbolKind,
+    Activation, Call, CodeAddress, DebugSearch, FrameRule, Line, Miss, Object, Objects, Registers,
+    StackMemory, Symbol, SymbolKind,
 };
 pub use variables::{FrameState, Function, Kind, Member, Piece, Storage, Type, Variable, Variant, Variants};

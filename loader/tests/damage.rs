@@ -63,7 +63,7 @@ fn damaged_files_are_survived() {
     assert!(Command::new("cc").args(arguments).current_dir(&directory).status().unwrap().success());
     let path = directory.path().join("sample");
     let intact = std::fs::read(&path).unwrap();
-    let names = interrogate(&mut Objects::new(directory.path()), &path, 0);
+    let names = interrogate(&mut Objects::new(Default::default()), &path, 0);
     for expected in [
         "walk",
         "copy.whole",
@@ -84,6 +84,6 @@ fn damaged_files_are_survived() {
         }
         let path = directory.path().join(round.to_string());
         std::fs::write(&path, bytes).unwrap();
-        interrogate(&mut Objects::new(directory.path()), &path, 0);
+        interrogate(&mut Objects::new(Default::default()), &path, 0);
     }
 }

@@ -1,8 +1,9 @@
 //! Everything that the command line can set, as plain data.
 
 pub use cpu::cpuid::Model;
+pub use loader::DebugSearch;
 use std::ffi::OsString;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::path::PathBuf;
 
 use cpu::cpuid;
@@ -34,19 +35,51 @@ pub struct Options {
     pub harmless_branches: HarmlessBranches,
     /// Invalid accesses to these addresses are not reported.
     pub ignore_ranges: Vec<Range<u64>>,
+    /// The same for those that lie these many bytes below the stack pointer.
+    pub ignore_below_stack_pointer: Option<RangeInclusive<u64>>,
     pub track_fds: TrackFds,
+    /// New descriptors from this number up get numbers that were not in use lately.
+    pub renumber_fds_from: Option<u32>,
+    /// Patterns for a soname, and for a function that such an object must have.
+    pub required_symbols: Vec<(String, String)>,
+    pub read_inline_info: bool,
+    /// A cycle of up to this many frames appears once in a stack.
+    pub merge_recursive_frames: usize,
+    pub trace: Traces,
+    /// The options with one more word of the command line, for the few that can change during a run.
+    pub reconfigure: Reconfigure,
     pub main_stack_size: Option<u64>,
     /// A directory whose files stand in for the host's of the same absolute path.
     pub sysroot: Option<PathBuf>,
     /// Where separate debug files are looked for.
-    pub debug_directory: PathBuf,
+    pub debug_search: DebugSearch,
     pub stats: bool,
     pub perf_map: bool,
-    /// Varies the order and length of the threads' turns.
+    /// Varies the order and length of the threads' time slices.
     pub seed: Option<u64>,
     pub guest_model: GuestModel,
     /// False for a program that is emulated only so that it can be recorded, or run deterministically.
     pub is_checked: bool,
+}
+
+pub type Reconfigure = fn(&Options, &str) -> Result<Options, String>;
+
+/// What is written to the log as it happens.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traces {
+    pub malloc: bool,
+    pub syscalls: bool,
+    pub signals: bool,
+}
+
+/// What `--xtree-memory` counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeapTree {
+    None,
+    /// The blocks that are live.
+    Allocs,
+    /// Also all that were ever allocated and freed.
+    Full,
 }
 
 impl Options {
@@ -54,6 +87,7 @@ impl Options {
         let report = &mut self.report;
         (report.xml, report.json_file, report.sarif_file) = (None, None, None);
         report.log = report::Destination::File("/dev/null".into());
+        (report.leak_tree_file, self.heap.tree) = (None, HeapTree::None);
     }
 }
 
@@ -67,6 +101,10 @@ pub struct HeapOptions {
     pub free_fill: Option<u8>,
     pub show_mismatched_frees: bool,
     pub show_realloc_size_zero: bool,
+    /// Whether `realloc(p, 0)` frees the block. `None` follows the C library.
+    pub realloc_zero_frees: Option<bool>,
+    pub tree: HeapTree,
+    pub tree_file: OsString,
     /// Whether allocators outside the C and C++ libraries are replaced too.
     pub replace_user_allocators: bool,
 }
@@ -97,6 +135,25 @@ pub struct Heuristics {
     pub multiple_inheritance: bool,
 }
 
+impl std::str::FromStr for Heuristics {
+    type Err = String;
+
+    fn from_str(list: &str) -> Result<Heuristics, String> {
+        const NAMES: [&str; 4] = ["stdstring", "length64", "newarray", "multipleinheritance"];
+        let chosen: Vec<_> = match list {
+            "all" => NAMES.into(),
+            "none" | "" => Vec::new(),
+            _ => list.split(',').collect(),
+        };
+        if !chosen.iter().all(|name| NAMES.contains(name)) {
+            return Err(format!("expected all, none, or some of {}", NAMES.join(",")));
+        }
+        let [std_string, length64, new_array, multiple_inheritance] =
+            NAMES.map(|name| chosen.contains(&name));
+        Ok(Heuristics { std_string, length64, new_array, multiple_inheritance })
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ChildOptions {
     pub trace: bool,
@@ -108,7 +165,7 @@ pub struct ChildOptions {
     pub skip_by_argument: Vec<String>,
 }
 
-/// What becomes of a branch on undefined bits whose ways come to the same.
+/// What to do about a branch on undefined bits when both of its paths have the same effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HarmlessBranches {
     Hide,
@@ -149,4 +206,7 @@ pub struct GuestModel {
     pub cpuid: cpuid::Table,
     /// Whether `rcpps` and `rsqrtps` are the same on every host.
     pub portable_estimates: bool,
+    /// Whether function wrappers, `VALGRIND_NON_SIMD_CALL` and `VALGRIND_CLO_CHANGE` take effect.
+    #[serde(default)]
+    pub wraps_functions: bool,
 }

@@ -94,7 +94,7 @@ pub enum ErrorKind {
     },
     UnsafeZeroSize,
     InvalidMemPool,
-    /// `description` is the file's path, or says what sort of descriptor it is.
+    /// `description` is the file's path, or the like of `pipe:[12]` or `AF_UNIX socket 3: /run/bus`.
     FdNotClosed {
         fd: i32,
         description: String,
@@ -103,6 +103,7 @@ pub enum ErrorKind {
     FdBadUse {
         fd: i32,
         problem: String,
+        is_second_close: bool,
     },
     Leak(Loss),
 }
@@ -140,7 +141,7 @@ pub struct Variable {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum VariableState {
-    /// The undefined bits were born in this variable.
+    /// The undefined bits were created in this variable.
     NeverWritten,
     /// The undefined bits may have been copied or computed from somewhere else.
     HoldsUndefined,
@@ -205,7 +206,7 @@ pub enum StackPosition {
     Unknown,
 }
 
-/// Where undefined bits were born.
+/// Where undefined bits were created.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Origin {
     pub kind: OriginKind,

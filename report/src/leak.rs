@@ -150,6 +150,10 @@ impl LossRecord {
         Some((self.total_bytes(), self.kind, self.direct.blocks, self.stack))
     }
 
+    pub(crate) fn emptied(&self) -> LossRecord {
+        LossRecord { direct: Amount::default(), indirect_bytes: 0, ..*self }
+    }
+
     pub(crate) fn total_bytes(&self) -> u64 {
         self.direct.bytes.saturating_add(self.indirect_bytes)
     }
@@ -162,7 +166,8 @@ impl LeakListing {
 
     pub(crate) fn includes(self, now: &LossRecord, before: Option<&LossRecord>) -> bool {
         match (self, before) {
-            (Self::SummaryOnly, _) | (Self::New, Some(_)) => false,
+            (Self::SummaryOnly, _) => false,
+            (Self::New, Some(before)) => before.direct.blocks == 0,
             (Self::All, _) | (_, None) => true,
             (Self::Changed, Some(before)) => now != before,
             (Self::Increased, Some(before)) => {

@@ -19,6 +19,7 @@ pub use error::{
     Address, AddressInfo, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent,
     OriginKind, ParameterProblem, StackPosition, UndefinedRange, Variable, VariableState,
 };
+pub use format::call_tree::CallTree;
 pub use format::{Invocation, printable};
 pub use frame::{Frame, FrameDetail, SourceLine, Stack};
 pub use leak::{
@@ -35,7 +36,8 @@ pub fn assume_process_id(id: u32) {
     ASSUMED_PROCESS_ID.store(id, Relaxed);
 }
 
-fn process_id() -> u32 {
+/// This process's id, as reports give it.
+pub fn process_id() -> u32 {
     Some(ASSUMED_PROCESS_ID.load(Relaxed)).filter(|&id| id != 0).unwrap_or_else(std::process::id)
 }
 

@@ -36,6 +36,10 @@ pub struct Options {
     pub xml: Option<Destination>,
     pub json_file: Option<OsString>,
     pub sarif_file: Option<OsString>,
+    /// Where the last leak search is written as a call tree. The log then leaves its records out.
+    pub leak_tree_file: Option<OsString>,
+    /// Copied into the XML document as it is.
+    pub xml_comment: Option<String>,
     /// What relative file names are relative to, whatever the guest does to its own directory.
     pub directory: PathBuf,
     /// This process is the traced `exec` of one that has already started the log.
@@ -69,6 +73,8 @@ impl Default for Options {
             xml: None,
             json_file: None,
             sarif_file: None,
+            leak_tree_file: None,
+            xml_comment: None,
             directory: PathBuf::new(),
             continues_log: false,
             closes_xml: false,

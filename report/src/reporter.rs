@@ -1,6 +1,7 @@
 //! Counts errors, applies suppressions and limits, and hands what remains to the formats.
 
 mod on_demand;
+mod trees;
 
 use std::cell::{LazyCell, OnceCell};
 use std::hash::BuildHasher;
@@ -17,9 +18,7 @@ use crate::format::text::Text;
 use crate::format::xml::Xml;
 use crate::format::{Closing, Event, Format, Invocation, LeakSummary, Tally};
 use crate::frame::{Frame, FrameDetail, Stack};
-use crate::leak::{
-    Amount, HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRank, LossRecord,
-};
+use crate::leak::{HeapSummary, LeakKind, LeakListing, LeakSearch, LeakTotals, Loss, LossRank, LossRecord};
 use crate::options::{Destination, Options, Verbosity};
 use crate::sink::{OutputContext, Sink};
 use crate::suppression::{Generated, Suppressions};
@@ -39,7 +38,7 @@ struct ContextKey {
     frames: [u64; CONTEXT_DEPTH],
 }
 
-/// Proof that an error is the first of its context, which [`Reporter::report`] asks for.
+/// Shows that an error is the first of its context. [`Reporter::report`] requires one.
 pub struct NewContext(ContextKey);
 
 enum Verdict {
@@ -72,6 +71,7 @@ pub struct Reporter {
     least_shown_loss: LossRank,
     last_leak_totals: LeakTotals,
     last_loss_records: FxHashMap<(LeakKind, u32), LossRecord>,
+    last_unsuppressed: Vec<LossRecord>,
 }
 
 impl Reporter {
@@ -110,6 +110,7 @@ impl Reporter {
             least_shown_loss: LossRank::default(),
             last_leak_totals: LeakTotals::default(),
             last_loss_records: FxHashMap::default(),
+            last_unsuppressed: Vec::new(),
         })
     }
 
@@ -208,12 +209,15 @@ impl Reporter {
         thread: u32,
         symbolise: impl Fn(u32, FrameDetail) -> Stack,
     ) -> LeakTotals {
+        if listing == LeakListing::Changed {
+            records.extend(self.emptied_records(&records));
+        }
         records.sort_unstable_by_key(LossRecord::rank);
+        self.last_unsuppressed.clear();
         let mut totals = LeakTotals::default();
         for (index, &record) in records.iter().enumerate() {
             let before = self.last_loss_records.get(&(record.kind, record.stack)).copied();
-            let none_before = LossRecord { direct: Amount::default(), indirect_bytes: 0, ..record };
-            let previous = listing.compares().then(|| before.unwrap_or(none_before));
+            let previous = listing.compares().then(|| before.unwrap_or(record.emptied()));
             let kind = ErrorKind::Leak(Loss { record, number: index + 1, of: records.len(), previous });
             let is_listed = listing.includes(&record, before.as_ref());
             let is_error = is_listed && self.options.errors_for_leak_kinds.contains(record.kind);
@@ -226,6 +230,7 @@ impl Reporter {
                 continue;
             }
             *totals.of(record.kind) += record.direct;
+            self.last_unsuppressed.push(record);
             if is_listed
                 && self.options.show_leak_kinds.contains(record.kind)
                 && record.rank() >= self.least_shown_loss
@@ -255,6 +260,16 @@ impl Reporter {
         totals
     }
 
+    /// The records of the search before that have no blocks among `records`, with their amounts at zero.
+    fn emptied_records(&self, records: &[LossRecord]) -> Vec<LossRecord> {
+        let present: FxHashSet<_> = records.iter().map(|record| (record.kind, record.stack)).collect();
+        let gone = self
+            .last_loss_records
+            .iter()
+            .filter(|(key, old)| old.direct.blocks > 0 && !present.contains(key));
+        gone.map(|(_, old)| old.emptied()).collect()
+    }
+
     pub fn last_leak_totals(&self) -> LeakTotals {
         self.last_leak_totals
     }
@@ -274,6 +289,34 @@ impl Reporter {
         if self.options.verbosity > Verbosity::Quiet {
             self.warn(text, &[]);
         }
+    }
+
+    /// A line of `--trace-malloc` and the like.
+    pub fn trace(&mut self, text: &str) {
+        self.emit(&Event::Trace(text));
+    }
+
+    /// Takes over those of `new` that can change during a run.
+    pub fn change_options(&mut self, new: &Options) -> Result<(), OpenError> {
+        let old = &mut self.options;
+        for path in &new.suppression_files {
+            if !old.suppression_files.contains(path) {
+                self.suppressions.add_file(path, old)?;
+                old.suppression_files.push(path.clone());
+            }
+        }
+        (old.show_leak_kinds, old.errors_for_leak_kinds) = (new.show_leak_kinds, new.errors_for_leak_kinds);
+        (old.verbosity, old.time_stamp) = (new.verbosity, new.time_stamp);
+        (old.show_below_main, old.show_error_list) = (new.show_below_main, new.show_error_list);
+        old.error_markers = new.error_markers.clone();
+        old.generate_suppressions = new.generate_suppressions;
+        old.child_silent_after_fork = new.child_silent_after_fork;
+        emit(&mut self.formats, &Event::OptionsChanged(old));
+        Ok(())
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// Text that the guest asked to have in the log.

@@ -61,8 +61,11 @@ impl ErrorKind {
             ),
             Self::UnsafeZeroSize => "Unsafe allocation with size of zero is implementation-defined".into(),
             Self::InvalidMemPool => "Illegal memory pool address".into(),
+            Self::FdNotClosed { description, .. } if description.starts_with("AF_") => {
+                format!("Open {description}")
+            }
             Self::FdNotClosed { fd, description } => format!("Open file descriptor {fd}: {description}"),
-            Self::FdBadUse { fd, problem } => format!("File descriptor {fd} {problem}"),
+            Self::FdBadUse { fd, problem, .. } => format!("File descriptor {fd} {problem}"),
             Self::Leak(loss) => leak_headline(loss),
         }
     }

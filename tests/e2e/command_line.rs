@@ -51,7 +51,7 @@ fn help_completions_and_man_page_list_the_options() {
         assert_holds(&workspace.check(line).assert_status("0").stdout, "leak*check");
     }
     let help = workspace.check("--help").stdout;
-    assert!(help.contains("--tool") && help.lines().count() <= 120, "{help}");
+    assert!(help.contains("--tool") && help.lines().count() <= 150, "{help}");
 }
 
 fn bad_options_are_refused_with_a_reason() {
@@ -67,7 +67,9 @@ fn bad_options_are_refused_with_a_reason() {
         ("--show-leak-kinds=lost true", "`lost` is no leak kind"),
         ("--ignore-ranges=0x20-0x10 true", "low address first"),
         ("--tool=helgrind --help", "only Valgrind's memcheck"),
-        ("--xtree-leak=yes true", "Unsupported option"),
+        ("--vgdb-stop-at=exit true", "Unsupported option"),
+        ("--ignore-range-below-sp=1-8 true", "the larger first"),
+        ("--require-text-symbol=:libc* true", "expected :SONAME:FUNCTION"),
         ("--logfile=x true", "use --log-file"),
         ("--xml=yes true", "needs --xml-file"),
         ("--track-origins=yes --undef-value-errors=no true", "no effect"),

@@ -16,6 +16,7 @@ mod outputs;
 mod recordings;
 mod suppressions;
 mod tools;
+mod valgrind_options;
 mod workspace;
 
 use libtest_mimic::Arguments;
@@ -35,6 +36,7 @@ pub(crate) use trials;
 fn main() -> std::process::ExitCode {
     let trials = [
         command_line::trials(),
+        valgrind_options::trials(),
         hosts::trials(),
         models::trials(),
         outputs::trials(),

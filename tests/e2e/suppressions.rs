@@ -7,6 +7,8 @@ crate::trials! {
     valgrinds_suppressions_silence_us needs ["valgrind"],
     used_suppressions_are_counted,
     an_entry_can_name_the_origin,
+    valgrinds_spellings_match_only_their_own_errors,
+    any_line_ending_is_read,
     a_malformed_file_stops_the_run_before_it_starts,
 }
 
@@ -51,6 +53,35 @@ fn an_entry_can_name_the_origin() {
         workspace.write("known", format!("{{\nborn\nMemcheck:Cond\nobj:*\norigin:\nfun:{function}\n}}\n"));
         let log = workspace.check("--suppressions=known ./buggy").stderr;
         assert_eq!(!log.contains("Conditional jump"), is_suppressed, "{log}");
+    }
+}
+
+fn valgrinds_spellings_match_only_their_own_errors() {
+    let workspace = Workspace::with_program("spellings");
+    let entry = |lines: &str| format!("{{\nname\n{}\n}}\n", lines.replace(' ', "\n"));
+    let entries = [
+        "Memcheck:Addr16 fun:memmove fun:main",
+        "Memcheck:Addr8 fun:memset fun:main",
+        "Memcheck:Addr8 fun:main",
+        "Memcheck:Param sendmsg(mmsg[0].msg_hdr.msg_iov[0]) ... fun:main",
+        "Memcheck:BadSize fun:aligned_alloc",
+        "CoreError:FdBadClose ... fun:main",
+    ];
+    workspace.write("known", entries.map(entry).concat());
+    workspace
+        .check("--track-fds=bad --suppressions=known ./spellings")
+        .assert_says("Invalid write of size 1")
+        .assert_says("Syscall param sendmsg(msg.msg_iov[0])")
+        .assert_says("is already closed")
+        .assert_says("ERROR SUMMARY: 3 errors from 3 contexts (suppressed: * from 4)");
+}
+
+fn any_line_ending_is_read() {
+    let workspace = Workspace::with_program("buggy");
+    for end in ["\n", "\r\n", "\r"] {
+        workspace.write("known", "# ours\n{\noverrun\nMemcheck:Addr1\nfun:overrun\n}\n".replace('\n', end));
+        workspace.write(".valgrindrc", "# ours\n--suppressions=known\n".replace('\n', end));
+        workspace.check("./buggy").assert_says("(suppressed: 3 from 1)");
     }
 }
 

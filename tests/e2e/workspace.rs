@@ -93,6 +93,7 @@ impl Workspace {
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.current_dir(self.0.path()).env("HOME", self.path("home")).env_remove("VALGRIND_OPTS");
+        command.env_remove("DEBUGINFOD_URLS");
         command
     }
 

@@ -9,6 +9,11 @@ use iced_x86::{Code, Mnemonic, OpKind};
 pub(super) const CLIENT_REQUEST: [u8; 19] =
     [0x48, 0xc1, 0xc7, 3, 0x48, 0xc1, 0xc7, 13, 0x48, 0xc1, 0xc7, 61, 0x48, 0xc1, 0xc7, 51, 0x48, 0x87, 0xdb];
 
+/// Function wrappers use the same marker with RCX and RDX in place of RBX.
+pub(super) fn is_client_request(code: &[u8]) -> bool {
+    matches!(code.strip_prefix(&CLIENT_REQUEST[..18]), Some([0xdb | 0xc9 | 0xd2, ..]))
+}
+
 impl Lifter {
     pub(super) fn lift_control(&mut self) -> bool {
         use Mnemonic::*;

@@ -62,7 +62,7 @@ impl Lifter {
         let exit = loop {
             let first_op = self.ops.len();
             self.starts.push(InstructionStart { offset: length as u16, first_op: first_op as u16 });
-            if code[length..].starts_with(&control::CLIENT_REQUEST) {
+            if control::is_client_request(&code[length..]) {
                 length += control::CLIENT_REQUEST.len();
                 break Exit::ClientRequest;
             }

@@ -80,15 +80,15 @@ impl Hidden {
     }
 }
 
-/// The guest's open descriptors, with what each refers to: a path, or the like of `socket:[1234]`.
+/// The guest's open descriptors, with what each refers to: a path, or the like of `pipe:[1234]`.
 pub(super) fn open_descriptors() -> Vec<(i32, String)> {
     with_spare_descriptors(|floor| {
         let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
         let numbers: Vec<i32> =
             entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
         // The listing's own descriptor is closed by now, so it has no target.
-        let describe =
-            |fd| Some((fd, std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()?.display().to_string()));
+        let target = |fd| Some(std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()?.display().to_string());
+        let describe = |fd| Some((fd, super::sockets::describe(fd).or_else(|| target(fd))?));
         numbers.into_iter().filter(|&fd| fd < floor).filter_map(describe).collect()
     })
 }

@@ -73,6 +73,8 @@ pub enum Input {
     Count(u64),
     /// Whether Linux AIO is supported.
     HasAio,
+    /// The number that `--modify-fds` gives to a new descriptor.
+    Renumbered(i32),
 }
 
 /// The recording of a run, as it is written or read. The `recall` methods answer only in a replay.

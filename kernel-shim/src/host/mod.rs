@@ -12,6 +12,7 @@ mod log;
 mod nonblocking;
 mod operation;
 mod raw;
+mod sockets;
 
 pub use descriptors::{Hidden, with_spare_descriptors};
 pub use handover::{limit, restart, take_over};

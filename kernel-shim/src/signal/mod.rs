@@ -351,6 +351,7 @@ impl Kernel {
             let Some(info) = fault.or_else(|| self.take_pending(!mask)) else { break };
             self.step();
             let (signal, action) = (info.number(), self.signals.action(info.number()));
+            observer.signal_taken(guest, self.threads.current.number, info, action.handler);
             let is_refused = mask.contains(signal) || action.ignores(signal);
             if fault.is_some() && is_refused || action.is_default() && FATAL_BY_DEFAULT.contains(signal) {
                 let fatal = fault::describe_fatal(guest.cpu, info, fault.is_some());

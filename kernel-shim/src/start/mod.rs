@@ -50,6 +50,8 @@ pub struct Launch {
     pub model: cpu::cpuid::Model,
     /// Varies the order and length of the threads' time slices.
     pub seed: Option<u64>,
+    /// New descriptors from this number up are moved to numbers that were not in use lately.
+    pub renumbers_from: Option<u32>,
     pub layout: Layout,
     pub schedule: Schedule,
 }
@@ -161,6 +163,7 @@ impl Kernel {
             threads: Threads::new(Thread::new(process, 1, guest.cpu, thread_signals)),
             signals,
             futexes: Default::default(),
+            renumbering: launch.renumbers_from.map(crate::syscall::Renumbering::from),
             space: AddressSpace::new(launch.layout.clone(), launch.main_stack_size),
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
             limits,

@@ -5,7 +5,7 @@ use crate::Kernel;
 use crate::host::Completion;
 use crate::threads::Awaited;
 
-fn outcome_of(answer: Answer) -> Option<Completion> {
+pub(super) fn outcome_of(answer: Answer) -> Option<Completion> {
     Some(match answer {
         Ok(result) => Completion::Returned(Ok(result)),
         Err(Detour::Error(error)) => Completion::Returned(Err(error)),

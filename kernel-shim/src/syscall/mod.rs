@@ -2,10 +2,12 @@
 
 mod boundary;
 mod check;
+mod renumbering;
 mod row;
 mod spelling;
 
 pub(crate) use check::{Effect, Extent, ON_SUCCESS, Outcomes, Output};
+pub(crate) use renumbering::Renumbering;
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};
 
 use crate::host::{Call, Completion, Input, Reply, call};
@@ -128,6 +130,7 @@ impl Kernel {
             Action::Refuse(error, reason) => call.refuse(error, reason),
             Action::Absent(_) => fail(libc::ENOSYS),
         });
+        let answer = call.renumber(answer);
         call.conclude(answer);
         self.leave_syscall(answer);
     }
@@ -148,6 +151,7 @@ impl Kernel {
             }
             _ => {}
         }
+        let answer = call.renumber(answer);
         call.conclude(answer);
     }
 
@@ -334,6 +338,8 @@ impl<'a> Syscall<'a> {
     }
 
     fn conclude(mut self, answer: Answer) {
+        let thread = self.kernel.threads.current.number;
+        self.observer.syscall_ended(self.guest, thread, self.row.number, boundary::outcome_of(answer));
         match answer {
             Ok(fd) if self.row.opens => self.note_opened(fd as i32),
             Err(Detour::Error(libc::EBADF)) => self.note_invalid_descriptor(),

@@ -1,7 +1,10 @@
 //! Turns the symbols of C++ and Rust back into names.
 
 mod expressions;
+mod redirect;
 mod simplify;
+
+pub use redirect::Redirection;
 
 use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 

@@ -12,8 +12,9 @@ use gimli::{
 };
 use rustc_hash::FxHashMap;
 
+use super::debug_files::DebugSearch;
 use super::die::Die;
-use super::elf::{ElfFile, c_string};
+use super::elf::ElfFile;
 use crate::variables::Parsed;
 
 pub(crate) type Reader = EndianSlice<'static, LittleEndian>;
@@ -46,49 +47,6 @@ pub(crate) struct DebugInfo {
     pub parsed: Parsed,
 }
 
-/// The file that holds the debug info stripped from `elf`. One from another build is never used.
-pub(crate) fn separate_file(
-    elf: &ElfFile,
-    path: &Path,
-    debug_directory: &Path,
-) -> Option<(PathBuf, ElfFile)> {
-    let by_link = || {
-        let link = elf.section(".gnu_debuglink")?;
-        let (name, checksum) =
-            (OsStr::from_bytes(c_string(link, 0)), u32::from_le_bytes(*link.last_chunk()?));
-        let directory = path.parent()?;
-        let mirrored = debug_directory.join(directory.strip_prefix("/").ok()?);
-        let mut candidates = [directory.into(), directory.join(".debug"), mirrored]
-            .into_iter()
-            .map(|directory| directory.join(name));
-        candidates.find_map(|path| {
-            ElfFile::open(&path).filter(|found| found.checksum() == checksum).map(|found| (path, found))
-        })
-    };
-    elf.build_id().and_then(|id| with_build_id(id, build_id_path(id, debug_directory)?)).or_else(by_link)
-}
-
-fn build_id_path(id: &[u8], debug_directory: &Path) -> Option<PathBuf> {
-    let (first, rest) = id.split_first()?;
-    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-    Some(debug_directory.join(format!(".build-id/{first:02x}/{rest}.debug")))
-}
-
-fn with_build_id(id: &[u8], path: PathBuf) -> Option<(PathBuf, ElfFile)> {
-    ElfFile::open(&path).filter(|found| found.build_id() == Some(id)).map(|found| (path, found))
-}
-
-/// The file into which `dwz` moved what several objects share.
-fn supplement(elf: &ElfFile, path: &Path, debug_directory: &Path) -> Option<ElfFile> {
-    let link = elf.section(".gnu_debugaltlink")?;
-    let name = c_string(link, 0);
-    let (name, id) = (Path::new(OsStr::from_bytes(name)), link.get(name.len() + 1..)?);
-    let moved = name.strip_prefix("/usr/lib/debug").ok().map(|rest| debug_directory.join(rest));
-    let beside = path.canonicalize().ok().map(|path| path.with_file_name("").join(name));
-    let candidates = [moved, beside, build_id_path(id, debug_directory)];
-    candidates.into_iter().flatten().find_map(|path| with_build_id(id, path)).map(|(_, found)| found)
-}
-
 fn section(elf: &ElfFile, name: Option<&str>) -> Result<Reader, gimli::Error> {
     Ok(Reader::new(name.and_then(|name| elf.section(name)).unwrap_or_default(), LittleEndian))
 }
@@ -103,10 +61,10 @@ fn dwarf(elf: &ElfFile) -> Option<Dwarf<Reader>> {
 
 impl DebugInfo {
     /// Reads the DWARF in `elf`, which is at `path` and describes `object`.
-    pub fn read(elf: &ElfFile, path: &Path, object: &Path, debug_directory: &Path) -> Option<Self> {
+    pub fn read(elf: &ElfFile, path: &Path, object: &Path, search: &DebugSearch) -> Option<Self> {
         elf.header(".debug_info")?;
         let mut sections = dwarf(elf)?;
-        if let Some(shared) = supplement(elf, path, debug_directory).as_ref().and_then(dwarf) {
+        if let Some(shared) = search.supplement(elf, path).as_ref().and_then(dwarf) {
             sections.set_sup(shared);
         }
         let sections = Arc::new(sections);

@@ -4,7 +4,9 @@
 //! corrupt part of a file counts as absent.
 
 mod cfi;
+mod debug_files;
 pub(crate) mod debug_info;
+mod debuginfod;
 pub(crate) mod die;
 mod elf;
 mod memo;
@@ -17,9 +19,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use goblin::elf::dynamic::{DT_SONAME, DT_STRTAB};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD, PT_TLS};
 use rustc_hash::FxHashMap;
 
+pub use debug_files::DebugSearch;
 pub use debug_info::{Call, Line};
 pub use memo::Miss;
 pub use symbols::{Symbol, SymbolKind};
@@ -59,11 +63,19 @@ pub enum FrameRule {
 /// What every mapping of one file shares.
 struct ObjectFile {
     path: PathBuf,
-    debug_directory: Rc<Path>,
+    search: Rc<DebugSearch>,
     elf: ElfFile,
-    separate: OnceCell<Option<(PathBuf, ElfFile)>>,
-    symbols: OnceCell<SymbolIndex>,
     frames: FrameInfo,
+    local: OnceCell<DebugData>,
+    /// Takes the place of `local`, if a report has needed debug info that only a server had.
+    downloaded: OnceCell<Option<DebugData>>,
+}
+
+/// The names in an object and in its separate debug file, if it has one.
+#[derive(Default)]
+struct DebugData {
+    separate: Option<(PathBuf, ElfFile)>,
+    symbols: OnceCell<SymbolIndex>,
     debug_info: OnceCell<Option<&'static DebugInfo>>,
 }
 
@@ -77,23 +89,23 @@ pub struct Object {
 }
 
 pub struct Objects {
-    debug_directory: Rc<Path>,
+    search: Rc<DebugSearch>,
     /// By device, inode and time of change. `None` for a file that is no ELF object.
     files: FxHashMap<(u64, u64, i64, i64), Option<Rc<ObjectFile>>>,
     /// Every object so far, by number.
     numbered: Vec<Object>,
     /// The numbers of those that are mapped now, in the order in which they came.
     mapped: Vec<usize>,
-    /// By site.
+    /// By code address.
     replaced: FxHashMap<u64, &'static str>,
     rules: unwind::Rules,
     memo: memo::Memo,
 }
 
 impl Objects {
-    pub fn new(debug_directory: &Path) -> Self {
+    pub fn new(search: DebugSearch) -> Self {
         Self {
-            debug_directory: debug_directory.into(),
+            search: search.into(),
             files: FxHashMap::default(),
             numbered: Vec::new(),
             mapped: Vec::new(),
@@ -136,9 +148,14 @@ impl Objects {
         let gone: Vec<_> = gone.map(|number| self.numbered[number].clone()).collect();
         if !gone.is_empty() {
             self.rules.forget();
-            self.memo = memo::Memo::default();
+            self.forget_stacks();
         }
         gone
+    }
+
+    /// Empties the cache of stack traces.
+    pub fn forget_stacks(&mut self) {
+        self.memo = memo::Memo::default();
     }
 
     fn file(&mut self, path: &Path, contents: &Path) -> Option<Rc<ObjectFile>> {
@@ -147,12 +164,11 @@ impl Objects {
         let open = || {
             Some(Rc::new(ObjectFile {
                 path: path.into(),
-                debug_directory: self.debug_directory.clone(),
+                search: self.search.clone(),
                 elf: ElfFile::open(contents)?,
-                separate: OnceCell::new(),
-                symbols: OnceCell::new(),
                 frames: FrameInfo::default(),
-                debug_info: OnceCell::new(),
+                local: OnceCell::new(),
+                downloaded: OnceCell::new(),
             }))
         };
         self.files.entry(identity).or_insert_with(open).clone()
@@ -173,7 +189,7 @@ impl Objects {
         CodeAddress(CodeAddress::outside(address).0 | u64::from(tag) << ADDRESS_BITS)
     }
 
-    /// The object that a site was in, even if it has gone.
+    /// The object that the address was in, even if it has gone.
     pub fn of(&self, site: CodeAddress) -> Option<&Object> {
         self.numbered.get(((site.0 >> ADDRESS_BITS) as usize).checked_sub(1)?)
     }
@@ -189,13 +205,18 @@ impl Objects {
 }
 
 impl ObjectFile {
-    /// The file with the DWARF and the full symbol table: a separate one, or else this.
-    fn debug_file(&self) -> (&Path, &ElfFile) {
+    fn debug_data(&self) -> &DebugData {
         let find = || {
             let is_stripped = self.elf.header(".debug_info").is_none();
-            is_stripped.then(|| debug_info::separate_file(&self.elf, &self.path, &self.debug_directory))?
+            let separate = is_stripped.then(|| self.search.separate_file(&self.elf, &self.path)).flatten();
+            DebugData { separate, ..DebugData::default() }
         };
-        self.separate.get_or_init(find).as_ref().map_or((&self.path, &self.elf), |(path, elf)| (path, elf))
+        self.downloaded.get().and_then(Option::as_ref).unwrap_or_else(|| self.local.get_or_init(find))
+    }
+
+    /// The file with the DWARF and the full symbol table: a separate one, or else this.
+    fn debug_file(&self) -> (&Path, &ElfFile) {
+        self.debug_data().separate.as_ref().map_or((&self.path, &self.elf), |(path, elf)| (path, elf))
     }
 
     fn all_symbols(&self) -> impl Iterator<Item = Symbol> {
@@ -218,6 +239,17 @@ impl Object {
     pub fn dynamic(&self) -> Option<u64> {
         let segment = self.file.elf.segments.iter().find(|segment| segment.p_type == PT_DYNAMIC)?;
         Some(segment.p_vaddr.wrapping_add(self.bias))
+    }
+
+    pub fn soname(&self) -> Option<&[u8]> {
+        let elf = &self.file.elf;
+        let segment = elf.segments.iter().find(|segment| segment.p_type == PT_DYNAMIC)?;
+        let entries = elf.slice(segment.p_offset, segment.p_filesz)?.as_chunks::<8>().0.as_chunks().0;
+        let value = |tag| {
+            let mut entries = entries.iter().map(|entry: &[_; 2]| entry.map(u64::from_le_bytes));
+            entries.find(|entry| entry[0] == tag).map(|entry| entry[1])
+        };
+        Some(elf::c_string(elf.loaded_from(value(DT_STRTAB)?)?, value(DT_SONAME)? as usize))
     }
 
     /// The path by which a program names its dynamic loader.
@@ -247,6 +279,11 @@ impl Object {
     /// The symbols in the object's own file. An exported one may come twice.
     pub fn symbols(&self) -> impl Iterator<Item = Symbol> {
         symbols::defined_in(&self.file.elf).map(|symbol| self.relocated(symbol))
+    }
+
+    /// The same, with those of its separate debug file.
+    pub fn all_symbols(&self) -> impl Iterator<Item = Symbol> {
+        self.file.all_symbols().map(|symbol| self.relocated(symbol))
     }
 
     /// What the Go compiler made, if anything.
@@ -290,7 +327,7 @@ impl Object {
 
     /// The symbol that covers `address`, from the separate debug file too.
     pub fn symbol_at(&self, address: u64) -> Option<Symbol> {
-        let index = self.file.symbols.get_or_init(|| SymbolIndex::new(self.file.all_symbols()));
+        let index = self.file.debug_data().symbols.get_or_init(|| SymbolIndex::new(self.file.all_symbols()));
         index.covering(address.wrapping_sub(self.bias)).map(|symbol| self.relocated(symbol))
     }
 
@@ -299,8 +336,16 @@ impl Object {
         self.debug_info().map(|info| info.calls(address.wrapping_sub(self.bias))).unwrap_or_default()
     }
 
-    /// Like the file's bytes, it lives as long as the process.
-    /// What the debug info says compiled the code at `address`. gcc adds its options.
+    /// Asks debuginfod for the debug info, once, if there is none here. This can take many seconds.
+    pub fn download_debug_info(&self) {
+        let file = &self.file;
+        if file.debug_file().1.header(".debug_info").is_none() {
+            let found = |separate| DebugData { separate: Some(separate), ..DebugData::default() };
+            file.downloaded.get_or_init(|| file.search.download(&file.elf).map(found));
+        }
+    }
+
+    /// The compiler of the code at `address`, as the debug info names it. gcc adds its options.
     pub fn producer(&self, address: u64) -> Option<String> {
         let unit = self.debug_info()?.unit(address.wrapping_sub(self.bias))?;
         let producer = unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
@@ -311,9 +356,9 @@ impl Object {
         let file = &self.file;
         let read = || {
             let (path, elf) = file.debug_file();
-            DebugInfo::read(elf, path, &file.path, &file.debug_directory).map(|info| &*Box::leak(info.into()))
+            DebugInfo::read(elf, path, &file.path, &file.search).map(|info| &*Box::leak(info.into()))
         };
-        *file.debug_info.get_or_init(read)
+        *file.debug_data().debug_info.get_or_init(read)
     }
 
     /// The function that holds `address`, by its call frame information, so stripped files have one too.

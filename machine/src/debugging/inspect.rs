@@ -182,16 +182,7 @@ impl Debuggee {
     }
 
     /// Takes over those of the options that can change while the guest runs.
-    pub fn change_options(&mut self, new: Options) {
-        let diagnostics = &mut self.machine.checker.diagnostics;
-        let (options, report) = (&mut diagnostics.options, diagnostics.reporter.options_mut());
-        (options.tool_arguments, options.leaks) = (new.tool_arguments, new.leaks);
-        (options.error_exitcode, options.exit_on_first_error) = (new.error_exitcode, new.exit_on_first_error);
-        options.undef_value_errors = new.undef_value_errors;
-        options.heap.show_mismatched_frees = new.heap.show_mismatched_frees;
-        options.heap.show_realloc_size_zero = new.heap.show_realloc_size_zero;
-        report.show_leak_kinds = new.report.show_leak_kinds;
-        report.errors_for_leak_kinds = new.report.errors_for_leak_kinds;
-        report.generate_suppressions = new.report.generate_suppressions;
+    pub fn change_options(&mut self, new: Options) -> Result<(), String> {
+        self.machine.checker.diagnostics.change_options(new)
     }
 }

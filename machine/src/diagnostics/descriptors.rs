@@ -37,13 +37,20 @@ impl Descriptors {
             DescriptorEvent::Invalid(fd) => {
                 let History { opened, closed } = self.0.get(&fd).copied().unwrap_or_default();
                 let problem = if closed.is_some() { "is already closed" } else { "was never opened" };
-                diagnostics.report(guest, ErrorKind::FdBadUse { fd, problem: problem.into() }, |error| {
-                    let events = [("Previously closed", closed), ("Originally opened", opened)].into_iter();
-                    let notes = events.filter_map(|(text, stack)| {
-                        Some(Note { text: text.into(), stack: error.frames(stack?) })
-                    });
-                    Details { notes: notes.collect(), ..Details::default() }
-                });
+                let is_second_close =
+                    closed.is_some() && guest.cpu.get(cpu::Slot::RAX) == libc::SYS_close as u64;
+                diagnostics.report(
+                    guest,
+                    ErrorKind::FdBadUse { fd, problem: problem.into(), is_second_close },
+                    |error| {
+                        let events =
+                            [("Previously closed", closed), ("Originally opened", opened)].into_iter();
+                        let notes = events.filter_map(|(text, stack)| {
+                            Some(Note { text: text.into(), stack: error.frames(stack?) })
+                        });
+                        Details { notes: notes.collect(), ..Details::default() }
+                    },
+                );
             }
         }
     }

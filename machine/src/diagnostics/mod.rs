@@ -4,7 +4,9 @@ pub mod branches;
 pub mod context;
 pub mod descriptors;
 pub mod leaks;
+mod reconfigure;
 pub mod tracer;
+mod trees;
 mod undefined;
 
 use std::collections::BTreeMap;
@@ -40,6 +42,7 @@ pub struct Diagnostics {
     ignored: Vec<(Range<u64>, bool)>,
     /// The addresses of the unsupported instructions that have been named.
     unsupported: FxHashSet<u64>,
+    heap_use: trees::HeapUse,
 }
 
 /// Snapshots with numbers from here up are not errors, but branches whose reports are being held.
@@ -80,6 +83,7 @@ impl Diagnostics {
             silenced: FxHashMap::default(),
             ignored: options.ignore_ranges.iter().map(|range| (range.clone(), true)).collect(),
             unsupported: FxHashSet::default(),
+            heap_use: trees::HeapUse::new(),
             options,
             reporter,
         }
@@ -192,7 +196,12 @@ impl Diagnostics {
             Finding::InvalidAccess { address, size, write } => {
                 let kind =
                     if write { ErrorKind::InvalidWrite { size } } else { ErrorKind::InvalidRead { size } };
-                if !self.is_ignored(address) && !guest.overflows_stack(address) {
+                let depth = guest.cpu.get(cpu::Slot::RSP).wrapping_sub(address);
+                let is_allowed_probe =
+                    self.options.ignore_below_stack_pointer.as_ref().is_some_and(|depths| {
+                        depths.contains(&depth) && depths.contains(&depth.wrapping_sub(size).wrapping_add(1))
+                    });
+                if !is_allowed_probe && !self.is_ignored(address) && !guest.overflows_stack(address) {
                     self.report_address(guest, kind, address);
                 }
             }

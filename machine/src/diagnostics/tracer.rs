@@ -1,6 +1,6 @@
 //! Takes stack traces, and gives them symbols when a report needs them.
 
-use loader::{Activation, Call, CodeAddress, Miss, Object, Objects, SymbolKind};
+use loader::{Activation, Call, CodeAddress, Miss, Object, Objects, Redirection, SymbolKind};
 use report::{Frame, FrameDetail, Stack};
 use shadow::Guest;
 use shadow::heap::StackId;
@@ -19,18 +19,29 @@ pub struct Tracer {
     sites: Vec<u64>,
     walk: Vec<Activation>,
     show_below_main: bool,
+    shows_inlined_calls: bool,
+    /// A cycle of up to this many frames appears once.
+    longest_merged_cycle: usize,
 }
 
 impl Tracer {
     pub fn new(options: &Options) -> Self {
-        let show_below_main = options.report.show_below_main;
         Self {
-            objects: Objects::new(&options.debug_directory),
+            objects: Objects::new(options.debug_search.clone()),
             names: naming::Cache::default(),
             sites: Vec::new(),
             walk: Vec::new(),
-            show_below_main,
+            show_below_main: options.report.show_below_main,
+            shows_inlined_calls: options.read_inline_info,
+            longest_merged_cycle: options.merge_recursive_frames,
         }
+    }
+
+    /// Follows a change of options during the run.
+    pub fn configure(&mut self, options: &Options) {
+        self.show_below_main = options.report.show_below_main;
+        self.longest_merged_cycle = options.merge_recursive_frames;
+        self.objects.forget_stacks();
     }
 
     /// The running thread's innermost `depth` frames.
@@ -38,7 +49,11 @@ impl Tracer {
     pub fn unwind(&mut self, guest: &Guest, depth: usize) -> &[u64] {
         self.sites.clear();
         self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
-            self.sites.push(frame.site.0);
+            let recent = self.sites.len().saturating_sub(self.longest_merged_cycle);
+            match self.sites[recent..].iter().position(|&site| site == frame.site.0) {
+                Some(repeated) => self.sites.truncate(recent + repeated + 1),
+                None => self.sites.push(frame.site.0),
+            }
             self.sites.len() < depth
         });
         &self.sites
@@ -55,6 +70,10 @@ impl Tracer {
 
     #[inline(never)]
     fn new_stack_id(&mut self, guest: &mut Guest, depth: usize, miss: Miss) -> StackId {
+        if self.longest_merged_cycle > 0 {
+            let sites = self.unwind(guest, depth);
+            return guest.memory.heap.stacks.intern(sites);
+        }
         let Self { objects, sites, walk, .. } = self;
         walk.clear();
         objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
@@ -128,11 +147,20 @@ impl Tracer {
         let replacement = self.objects.replacement(site);
         let mut calls = object
             .filter(|_| wants_lines && replacement.is_none())
+            .inspect(|object| object.download_debug_info())
             .map(|object| object.calls(address))
             .unwrap_or_default();
         // The symbol table has the name that callers and suppressions use, where DWARF may have an alias.
-        let symbol = || Some(String::from_utf8_lossy(object?.symbol_at(address)?.name()).into_owned());
-        let outermost = calls.pop().unwrap_or_default();
+        let symbol = || {
+            let name = object?.symbol_at(address)?.name();
+            // A wrapper goes by the name of the function that it wraps.
+            let wrapped = Redirection::of(name).map(|redirection| redirection.function);
+            Some(wrapped.unwrap_or_else(|| String::from_utf8_lossy(name).into()))
+        };
+        let mut outermost = calls.pop().unwrap_or_default();
+        if !self.shows_inlined_calls && !calls.is_empty() {
+            outermost.line = std::mem::take(&mut calls).swap_remove(0).line;
+        }
         calls.push(Call {
             function: replacement.map(String::from).or_else(symbol).or(outermost.function),
             ..outermost

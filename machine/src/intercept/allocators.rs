@@ -206,7 +206,7 @@ impl Call<'_> {
             self.report_address(ErrorKind::ReallocSizeZero, start);
         }
         let request = self.request(size, alignment, Malloc);
-        if size == 0 && self.runtime.is_glibc {
+        if size == 0 && self.diagnostics.options.heap.realloc_zero_frees.unwrap_or(self.runtime.is_glibc) {
             self.guest.memory.free(start, request.stack);
             return Ok(0);
         }

@@ -6,6 +6,7 @@ mod access;
 mod allocators;
 mod call;
 mod filters;
+mod heap_tracing;
 mod own_operators;
 mod runtime;
 mod search;
@@ -15,6 +16,7 @@ mod strings;
 #[cfg(test)]
 mod tests;
 mod watched;
+mod wrapping;
 
 use cpu::Slot;
 use jit::{CodeInfo, Engine, Outcome};
@@ -28,6 +30,7 @@ use filters::Filters;
 use runtime::Runtime;
 use selection::Survey;
 pub use selection::replaceable_functions;
+pub use wrapping::missing_symbol;
 
 /// Longer writes take paths that change the host's mappings.
 const LONGEST_TRIED_WRITE: u64 = 64 << 10;
@@ -55,15 +58,6 @@ impl Interceptor {
             self.filters.dynamic_loaders.push(object.range.clone());
         }
         self.filters.has_jvm |= object.path().ends_with("libjvm.so");
-        for (address, replacement) in survey.guest_replacements(object) {
-            self.runtime.guest_replacements.insert(address, replacement);
-            let run =
-                |call: &mut Call| Err(Exit::Jump(call.runtime.guest_replacements[&call.intercept.address]));
-            self.install(
-                engine,
-                Intercept { address, name: "", run, has_foreign_blocks: false, is_only_watched: false },
-            );
-        }
         let Options { heap, guest_model, .. } = &diagnostics.options;
         for (mut intercept, kind) in survey.select(object, heap, &guest_model.replaced, &mut self.runtime) {
             if kind == SymbolKind::IndirectFunction {
@@ -72,11 +66,12 @@ impl Interceptor {
                 self.install(engine, Intercept { run: |call| Ok(call.intercept.address + 1), ..intercept });
                 intercept.address += 1;
             }
-            self.install(engine, intercept);
+            self.install(engine, heap_tracing::traced_if_wanted(intercept, &diagnostics.options));
             if !intercept.is_only_watched {
                 diagnostics.tracer.objects.replace(intercept.address, intercept.name);
             }
         }
+        self.wrap(engine, diagnostics, object, &survey.wrappers);
     }
 
     fn install(&mut self, engine: &mut Engine, intercept: Intercept) {

@@ -3,7 +3,6 @@
 use cpu::Slot;
 use cpu::ir::Width;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind, Register};
-use rustc_hash::FxHashMap;
 use shadow::heap::Request;
 use shadow::{Fault, Guest};
 
@@ -70,8 +69,7 @@ pub(super) struct Runtime {
     pub(super) lower_case: ThreadVariable,
     /// `__chk_fail`
     pub(super) fortify_failure: Option<u64>,
-    /// By the address of a function, that of the guest's own replacement for it.
-    pub(super) guest_replacements: FxHashMap<u64, u64>,
+    pub(super) wrappers: super::wrapping::Wrappers,
     /// What the latest call has written in long copies and fills.
     pub(super) bulk_bytes: u64,
     pub(super) has_c_library: bool,

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use loader::{Object, Symbol, SymbolKind};
+use loader::{Object, Redirection, Symbol, SymbolKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
@@ -24,8 +24,6 @@ const ERRNO: &str = "__errno_location";
 const LOWER_CASE: &str = "__ctype_tolower_loc";
 const NEW_HANDLER: &str = "_ZSt15get_new_handlerv";
 const FORTIFY_FAILURE: &str = "__chk_fail";
-/// How `I_REPLACE_SONAME_FNNAME_ZU` begins a name. The library's name and the function's follow.
-const GUEST_REPLACEMENT: &[u8] = b"_vgr00000ZU_";
 
 pub fn replaceable_functions() -> impl Iterator<Item = &'static str> {
     [C_FUNCTIONS, EXTENSIONS, OPERATORS, FUNCTIONS].into_iter().flatten().map(|&(name, _)| name)
@@ -44,14 +42,14 @@ static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
 pub(super) struct Survey {
     symbols: FxHashMap<(&'static str, &'static [u8]), Vec<Symbol>>,
     is_cxx_runtime: bool,
-    /// Functions that the object asks to have run in place of others of its own.
-    guest_replacements: Vec<Symbol>,
+    /// Functions that the object asks to have run in place of others.
+    pub wrappers: Vec<Symbol>,
 }
 
 impl Survey {
     pub fn of(object: &Object) -> Self {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
-        let mut guest_replacements = Vec::new();
+        let mut wrappers = Vec::new();
         for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
             // An older glibc calls its own string functions by these names, and not through their resolvers.
             let mut internal = [&b"__GI___"[..], b"__GI_"]
@@ -66,14 +64,14 @@ impl Survey {
             let key = prefixed.unwrap_or(("", name));
             if NAMES.contains(key.1) {
                 symbols.entry(key).or_default().push(symbol);
-            } else if name.starts_with(GUEST_REPLACEMENT) {
-                guest_replacements.push(symbol);
+            } else if Redirection::of(name).is_some() {
+                wrappers.push(symbol);
             }
         }
         let file = object.path().file_name().unwrap_or_default().to_string_lossy();
         let mut survey = Self {
             symbols,
-            guest_replacements,
+            wrappers,
             is_cxx_runtime: file.starts_with("libstdc++") || file.starts_with("libc++"),
         };
         if let Some(handler) = survey.address(NEW_HANDLER).filter(|_| !survey.is_cxx_runtime) {
@@ -90,19 +88,6 @@ impl Survey {
 
     fn address(&self, name: &'static str) -> Option<u64> {
         self.named("", name).first().map(|symbol| symbol.address)
-    }
-
-    /// The address of each function that has a replacement in the guest, and the replacement's. PHP has one for a
-    /// comparison that reads past its strings.
-    pub fn guest_replacements(&self, object: &Object) -> impl Iterator<Item = (u64, u64)> {
-        self.guest_replacements.iter().filter_map(|replacement| {
-            let name =
-                replacement.name()[GUEST_REPLACEMENT.len()..].splitn(2, |&byte| byte == b'_').nth(1)?;
-            let replaced = object
-                .symbols()
-                .find(|symbol| symbol.kind == SymbolKind::Function && symbol.name() == name)?;
-            Some((replaced.address, replacement.address))
-        })
     }
 
     pub fn is_dynamic_loader(&self) -> bool {

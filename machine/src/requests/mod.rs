@@ -25,6 +25,7 @@ const REPLACES_MALLOC: u64 = 0x1003;
 const GET_TOOLNAME: u64 = 0x1004;
 const COUNT_ERRORS: u64 = 0x1201;
 const MONITOR_COMMAND: u64 = 0x1202;
+const CHANGE_OPTION: u64 = 0x1203;
 const PRINTF: u64 = 0x1403;
 const PRINTF_BACKTRACE: u64 = 0x1404;
 const STACK_REGISTER: u64 = 0x1501;
@@ -84,7 +85,16 @@ impl Requests {
             COUNT_LEAKS => Some(request.count_leaks(kernel, |amount| amount.bytes)),
             COUNT_LEAK_BLOCKS => Some(request.count_leaks(kernel, |amount| amount.blocks)),
             MONITOR_COMMAND => Some(request.monitor(first, kernel.threads())),
-            _ => request.answer_allocator().or_else(|| request.answer_marking()),
+            CHANGE_OPTION if request.diagnostics.options.guest_model.wraps_functions => {
+                request.diagnostics.change_option(&text_at(&request.guest.memory, first, LONGEST_TEXT));
+                None
+            }
+            _ => {
+                let before = request.guest.memory.heap.usage();
+                let answer = request.answer_allocator().or_else(|| request.answer_marking());
+                request.diagnostics.count_heap_use(request.guest, before);
+                answer
+            }
         };
         if let Some(answer) = answer {
             guest.cpu.set(Slot::RDX, answer);

@@ -18,7 +18,7 @@ type Words<'a> = std::str::SplitWhitespace<'a>;
 /// `None` if the arguments are wrong.
 type Command = fn(&mut Request<'_>, &mut Words<'_>, &Threads) -> Option<()>;
 
-const COMMANDS: [(&str, (&str, Command)); 8] = [
+const COMMANDS: [(&str, (&str, Command)); 10] = [
     ("xb", ("ADDR [LEN]", |request, words, _| request.show_bytes(words))),
     ("get_vbits", ("ADDR [LEN]", |request, words, _| request.show_vbits(words))),
     ("check_memory", ("addressable|defined ADDR [LEN]", |request, words, _| request.check_memory(words))),
@@ -32,11 +32,23 @@ const COMMANDS: [(&str, (&str, Command)); 8] = [
     (
         "leak_check",
         (
-            "[full|summary] [kinds K,..|reachable|possibleleak|definiteleak] [increased|changed|new|any] [limited N]",
+            "[full|summary|xtleak] [kinds K,..|reachable|possibleleak|definiteleak] [heuristics H,..] \
+             [increased|changed|new|any] [limited N]",
             |request, words, threads| request.list_leaks(words, threads),
         ),
     ),
     ("block_list", ("N[..M] [limited N]", |request, words, threads| request.list_blocks(words, threads))),
+    (
+        "xtmemory",
+        ("[FILE]", |request, words, threads| {
+            request.diagnostics.write_heap_tree(request.guest, threads, words.next().map(AsRef::as_ref));
+            Some(())
+        }),
+    ),
+    (
+        "v.clo",
+        ("OPTION..", |request, words, _| words.map(|word| request.diagnostics.change_option(word)).last()),
+    ),
     (
         "v.info",
         ("last_error|all_errors|n_errs_found|location ADDR", |request, words, _| request.inform(words)),
@@ -225,10 +237,14 @@ impl Request<'_> {
             Kinds(Option<LeakKinds>),
             Listing(LeakListing),
             Limited(bool),
+            Heuristics,
+            Tree,
         }
         const DEFINITE: LeakKinds = LeakKinds::NONE.with(LeakKind::Definite, true);
         const POSSIBLE: LeakKinds = LeakKinds::ALL.with(LeakKind::Reachable, false);
-        const CHOICES: [(&str, Choice); 12] = [
+        const CHOICES: [(&str, Choice); 14] = [
+            ("heuristics", Choice::Heuristics),
+            ("xtleak", Choice::Tree),
             ("full", Choice::Summary(false)),
             ("summary", Choice::Summary(true)),
             ("kinds", Choice::Kinds(None)),
@@ -244,22 +260,28 @@ impl Request<'_> {
         ];
         let (mut is_summary, mut kinds, mut listing, mut most) =
             (false, POSSIBLE, LeakListing::Increased, u64::MAX);
+        let (mut options, mut is_tree) = (self.diagnostics.options.leaks.clone(), false);
         while let Some(word) = words.next() {
             match keyword(word, &CHOICES)? {
                 Choice::Summary(chosen) => is_summary = chosen,
                 Choice::Kinds(chosen) => kinds = chosen.or_else(|| words.next()?.parse().ok())?,
+                Choice::Heuristics => options.heuristics = words.next()?.parse().ok()?,
+                Choice::Tree => (is_summary, is_tree) = (true, true),
                 Choice::Listing(chosen) => listing = chosen,
                 Choice::Limited(is_limited) => {
                     most = if is_limited { number(words.next()?)? } else { u64::MAX }
                 }
             }
         }
-        let Diagnostics { tracer, process, reporter, options, .. } = self.diagnostics;
-        let search = leaks::search(self.guest, threads, &options.leaks, |_, _, _| {});
+        let Diagnostics { tracer, process, reporter, .. } = self.diagnostics;
+        let search = leaks::search(self.guest, threads, &options, |_, _, _| {});
         let listing = if is_summary { LeakListing::SummaryOnly } else { listing };
         let symbolise =
             |stack, detail| tracer.frames_with(self.guest.memory.heap.stacks.frames(StackId(stack)), detail);
         reporter.list_leaks(search, (listing, kinds, most as usize), process.thread, symbolise);
+        if is_tree {
+            self.diagnostics.write_leak_tree(self.guest, "xtleak.kcg.%p.%n".as_ref());
+        }
         Some(())
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use cpu::{Origin, Value};
 use jit::{Engine, Hooks, Outcome, Stop};
+use kernel_shim::host::{Completion, SignalInfo};
 use kernel_shim::{
     BadParameter, DescriptorEvent, Ending, Kernel, Observer, Problem, Side, Threads, with_spare_descriptors,
 };
@@ -17,9 +18,9 @@ use crate::Options;
 use crate::diagnostics::Diagnostics;
 use crate::diagnostics::branches::PROOF_BUDGET;
 use crate::diagnostics::descriptors::Descriptors;
-use crate::intercept::Interceptor;
-use crate::run::children;
+use crate::intercept::{Interceptor, missing_symbol};
 use crate::run::sanitizers::Sanitized;
+use crate::run::{children, traces};
 
 pub struct Checker {
     pub diagnostics: Diagnostics,
@@ -152,6 +153,10 @@ impl Observer for KernelObserver<'_> {
         if let MappingKind::File { path, offset, .. } = &mapping.kind
             && let Some(object) = diagnostics.tracer.objects.map_code(path, contents, *offset, mapping.start)
         {
+            if let Some(problem) = missing_symbol(&object, &diagnostics.options.required_symbols) {
+                diagnostics.warn_of_failure(&format!("shadowemu: {problem}"), &[]);
+                Ending::Exited(1).carry_out();
+            }
             *sanitized = sanitized.take().or_else(|| Sanitized::find(&object));
             interceptor.object_mapped(self.engine, diagnostics, &object);
         }
@@ -160,12 +165,25 @@ impl Observer for KernelObserver<'_> {
     fn unmapped(&mut self, _: &mut Guest, range: Range<u64>) {
         for object in self.checker.diagnostics.tracer.objects.unmap(&range) {
             self.checker.diagnostics.branches.forget_code(&object.range);
+            self.checker.interceptor.object_unmapped(&object.range);
             self.engine.remove_intercepts(object.range);
         }
     }
 
     fn descriptor(&mut self, guest: &mut Guest, event: DescriptorEvent) {
         self.checker.descriptors.note(guest, &mut self.checker.diagnostics, event);
+    }
+
+    fn syscall_ended(&mut self, guest: &Guest, thread: u32, number: u64, result: Option<Completion>) {
+        if self.checker.diagnostics.options.trace.syscalls {
+            self.checker.diagnostics.reporter.trace(&traces::syscall(guest, thread, number, result));
+        }
+    }
+
+    fn signal_taken(&mut self, guest: &Guest, thread: u32, info: SignalInfo, handler: u64) {
+        if self.checker.diagnostics.options.trace.signals {
+            self.checker.diagnostics.reporter.trace(&traces::signal(guest, thread, info, handler));
+        }
     }
 
     fn thread_started(&mut self, number: u32) {

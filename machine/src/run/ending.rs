@@ -5,7 +5,7 @@ use kernel_shim::{Ending, signal_name, with_spare_descriptors};
 use report::{FatalSignal, LeakListing, Verbosity};
 
 use crate::diagnostics::leaks;
-use crate::options::{LeakCheck, TrackFds};
+use crate::options::{HeapTree, LeakCheck, TrackFds};
 use crate::run::Machine;
 use crate::run::checker::Checker;
 
@@ -97,7 +97,7 @@ impl Machine {
         let options = &self.checker.diagnostics.options;
         let (leaks, report) = (options.leaks.clone(), &options.report);
         let is_summary_read = report.verbosity > Verbosity::Quiet || report.json_file.is_some();
-        if leaks.check != LeakCheck::Full && !is_summary_read {
+        if leaks.check != LeakCheck::Full && !is_summary_read && options.heap.tree == HeapTree::None {
             return;
         }
         if exited {
@@ -108,6 +108,9 @@ impl Machine {
             }
         }
         let diagnostics = &mut self.checker.diagnostics;
+        if diagnostics.options.heap.tree != HeapTree::None {
+            diagnostics.write_heap_tree(&self.guest, self.kernel.threads(), None);
+        }
         diagnostics.reporter.heap_summary(&leaks::heap_summary(&self.guest));
         match leaks.check {
             LeakCheck::No => {}
@@ -115,6 +118,9 @@ impl Machine {
                 diagnostics.check_leaks(&self.guest, self.kernel.threads(), LeakListing::SummaryOnly)
             }
             LeakCheck::Full => diagnostics.check_leaks(&self.guest, self.kernel.threads(), LeakListing::All),
+        }
+        if let Some(pattern) = diagnostics.options.report.leak_tree_file.clone() {
+            diagnostics.write_leak_tree(&self.guest, &pattern);
         }
     }
 }

@@ -4,10 +4,12 @@ pub(crate) mod checker;
 mod children;
 mod clean_up;
 mod ending;
+mod guest_calls;
 mod model;
 mod own_faults;
 pub(crate) mod reserve;
 mod sanitizers;
+mod traces;
 
 use std::ffi::OsString;
 
@@ -21,6 +23,7 @@ use shadow::{Fault, Guest, Reclaimer};
 use crate::options::{EngineChoice, LeakCheck, Options};
 use crate::requests::Requests;
 use checker::{Checker, EngineHooks, KernelObserver};
+use guest_calls::{UNCHECKED_RETURN, UncheckedCalls};
 use sanitizers::Sanitized;
 
 /// Why the guest could not start.
@@ -52,6 +55,7 @@ pub struct Machine {
     pub kernel: Kernel,
     pub(crate) checker: Checker,
     requests: Requests,
+    unchecked_calls: UncheckedCalls,
     reclaimer: Reclaimer,
 }
 
@@ -94,6 +98,7 @@ impl Machine {
             kernel,
             checker,
             requests: Requests::default(),
+            unchecked_calls: UncheckedCalls::default(),
             reclaimer: Reclaimer::default(),
         })
     }
@@ -148,6 +153,9 @@ impl Machine {
     }
 
     fn client_request(&mut self) {
+        if self.make_requested_call() {
+            return;
+        }
         // RIP is past the marker, perhaps on the next source line. Reports belong to the request's own.
         self.guest.cpu.rip -= 1;
         self.requests.answer(&mut self.guest, &mut self.checker.diagnostics, &mut self.kernel);
@@ -155,6 +163,9 @@ impl Machine {
     }
 
     fn fault(&mut self, fault: Fault) {
+        if matches!(fault, Fault::Fetch { address: UNCHECKED_RETURN }) && self.return_from_unchecked_call() {
+            return;
+        }
         let mut observer = KernelObserver { checker: &mut self.checker, engine: &mut self.engine };
         if matches!(fault, Fault::Page { address, .. } if self.kernel.grow(&mut self.guest, &mut observer, address))
         {
@@ -212,6 +223,7 @@ fn launch(options: &Options) -> Launch {
         sysroot: options.sysroot.clone(),
         model: options.cpu,
         seed: options.seed,
+        renumbers_from: options.renumber_fds_from,
         layout: options.guest_model.layout.clone(),
         schedule: options.guest_model.schedule,
     }

@@ -18,6 +18,7 @@ impl GuestModel {
             replaced: replaceable_functions().map(String::from).collect(),
             cpuid: cpu.table(),
             portable_estimates,
+            wraps_functions: true,
         }
     }
 

@@ -50,6 +50,7 @@ pub fn for_options(options: &[ByteBuf]) -> String {
         replaced: REPLACED.split(' ').map(String::from).collect(),
         cpuid: cpu.table(),
         portable_estimates: true,
+        wraps_functions: false,
     };
     model.to_json()
 }

@@ -101,7 +101,7 @@ impl Session {
 
     fn change_option(&mut self, word: &str) -> Result<(), String> {
         let debuggee = self.debuggee.get_mut();
-        (self.reconfigure)(debuggee.options(), word).map(|options| debuggee.change_options(options))
+        (self.reconfigure)(debuggee.options(), word).and_then(|options| debuggee.change_options(options))
     }
 }
 

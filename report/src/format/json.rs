@@ -30,7 +30,7 @@ impl Format for Json {
                 summary["counts"] = counts.collect();
                 ("error_summary", summary)
             }
-            Event::GuestEnded | Event::Replacing => return,
+            Event::Trace(_) | Event::OptionsChanged(_) | Event::GuestEnded | Event::Replacing => return,
         };
         object["event"] = name.into();
         object["pid"] = crate::process_id().into();

@@ -1,5 +1,6 @@
 //! The output formats. Each one is told of every [`Event`] and writes those that it has a form for.
 
+pub(crate) mod call_tree;
 pub(crate) mod json;
 pub(crate) mod sarif;
 mod short_names;
@@ -16,6 +17,7 @@ use crate::OpenError;
 use crate::error::{Error, FatalSignal};
 use crate::frame::Frame;
 use crate::leak::{Amount, HeapSummary, LeakTotals};
+use crate::options::Options;
 use crate::sink::OutputContext;
 use crate::suppression::{Generated, Suppression};
 
@@ -57,6 +59,9 @@ pub(crate) enum Event<'a> {
         text: &'a str,
         stack: &'a [Frame],
     },
+    /// A line of `--trace-malloc` and the like.
+    Trace(&'a str),
+    OptionsChanged(&'a Options),
     ClientMessage {
         thread: u32,
         text: &'a str,

@@ -6,7 +6,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::{BANNER, Closing, Event, Format, LeakSummary, clock, printable, short_names, source_line};
 use crate::OpenError;
-use crate::error::{Error, FatalSignal};
+use crate::error::{Error, ErrorKind, FatalSignal};
 use crate::frame::{BELOW_MAIN, Frame, through_main};
 use crate::leak::{HeapSummary, LeakKind};
 use crate::options::{Colour, Options, Verbosity};
@@ -34,6 +34,8 @@ pub(crate) struct Text {
     pending: String,
     /// The guest's last message did not end its line.
     mid_line: bool,
+    /// The leak search under way goes to `--xtree-leak-file`.
+    has_leak_tree: bool,
 }
 
 impl Format for Text {
@@ -45,6 +47,8 @@ impl Format for Text {
                 text.lines().for_each(|line| self.line(PLAIN, line));
                 self.stack(stack);
             }
+            Event::Trace(text) => self.trace(text),
+            Event::OptionsChanged(options) => self.options = options.clone(),
             Event::FatalSignal(signal) if chatty || signal.fault.is_some() => self.fatal_signal(signal),
             _ if has_xml => {}
             Event::Started(invocation) if chatty => {
@@ -52,12 +56,18 @@ impl Format for Text {
                 self.line(PLAIN, &format!("Command: {}", invocation.command.join(" ")));
                 self.blank();
             }
+            Event::Error { error, .. } if self.has_leak_tree && matches!(error.kind, ErrorKind::Leak(_)) => {}
             Event::Error { error, suppression, .. } => {
                 self.error(error);
                 self.pending += &suppression.map(ToString::to_string).unwrap_or_default();
             }
             Event::ClientMessage { text, stack, .. } => self.client_message(text, stack),
-            Event::GuestEnded if chatty => self.blank(),
+            Event::GuestEnded => {
+                self.has_leak_tree = self.options.leak_tree_file.is_some();
+                if chatty {
+                    self.blank();
+                }
+            }
             Event::HeapSummary(summary) if chatty => self.heap_summary(summary),
             Event::LeakSummary(summary) if chatty => self.leak_summary(summary),
             Event::Finished(closing) if chatty || self.options.show_error_list => self.closing(closing),
@@ -96,6 +106,7 @@ impl Text {
             last_thread: 1,
             pending: String::new(),
             mid_line: false,
+            has_leak_tree: false,
         }
     }
 
@@ -123,6 +134,12 @@ impl Text {
 
     fn line(&mut self, style: Style, text: &str) {
         self.spans(&[(style, text)]);
+    }
+
+    fn trace(&mut self, text: &str) {
+        self.prefix("--");
+        self.span(PLAIN, text);
+        self.pending.push('\n');
     }
 
     fn blank(&mut self) {
@@ -282,12 +299,10 @@ impl Text {
         }
         if self.options.show_error_list && !suppressions_used.is_empty() {
             for used in suppressions_used {
-                self.prefix("--");
-                self.span(
-                    PLAIN,
-                    &format!("used_suppression: {:>6} {} {}:{}", used.uses, used.name, used.file, used.line),
-                );
-                self.pending.push('\n');
+                self.trace(&format!(
+                    "used_suppression: {:>6} {} {}:{}",
+                    used.uses, used.name, used.file, used.line
+                ));
             }
             self.blank();
         }

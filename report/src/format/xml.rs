@@ -17,6 +17,7 @@ pub(crate) struct Xml {
     started: Instant,
     demangle: bool,
     show_below_main: bool,
+    comment: Option<String>,
     /// An earlier program, which has since called `exec`, wrote the start of the document.
     is_begun: bool,
     /// A forked child that shares its parent's stream adds errors, but leaves the closing to the
@@ -69,6 +70,7 @@ impl Xml {
             started: Instant::now(),
             demangle: options.demangle,
             show_below_main: options.show_below_main,
+            comment: options.xml_comment.clone(),
             is_begun,
             owner: (!is_begun || options.closes_xml).then(crate::process_id),
             pending: String::new(),
@@ -107,6 +109,10 @@ impl Xml {
         self.leaf("pid", crate::process_id());
         self.leaf("ppid", std::os::unix::process::parent_id());
         self.leaf("tool", "memcheck");
+        // The user may put elements of their own here, so it is not escaped.
+        if let Some(comment) = &self.comment {
+            self.pending += &format!("<usercomment>{comment}</usercomment>\n");
+        }
         self.element("args", |xml| {
             for (name, words) in [("vargv", &invocation.tool), ("argv", &invocation.command)] {
                 xml.element(name, |xml| {

@@ -30,11 +30,6 @@ impl Reporter {
         std::mem::replace(&mut self.formats, formats).iter_mut().map(|format| format.take_text()).collect()
     }
 
-    /// The options, for those that can change during a run.
-    pub fn options_mut(&mut self) -> &mut Options {
-        &mut self.options
-    }
-
     /// How many errors other than leaks have been shown. They are numbered from 1 in that order.
     pub fn shown_count(&self) -> u64 {
         self.shown.len() as u64
@@ -62,7 +57,9 @@ impl Reporter {
         thread: u32,
         symbolise: impl Fn(u32, FrameDetail) -> Stack,
     ) {
-        let listed = search.records.iter().filter(|record| {
+        let emptied =
+            if listing == LeakListing::Changed { self.emptied_records(&search.records) } else { Vec::new() };
+        let listed = search.records.iter().chain(&emptied).filter(|record| {
             kinds.contains(record.kind)
                 && listing.includes(record, self.last_loss_records.get(&(record.kind, record.stack)))
         });

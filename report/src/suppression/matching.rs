@@ -26,6 +26,22 @@ const SYNONYMS: [&[&str]; 10] = [
     &["_Znam", "__builtin_vec_new"],
 ];
 
+const PARAMETER_SYNONYMS: &[(&str, &str)] = &[
+    ("[...]", "[*]"),
+    ("_in)", ")"),
+    ("_out)", ")"),
+    ("pathname", "filename"),
+    ("dirfd", "dfd"),
+    ("(tolen)", "(addrlen)"),
+    ("(fromlen)", "(addrlen)"),
+    ("(utimes)", "(times)"),
+    ("(nsoops)", "(nsops)"),
+    ("(msgytp)", "(msgtyp)"),
+    ("sched_setattr(p)", "sched_setattr(attr)"),
+    ("sched_getattr(p)", "sched_getattr(attr)"),
+    ("adjtimex(timex", "adjtimex(buf"),
+];
+
 /// Whether `patterns` match the innermost frames of `stack`.
 pub(super) fn stack_matches(patterns: &[FramePattern], stack: &[Frame]) -> bool {
     let stack = if stack.is_empty() { Frame::NO_STACK } else { stack };
@@ -33,10 +49,21 @@ pub(super) fn stack_matches(patterns: &[FramePattern], stack: &[Frame]) -> bool 
         || as_replaced_operator(stack).is_some_and(|stack| prefix_matches(patterns, &stack))
 }
 
-/// Older versions of Valgrind spell some parameters otherwise: `writev(vector[...])`, `openat(filename)`.
 pub(super) fn argument_matches(pattern: &str, argument: &str) -> bool {
-    let unified = |name: &str| name.replace("pathname", "filename").replace("[...]", "[*]");
     wildcard_matches(&unified(pattern), &unified(argument))
+}
+
+/// One spelling for the names that Valgrind's versions and shadowemu give to a parameter.
+fn unified(name: &str) -> String {
+    // Valgrind writes `sendmsg(mmsg[2].msg_hdr.msg_name)` for a message of `sendmmsg`.
+    let in_batch =
+        name.split_once("msg(mmsg[").and_then(|(call, rest)| Some((call, rest.split_once(']')?.1)));
+    let name = match in_batch {
+        Some((call, field)) if field.starts_with(".msg_hdr") => format!("{call}mmsg(msg{}", &field[8..]),
+        Some((call, field)) => format!("{call}msg(mmsg[]{field}"),
+        None => name.into(),
+    };
+    PARAMETER_SYNONYMS.iter().fold(name, |name, (other, usual)| name.replace(other, usual))
 }
 
 /// Valgrind replaces `new` and `delete` whole, so its stacks have no `malloc` or `free` beneath them.

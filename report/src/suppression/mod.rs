@@ -4,6 +4,7 @@ mod matching;
 mod parse;
 
 use std::fmt;
+use std::path::Path;
 
 use crate::OpenError;
 use crate::error::ErrorKind;
@@ -44,20 +45,18 @@ impl Suppressions {
     pub fn load(options: &Options) -> Result<Self, OpenError> {
         let mut entries = Vec::new();
         for path in &options.suppression_files {
-            let file = path.display().to_string();
-            match std::fs::read(options.directory.join(path)) {
-                Ok(text) => entries.extend(parse::entries(
-                    &file,
-                    &String::from_utf8_lossy(&text),
-                    options.num_callers,
-                )?),
-                Err(source) => return Err(OpenError::UnreadableSuppressions { file, source }),
-            }
+            entries.extend(read_file(path, options)?);
         }
         if options.default_suppressions {
             entries.extend(parse::entries(BUILT_IN, include_str!("default.supp"), usize::MAX)?);
         }
         Ok(Self(entries))
+    }
+
+    /// The earlier entries keep their indices.
+    pub fn add_file(&mut self, path: &Path, options: &Options) -> Result<(), OpenError> {
+        self.0.extend(read_file(path, options)?);
+        Ok(())
     }
 
     /// The index of the first entry that covers the error. `stack` and `origin` are called only if one may. The
@@ -69,6 +68,29 @@ impl Suppressions {
         origin: impl Fn() -> Option<&'a [Frame]>,
     ) -> Option<usize> {
         let (name, argument) = suppression_kind(kind);
+        let other_names: &[&str] = match kind {
+            // Valgrind's copies and fills go by words where they can, and ours report single bytes.
+            ErrorKind::InvalidRead { .. } | ErrorKind::InvalidWrite { .. }
+                if stack(FrameDetail::Symbols).first().is_some_and(|frame| frame.intercepted) =>
+            {
+                &["Addr1", "Addr2", "Addr4", "Addr8", "Addr16", "Addr32"]
+            }
+            ErrorKind::FdBadUse { is_second_close: true, .. } => &["FdBadUse"],
+            ErrorKind::UnalignedSize { .. } | ErrorKind::UnsafeZeroSize => &["BadSize"],
+            _ => &[],
+        };
+        let mut names = std::iter::once(name.as_str()).chain(other_names.iter().copied());
+        names.find_map(|name| self.find_named(name.into(), argument.clone(), kind, &stack, &origin))
+    }
+
+    fn find_named<'a>(
+        &self,
+        name: String,
+        argument: Option<String>,
+        kind: &ErrorKind,
+        stack: impl Fn(FrameDetail) -> &'a [Frame],
+        origin: impl Fn() -> Option<&'a [Frame]>,
+    ) -> Option<usize> {
         self.0.iter().position(|entry| {
             let detail = if entry.file == BUILT_IN { FrameDetail::Symbols } else { FrameDetail::Lines };
             entry.kind == name
@@ -112,6 +134,14 @@ impl Suppressions {
     }
 }
 
+fn read_file(path: &Path, options: &Options) -> Result<Vec<Suppression>, OpenError> {
+    let file = path.display().to_string();
+    match std::fs::read(options.directory.join(path)) {
+        Ok(text) => parse::entries(&file, &String::from_utf8_lossy(&text), options.num_callers),
+        Err(source) => Err(OpenError::UnreadableSuppressions { file, source }),
+    }
+}
+
 /// The kind that a suppression for this error has, and the line that follows it.
 fn suppression_kind(kind: &ErrorKind) -> (String, Option<String>) {
     let name = match kind {
@@ -138,6 +168,7 @@ fn suppression_kind(kind: &ErrorKind) -> (String, Option<String>) {
         ErrorKind::UnsafeZeroSize => "UnsafeZeroSize",
         ErrorKind::InvalidMemPool => "Mempool",
         ErrorKind::FdNotClosed { .. } => "FdNotClosed",
+        ErrorKind::FdBadUse { is_second_close: true, .. } => "FdBadClose",
         ErrorKind::FdBadUse { .. } => "FdBadUse",
     };
     (name.into(), None)

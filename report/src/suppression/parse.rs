@@ -4,7 +4,7 @@ use super::{FramePattern, Suppression};
 use crate::OpenError;
 use crate::leak::LeakKinds;
 
-const PLAIN_KINDS: [&str; 14] = [
+const PLAIN_KINDS: [&str; 16] = [
     "Cond",
     "Free",
     "Overlap",
@@ -13,12 +13,14 @@ const PLAIN_KINDS: [&str; 14] = [
     "Mempool",
     "ReallocZero",
     "BadAlign",
+    "BadSize",
     "UnsafeZeroSize",
     "SizeMismatch",
     "AlignMismatch",
     "CoreMem",
     "FdNotClosed",
     "FdBadUse",
+    "FdBadClose",
 ];
 
 /// A line's number and its trimmed text.
@@ -29,7 +31,8 @@ type Problem = (usize, String);
 /// The entries of `text`. Frame lines beyond `depth` are dropped, since no stack is deeper.
 pub(super) fn entries(file: &str, text: &str, depth: usize) -> Result<Vec<Suppression>, OpenError> {
     let malformed = |(line, problem)| OpenError::MalformedSuppressions { file: file.into(), line, problem };
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    let lines = (1..).zip(text.split(['\n', '\r']).map(str::trim));
     let lines: Vec<Line<'_>> = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).collect();
     let mut entries = Vec::new();
     for block in lines.split_inclusive(|&(_, line)| line == "}") {
