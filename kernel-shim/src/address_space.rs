@@ -160,34 +160,20 @@ impl Mapper<'_> {
         }
     }
 
-    fn lowest_gap(&self, area: Range<u64>, length: u64) -> Option<u64> {
-        let mut start = area.start;
-        for mapping in self.guest.memory.mappings.overlapping(area.clone()) {
-            if mapping.start.saturating_sub(start) >= length {
-                break;
-            }
-            start = mapping.end;
-        }
-        (area.end.saturating_sub(start) >= length).then_some(start)
-    }
-
     /// Linux aligns whole numbers of huge pages, and some allocators have come to count on it.
     pub fn place_anywhere(&self, length: u64) -> Answer {
         let alignment = if length.is_multiple_of(HUGE_PAGE) { HUGE_PAGE } else { PAGE };
-        let under = |end: u64| end.saturating_sub(length) & !(alignment - 1);
-        let general = self.space.layout.general();
-        let mut start = under(general.end);
-        for mapping in self.guest.memory.mappings.overlapping(general.clone()).rev() {
-            if mapping.end <= start {
-                break;
-            }
-            start = start.min(under(mapping.start));
-        }
-        if start >= general.start { Ok(start) } else { fail(libc::ENOMEM) }
+        let mappings = &self.guest.memory.mappings;
+        mappings
+            .highest_gap(self.space.layout.general(), length, alignment)
+            .ok_or(Detour::Error(libc::ENOMEM))
     }
 
     pub fn place_file(&self, length: u64) -> Answer {
-        self.lowest_gap(self.space.layout.low_files.clone(), length)
+        self.guest
+            .memory
+            .mappings
+            .lowest_gap(self.space.layout.low_files.clone(), length)
             .map_or_else(|| self.place_anywhere(length), Ok)
     }
 
@@ -202,7 +188,7 @@ impl Mapper<'_> {
         match () {
             _ if self.is_free(hint, length) && hint + length <= limit => Ok(hint),
             _ if has(libc::MAP_32BIT) => {
-                self.lowest_gap(LOW_32_BIT, length).ok_or(Detour::Error(libc::ENOMEM))
+                self.guest.memory.mappings.lowest_gap(LOW_32_BIT, length).ok_or(Detour::Error(libc::ENOMEM))
             }
             _ if has(MAP_ANONYMOUS) => self.place_anywhere(length),
             _ => self.place_file(length),
@@ -278,7 +264,7 @@ impl Mapper<'_> {
 
     /// Notes that the host no longer has what was in `range`.
     pub fn forget(&mut self, range: Range<u64>) {
-        self.space.growing.retain(|start| !range.contains(start));
+        self.space.growing.extract_if(range.start..range.end.max(range.start), |_| true).for_each(drop);
         self.space.withheld.set(&range, false);
         self.space.wiped.set(&range, false);
         self.space.segments.values_mut().for_each(|segment| segment.set(&range, false));

@@ -8,14 +8,29 @@ use shadow::{Guest, Memory};
 
 pub struct GuestStack<'a>(pub &'a Memory);
 
+impl GuestStack<'_> {
+    #[cold]
+    fn is_readable(&self, address: u64) -> bool {
+        self.0.mappings.at(address).is_some_and(|mapping| mapping.is_readable())
+    }
+
+    #[cold]
+    fn unaligned_word(&self, address: u64) -> Option<u64> {
+        (!address.is_multiple_of(8)).then(|| self.0.read(address, Width::W64).ok())?
+    }
+}
+
 impl StackMemory for GuestStack<'_> {
     #[inline(always)]
     fn word(&self, address: u64) -> Option<u64> {
         // A coroutine's first frame has no caller, and a fault just above its stack would slow every malloc.
-        if address.is_multiple_of(PAGE) && !self.0.mappings.at(address)?.is_readable() {
+        if address.is_multiple_of(PAGE) && !self.is_readable(address) {
             return None;
         }
-        self.0.read(address, Width::W64).ok()
+        match self.0.window(address) {
+            Some((&bytes, _)) => Some(u64::from_le_bytes(bytes)),
+            None => self.unaligned_word(address),
+        }
     }
 
     fn is_live(&self, address: u64) -> bool {

@@ -16,6 +16,8 @@ pub const GUEST_START: u64 = 0x1_0000;
 pub const GUEST_END: u64 = 16 * TIB - (8 << 30);
 /// The part of the guest's window that the replaced allocator hands out.
 pub const HEAP: Range<u64> = TIB..2 * TIB;
+/// The part of that for blocks of medium size. The addresses just outside it stay unused.
+pub(crate) const MEDIUM_BLOCKS: Range<u64> = HEAP.end - (256 << 30)..HEAP.end - (1 << 30);
 
 /// A byte and its shadows are used together. At a round distance they would share a cache set, a
 /// way predictor's tag on AMD's processors, and the bits by which loads are matched with stores.
@@ -47,7 +49,7 @@ pub const STACK_REACH: u64 = 64 << 20;
 pub(crate) const RESERVED: [(Range<u64>, bool); 5] = [
     (16 * TIB..ORIGIN_END, true),
     (A_PLANE..LAZY_MAP, true),
-    (LAZY_MAP..LAZY_MAP + (1 << 30), true),
+    (LAZY_MAP..LAZY_MAP + (4 << 30), true),
     (ENGINE_TABLES.start..V_END, true),
     (V_END..RESERVED_END, false),
 ];
@@ -55,7 +57,7 @@ pub(crate) const RESERVED_END: u64 = (V_END + V_PLANE).next_multiple_of(PAGE);
 pub(crate) const PLANES: Range<u64> = ORIGIN_PLANE..V_END;
 const V_END: u64 = (V_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
 const ORIGIN_END: u64 = (ORIGIN_PLANE + GUEST_END + 8).next_multiple_of(PAGE);
-/// A bit for each chunk of the planes that is all ones but not yet backed by memory.
+/// Two bits for each page of the planes, which say whether it has memory yet, and what it holds if not.
 pub(crate) const LAZY_MAP: u64 = A_PLANE + 2 * TIB;
 
 /// Whether `length` bytes from `address` lie in the guest's window.

@@ -3,6 +3,7 @@
 //!
 //! This crate finds bugs but never words them, and knows nothing of how code is run.
 
+pub mod bytes;
 mod declared_stacks;
 mod finding;
 mod guards;
@@ -16,6 +17,7 @@ pub mod mappings;
 mod memory;
 mod origin_copy;
 mod origins;
+mod range_set;
 mod reclaim;
 pub mod rules;
 mod shared;

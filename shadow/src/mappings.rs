@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::layout::HEAP;
+use crate::range_set::{Direction, RangeSet};
 
 /// What backs a mapping.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,6 +67,11 @@ impl Mapping {
         part
     }
 
+    /// Linux counts only the used part of the stack towards `RLIMIT_AS`.
+    fn counted_bytes(&self) -> u64 {
+        if self.kind == MappingKind::Stack { 0 } else { self.end - self.start }
+    }
+
     /// Whether `next` carries on where this mapping ends, so that the two are one.
     fn continues_into(&self, next: &Mapping) -> bool {
         let is_shared_anonymous = self.shared && self.kind == MappingKind::Anonymous;
@@ -75,13 +81,28 @@ impl Mapping {
 }
 
 /// The guest's mappings. They never overlap, and like neighbours are merged as Linux merges them.
-#[derive(Default)]
 pub struct Mappings {
     by_start: BTreeMap<u64, Mapping>,
+    unmapped: RangeSet,
+    /// The bytes that count towards `limit`.
+    counted: u64,
     stale_code: Vec<Range<u64>>,
     has_had_shared: bool,
     /// The most bytes that may be mapped, if the guest has set `RLIMIT_AS`.
     pub limit: Option<u64>,
+}
+
+impl Default for Mappings {
+    fn default() -> Mappings {
+        Mappings {
+            by_start: BTreeMap::new(),
+            unmapped: RangeSet::of(0..u64::MAX),
+            counted: 0,
+            stale_code: Vec::new(),
+            has_had_shared: false,
+            limit: None,
+        }
+    }
 }
 
 impl Mappings {
@@ -126,14 +147,25 @@ impl Mappings {
         reached
     }
 
-    /// Whether mapping `range` would keep within the limit. Linux counts only the used part of the stack.
+    /// The lowest address in `area` at which `length` bytes are unmapped.
+    pub fn lowest_gap(&self, area: Range<u64>, length: u64) -> Option<u64> {
+        self.unmapped.find(&area, length, Direction::Upwards, &|gap| Some(gap.start))
+    }
+
+    /// The highest such address that is a multiple of `alignment`.
+    pub fn highest_gap(&self, area: Range<u64>, length: u64, alignment: u64) -> Option<u64> {
+        let fit = |gap: Range<u64>| {
+            Some((gap.end - length) / alignment * alignment).filter(|&start| start >= gap.start)
+        };
+        self.unmapped.find(&area, length, Direction::Downwards, &fit)
+    }
+
+    /// Whether mapping `range` would keep within the limit.
     pub fn have_room_for(&self, range: &Range<u64>) -> bool {
         self.limit.is_none_or(|limit| {
-            let kept = self.iter().filter(|mapping| mapping.kind != MappingKind::Stack).map(|mapping| {
-                let replaced = mapping.end.min(range.end).saturating_sub(mapping.start.max(range.start));
-                mapping.end - mapping.start - replaced
-            });
-            kept.sum::<u64>() + (range.end - range.start) <= limit
+            let replaced =
+                self.overlapping(range.clone()).map(|mapping| mapping.clipped(range).counted_bytes());
+            self.counted - replaced.sum::<u64>() + (range.end - range.start) <= limit
         })
     }
 
@@ -144,6 +176,8 @@ impl Mappings {
         }
         self.has_had_shared |= mapping.shared && mapping.is_writable();
         self.remove(mapping.range());
+        self.unmapped.set(mapping.range(), false);
+        self.counted += mapping.counted_bytes();
         if let Some(next) = self.by_start.get(&mapping.end).filter(|next| mapping.continues_into(next)) {
             let next = next.range();
             self.by_start.remove(&next.start);
@@ -167,7 +201,12 @@ impl Mappings {
                 }
             }
         }
-        touched.iter().map(|mapping| mapping.clipped(&range)).collect()
+        let parts: Vec<Mapping> = touched.iter().map(|mapping| mapping.clipped(&range)).collect();
+        self.counted -= parts.iter().map(Mapping::counted_bytes).sum::<u64>();
+        if !parts.is_empty() {
+            self.unmapped.set(range, true);
+        }
+        parts
     }
 
     /// Changes the protection of whatever is mapped in `range`.

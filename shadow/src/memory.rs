@@ -4,7 +4,7 @@
 
 use crate::declared_stacks::DeclaredStacks;
 use crate::heap::Heap;
-use crate::host::{LARGE_RUN, Plane, Planes};
+use crate::host::{LARGE_RUN, LONG_RUN, Plane, Planes};
 use crate::journal::Journal;
 use crate::layout::{GUEST_END, GUEST_START, HEAP};
 use crate::mappings::Mappings;
@@ -25,6 +25,8 @@ pub struct Memory {
     pub(crate) planes: Planes,
     pub(crate) declared_stacks: DeclaredStacks,
     pub(crate) shared: SharedPages,
+    /// Holds every byte that was ever forbidden, except by the replaced allocator.
+    forbidden_hull: Range<u64>,
 }
 
 /// The start and length of the part of a range that is in the window.
@@ -32,14 +34,6 @@ pub struct Memory {
 fn clamp(address: u64, length: u64) -> (u64, u64) {
     let start = address.clamp(GUEST_START, GUEST_END);
     (start, address.saturating_add(length).clamp(start, GUEST_END) - start)
-}
-
-/// The position of the first byte that is not zero.
-#[inline]
-pub(crate) fn first_nonzero(bytes: &[u8]) -> Option<usize> {
-    let (blocks, _) = bytes.as_chunks::<16>();
-    let skipped = 16 * blocks.iter().take_while(|block| **block == [0; 16]).count();
-    bytes[skipped..].iter().position(|&byte| byte != 0).map(|at| skipped + at)
 }
 
 impl Memory {
@@ -53,6 +47,7 @@ impl Memory {
             planes,
             declared_stacks: DeclaredStacks::default(),
             shared: SharedPages::default(),
+            forbidden_hull: Range { start: GUEST_END, end: 0 },
         }
     }
 
@@ -60,6 +55,12 @@ impl Memory {
     #[inline(always)]
     pub fn bytes(&self, address: u64, length: u64) -> Result<&[u8], Fault> {
         self.planes.bytes(address, length)
+    }
+
+    /// The `N` bytes at `address` and their V plane, if they are readable and in one page.
+    #[inline(always)]
+    pub fn window<const N: usize>(&self, address: u64) -> Option<(&[u8; N], &[u8; N])> {
+        self.planes.window(address)
     }
 
     /// Guest bytes to change. Their shadow stays as it is.
@@ -116,12 +117,10 @@ impl Memory {
 
     #[inline]
     fn undefine_unaddressable(&mut self, address: u64, length: u64) {
-        if let Some(first) = self.first_unaddressable(address, length) {
-            for byte in first..address + length {
-                if !self.is_addressable(byte) {
-                    self.planes.write(Plane::V, byte, [0xff]);
-                }
-            }
+        let (mut at, end) = (address, address + length);
+        while let Some(first) = self.first_unaddressable(at, end - at) {
+            at = end.min(first + u64::from(self.a_bits(first).trailing_ones()));
+            self.planes.fill_ones(Plane::V, first, at - first);
         }
     }
 
@@ -135,7 +134,7 @@ impl Memory {
     }
 
     /// Forgets the origins stored for a range, so that its undefined bytes count as created there.
-    #[inline]
+    #[inline(always)]
     pub fn clear_origins(&mut self, address: u64, length: u64) {
         if self.origins.enabled {
             let (address, length) = clamp(address, length);
@@ -195,12 +194,20 @@ impl Memory {
     #[inline]
     pub fn forbid(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
+        let hull = &mut self.forbidden_hull;
+        *hull = hull.start.min(address)..hull.end.max(address + length);
+        self.forbid_in_heap(address, length);
+    }
+
+    /// For the replaced allocator, which forbids nothing in a live block.
+    #[inline(always)]
+    pub(crate) fn forbid_in_heap(&mut self, address: u64, length: u64) {
         self.planes.fill_ones(Plane::V, address, length);
         self.set_a_bits(address..address + length, true, Planes::fill_ones);
     }
 
     /// Makes bytes addressable. Those that were not are now undefined.
-    #[inline]
+    #[inline(always)]
     pub fn allow(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
         self.set_a_bits(address..address + length, false, Planes::fill_zeros);
@@ -208,21 +215,26 @@ impl Memory {
 
     #[inline(always)]
     fn set_a_bits(&mut self, range: Range<u64>, set: bool, fill: fn(&mut Planes, Plane, u64, u64)) {
-        let mut set_few = |start: u64, end: u64| {
-            let bits = !(u64::MAX << (end - start)) << (start % 8);
-            let old = u64::from_le_bytes(self.planes.read(Plane::A, start / 8));
-            let new = if set { old | bits } else { old & !bits };
-            if new != old {
-                self.planes.write(Plane::A, start / 8, new.to_le_bytes());
-            }
-        };
         if range.end - range.start <= 56 {
-            return set_few(range.start, range.end);
+            return self.set_few_a_bits(range, set);
         }
         let (first, last) = (range.start.div_ceil(8), range.end / 8);
-        set_few(range.start, first * 8);
-        set_few(last * 8, range.end);
+        for edge in [range.start..first * 8, last * 8..range.end].into_iter().filter(|edge| !edge.is_empty())
+        {
+            self.set_few_a_bits(edge, set);
+        }
         fill(&mut self.planes, Plane::A, first, last - first);
+    }
+
+    #[inline(always)]
+    fn set_few_a_bits(&mut self, Range { start, end }: Range<u64>, set: bool) {
+        let bits = !(u64::MAX << (end - start)) << (start % 8);
+        let old = u64::from_le_bytes(self.planes.read(Plane::A, start / 8));
+        let new = if set { old | bits } else { old & !bits };
+        // Clearing leaves an untouched page so.
+        if set || new != old {
+            self.planes.write(Plane::A, start / 8, new.to_le_bytes());
+        }
     }
 
     /// Returns a range to its first state, addressable and defined, and frees its shadow. For
@@ -244,7 +256,7 @@ impl Memory {
         if length >= LARGE_RUN
             && HEAP.contains(&address)
             && length <= HEAP.end - address
-            && self.planes.chunk(Plane::V, address + length / 2).1
+            && self.parts(address + length / 2, 1).all(|(_, is_untouched)| is_untouched)
         {
             self.planes.populate_heap_pages(address..address + length);
         }
@@ -272,32 +284,40 @@ impl Memory {
     #[inline]
     pub fn first_unaddressable(&self, address: u64, length: u64) -> Option<u64> {
         let (address, length) = clamp(address, length);
-        let mut at = address;
-        if length > 56 && self.a_bits(at) & 0xff == 0 {
-            let first = address.div_ceil(8);
-            let count = (address + length).div_ceil(8) - first;
-            at = 8 * (first + first_nonzero(self.planes.slice(Plane::A, first, count))? as u64);
-        }
+        let at =
+            if length > 56 { self.near_first_unaddressable(address..address + length)? } else { address };
         Some(at + u64::from(self.a_bits(at).trailing_zeros())).filter(|&found| found < address + length)
+    }
+
+    /// An address at most eight bytes before the first unaddressable one, unless it is plain that there is none.
+    fn near_first_unaddressable(&self, range: Range<u64>) -> Option<u64> {
+        // A program may offer a huge buffer to each `read`, and get few bytes or none.
+        let hull = &self.forbidden_hull;
+        if range.end - range.start >= LONG_RUN && (range.end <= hull.start || hull.end <= range.start) {
+            let is_in_block = self.heap.live_block(range.start).is_some_and(|block| range.end <= block.end());
+            if is_in_block || range.end <= HEAP.start || HEAP.end <= range.start {
+                return None;
+            }
+        }
+        if self.a_bits(range.start) & 0xff != 0 {
+            return Some(range.start);
+        }
+        let first = range.start.div_ceil(8);
+        Some(8 * self.planes.first_nonzero(Plane::A, first, range.end.div_ceil(8) - first)?)
     }
 
     /// The first byte with an undefined bit. Unaddressable bytes have them too.
     #[inline]
     pub fn first_undefined(&self, address: u64, length: u64) -> Option<u64> {
-        first_nonzero(self.shadow(address, length)).map(|at| address.max(GUEST_START) + at as u64)
+        let (address, length) = clamp(address, length);
+        self.planes.first_nonzero(Plane::V, address, length)
     }
 
     /// Splits a range into parts, and says of each whether it is wholly undefined and untouched.
     /// Reading the shadow of such a part would make it take up memory.
-    pub fn parts(&self, address: u64, length: u64) -> impl Iterator<Item = (Range<u64>, bool)> {
-        let (mut at, length) = clamp(address, length);
-        let end = at + length;
-        std::iter::from_fn(move || {
-            let (chunk_end, untouched) = (at < end).then(|| self.planes.chunk(Plane::V, at))?;
-            let part = at..chunk_end.min(end);
-            at = part.end;
-            Some((part, untouched))
-        })
+    pub fn parts(&self, address: u64, length: u64) -> impl Iterator<Item = (Range<u64>, bool)> + use<> {
+        let (address, length) = clamp(address, length);
+        self.planes.runs(Plane::V, address, length).map(|(run, fill)| (run, fill == Some(0xff)))
     }
 
     /// Copies bytes with their shadows and origins, as `memmove` does.
@@ -324,11 +344,35 @@ impl Memory {
         self.adopt_others_writes(from, length);
         let Some(first) = self.first_undefined(from, length) else { return self.define(to, length) };
         if self.origins.enabled {
-            self.copy_origins_in_groups(to + (first - from), first, length - (first - from));
+            self.copy_origins_in_bulk(to + (first - from), first, length - (first - from));
         }
-        self.planes.copy(Plane::V, to, from, length);
+        if length < LONG_RUN || to.abs_diff(from) < length {
+            self.planes.copy(Plane::V, to, from, length);
+        } else {
+            for (run, fill) in self.planes.runs(Plane::V, from, length) {
+                let (to, length) = (to + (run.start - from), run.end - run.start);
+                match fill {
+                    None => self.planes.copy(Plane::V, to, run.start, length),
+                    Some(0) => self.planes.fill_zeros(Plane::V, to, length),
+                    // The target has origins of its own now, so it must not pass for untouched.
+                    Some(fill) => self.planes.slice_mut(Plane::V, to, length).fill(fill),
+                }
+            }
+        }
         self.remember_if_shared(to, length);
         self.undefine_unaddressable(to, length);
+    }
+
+    /// Copies shadows and origins to a range that has just been reset, at a cost that depends on how
+    /// much of the source was ever undefined.
+    pub fn copy_shadow_to_fresh(&mut self, to: u64, from: u64, length: u64) {
+        let (from, length) = clamp(from, length);
+        for (run, fill) in self.planes.runs(Plane::V, from, length) {
+            let parts = if fill.is_some() { vec![run] } else { self.planes.written_shadow(run).collect() };
+            for part in parts {
+                self.copy_shadow(to + (part.start - from), part.start, part.end - part.start);
+            }
+        }
     }
 
     pub(crate) fn copy_origins(&mut self, to: u64, from: u64, length: u64) {

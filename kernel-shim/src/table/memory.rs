@@ -214,7 +214,7 @@ fn remap(call: &mut Syscall) -> Answer {
     mapper.unmap(start + kept..old.end)?;
     mapper.host.call(call!(SYS_mremap, start, kept, new_size, flags | MREMAP_FIXED, target))?;
     mapper.record(Mapping { start: target, end: target + new_size, ..source });
-    mapper.guest.memory.copy_shadow(target, start, kept);
+    mapper.guest.memory.copy_shadow_to_fresh(target, start, kept);
     match flags & MREMAP_DONTUNMAP {
         0 => mapper.forget(old),
         _ => mapper.clear_shadow(old),

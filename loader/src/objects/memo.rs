@@ -10,8 +10,12 @@ use super::cfi::{Base, Offset};
 use super::unwind::{Activation, Registers, StackMemory, place};
 
 const HINTS: usize = 4096;
-/// The memo starts afresh at this size, which is 4 MiB.
+/// The memo is full at this size, which is 4 MiB.
 const MAX_CLUES: usize = 1 << 18;
+/// A full memo starts afresh after this many misses, which cost about ten times as much as filling it again.
+const MISSES_WHEN_FULL: u32 = 1 << 18;
+/// Until then it is not even asked, if this many misses come with few hits among them.
+const TRIAL_MISSES: u32 = 1 << 12;
 
 /// Where a value that steers the walk comes from.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd)]
@@ -49,6 +53,9 @@ pub(super) struct Memo {
     by_rip: FxHashMap<u64, Walk>,
     branches: FxHashMap<(u32, u64), Walk>,
     clues: Vec<Clue>,
+    /// Both count from when it became full.
+    hits: u32,
+    misses: u32,
 }
 
 /// The nearest known walk, and the first of its clues that did not fit.
@@ -78,6 +85,9 @@ impl Objects {
     #[inline(always)]
     pub fn recall(&mut self, registers: &Registers, memory: &impl StackMemory) -> Result<u32, Miss> {
         let memo = &mut self.memo;
+        if memo.misses >= TRIAL_MISSES && memo.hits < TRIAL_MISSES {
+            return Err(Miss(None));
+        }
         let key =
             registers.rip ^ registers.rsp.rotate_left(20) ^ memory.word(registers.rsp).unwrap_or(0) << 1;
         let hint = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())) as usize;
@@ -96,17 +106,29 @@ impl Objects {
                 }
             }
             memo.hints[hint] = walk;
+            memo.hits = memo.hits.saturating_add(1);
             return Ok(walk.result);
         }
+    }
+
+    /// Call after a miss. Says whether to [memorise](Objects::memorise) the walk that follows it.
+    pub fn has_room_to_memorise(&mut self) -> bool {
+        let memo = &mut self.memo;
+        if memo.clues.len() < MAX_CLUES {
+            memo.hits = 0;
+            return true;
+        }
+        memo.misses += 1;
+        if memo.misses == MISSES_WHEN_FULL {
+            *memo = Memo::default();
+        }
+        false
     }
 
     /// Keeps the result for the walk that followed a miss, and was limited to `depth` frames.
     pub fn memorise(&mut self, Miss(nearest): Miss, frames: &[Activation], depth: usize, result: u32) {
         let memo = &mut self.memo;
         let first_clue = memo.clues.len();
-        if first_clue >= MAX_CLUES {
-            return *memo = Memo::default();
-        }
         let is_regular = add_clues(&mut memo.clues, frames, depth).is_some();
         let clues = (memo.clues.len() - first_clue) as u32;
         if !is_regular || nearest.is_some_and(|(_, at)| at >= clues) {

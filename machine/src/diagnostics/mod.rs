@@ -102,7 +102,7 @@ impl Diagnostics {
     }
 
     /// The running thread's stack, kept for a later report.
-    #[inline]
+    #[inline(always)]
     pub fn stack_id(&mut self, guest: &mut Guest) -> StackId {
         self.tracer.stack_id(guest, self.options.report.num_callers)
     }

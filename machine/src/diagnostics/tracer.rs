@@ -70,7 +70,7 @@ impl Tracer {
 
     #[inline(never)]
     fn new_stack_id(&mut self, guest: &mut Guest, depth: usize, miss: Miss) -> StackId {
-        if self.longest_merged_cycle > 0 {
+        if self.longest_merged_cycle > 0 || !self.objects.has_room_to_memorise() {
             let sites = self.unwind(guest, depth);
             return guest.memory.heap.stacks.intern(sites);
         }

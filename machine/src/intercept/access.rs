@@ -7,30 +7,13 @@ use std::ops::Range;
 
 use cpu::{Origin, Value};
 use report::ErrorKind;
-use shadow::{Fault, Finding, Memory};
+use shadow::bytes::{fill_short, is_zero};
+use shadow::{Fault, Finding};
 
 use super::call::Call;
 
-/// Longer writes look for untouched shadow, which need not be read.
+/// Longer ranges look for untouched shadow, which need not be read, and shorten the thread's time slice.
 const LONG: u64 = 64 << 10;
-
-#[inline(always)]
-fn is_zero(bytes: &[u8]) -> bool {
-    fn ends<const N: usize>(bytes: &[u8]) -> Option<bool> {
-        Some((*bytes.first_chunk()? == [0; N]) & (*bytes.last_chunk()? == [0; N]))
-    }
-    match bytes.len() {
-        0 => true,
-        length @ 1..4 => bytes[0] | bytes[length / 2] | bytes[length - 1] == 0,
-        4..8 => ends::<4>(bytes) == Some(true),
-        8..16 => ends::<8>(bytes) == Some(true),
-        16..=32 => ends::<16>(bytes) == Some(true),
-        _ => {
-            let mut blocks = bytes.as_chunks::<32>().0.iter().chain(bytes.last_chunk());
-            blocks.all(|block| *block == [0; 32])
-        }
-    }
-}
 
 /// A character of `W` bytes.
 #[inline(always)]
@@ -46,24 +29,15 @@ fn shadowed_unit<const W: usize>(call: &Call, address: u64) -> (u32, u32) {
     (unit::<W>(bytes), if is_valid { unit::<W>(memory.shadow(address, W as u64)) } else { 0 })
 }
 
-/// Defines addressable bytes without making untouched shadow take up memory.
-fn define_long(memory: &mut Memory, address: u64, length: u64) {
-    let mut untouched = address..address;
-    for (part, is_untouched) in memory.parts(address, length).collect::<Vec<_>>() {
-        if !is_untouched {
-            memory.define(untouched.start, untouched.end - untouched.start);
-            memory.define(part.start, part.end - part.start);
-            untouched.start = part.end;
-        }
-        untouched.end = part.end;
-    }
-    memory.define(untouched.start, untouched.end - untouched.start);
-}
-
 impl Call<'_> {
     #[inline(always)]
     fn is_defined(&self, address: u64, length: u64) -> bool {
-        is_zero(self.guest.memory.shadow(address, length))
+        let memory = &self.guest.memory;
+        if length <= LONG {
+            is_zero(memory.shadow(address, length))
+        } else {
+            memory.first_undefined(address, length).is_none()
+        }
     }
 
     /// Checks `count` characters that were each compared with every one of `sought`.
@@ -207,7 +181,7 @@ impl Call<'_> {
         let pattern = |bits: u64| std::array::from_fn::<u8, W, _>(|byte| (bits >> (8 * byte)) as u8);
         self.guest.memory.expect_writes(start, length);
         match self.guest.memory.bytes_mut(start, length) {
-            Ok(bytes) if W == 1 => bytes.fill(value.bits as u8),
+            Ok(bytes) if W == 1 => fill_short(bytes, value.bits as u8),
             Ok(bytes) => bytes.as_chunks_mut().0.fill(pattern(value.bits)),
             Err(fault) => return Err(self.overrun::<W>(fault, length, [(start, true)])),
         }
@@ -246,10 +220,10 @@ impl Call<'_> {
         }
         let is_valid = self.check_addressable::<W>(start, length, true);
         if is_valid && length <= LONG {
-            return self.guest.memory.shadow_mut(start, length).fill(0);
+            return fill_short(self.guest.memory.shadow_mut(start, length), 0);
         }
         self.weigh(length);
-        define_long(&mut self.guest.memory, start, length);
+        self.guest.memory.define(start, length);
         if !is_valid {
             self.undefine_dead_stack(start..start + length);
         }

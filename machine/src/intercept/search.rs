@@ -1,10 +1,41 @@
 //! Searches of guest memory that look at the bytes alone. They go a page at a time, so they fault
 //! only where a loop over single characters would.
 
+use shadow::bytes::equal_bytes;
 use shadow::layout::PAGE;
 use shadow::{Fault, Memory};
 
 use super::access::unit;
+
+/// The common case of a search in `N` strings side by side: it ends within 64 bytes, which are all defined.
+/// Returns the index of the first of `limit` bytes for which `stops` sets a bit, with those bytes, or else `limit`.
+#[inline(always)]
+pub(super) fn short<const N: usize>(
+    memory: &Memory,
+    starts: [u64; N],
+    limit: u64,
+    stops: impl Fn([&[u8; 16]; N]) -> u16,
+) -> Option<(u64, [u8; N])> {
+    let mut done = 0;
+    while done < limit.min(64) {
+        let (mut windows, mut defined) = ([&[0; 16]; N], u16::MAX);
+        for (window, start) in windows.iter_mut().zip(starts) {
+            let (bytes, shadow) = memory.window(start + done)?;
+            (*window, defined) = (bytes, defined & equal_bytes(shadow, &[0; 16]));
+        }
+        let wanted = !(u32::MAX << (limit - done).min(16)) as u16;
+        let found = stops(windows) & wanted;
+        if !defined & wanted & (found ^ found.wrapping_sub(1)) != 0 {
+            return None;
+        }
+        if found != 0 {
+            let index = found.trailing_zeros() as usize;
+            return Some((done + index as u64, windows.map(|bytes| bytes[index])));
+        }
+        done += 16;
+    }
+    (done >= limit).then_some((limit, [0; N]))
+}
 
 /// How many of `left` characters from `address` can be read without entering another page.
 #[inline(always)]

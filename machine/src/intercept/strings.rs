@@ -5,6 +5,7 @@
 
 use cpu::Value;
 use cpu::ir::Width;
+use shadow::bytes::equal_bytes;
 use shadow::layout::PAGE;
 
 use super::access::unit;
@@ -96,6 +97,15 @@ fn limit<const BOUNDED: bool>(call: &mut Call, argument: usize) -> u64 {
 /// The index of the first `sought` among `limit` characters, or else `limit`.
 #[inline(always)]
 pub(super) fn index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, limit: u64) -> Returned {
+    let stops = |[bytes]: [&_; 1]| equal_bytes(bytes, &[sought as u8; 16]);
+    match (W == 1).then(|| search::short(&call.guest.memory, [start], limit, stops)).flatten() {
+        Some((index, _)) => Ok(index),
+        None => general_index_of::<W>(call, start, sought, limit),
+    }
+}
+
+#[inline(never)]
+fn general_index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, limit: u64) -> Returned {
     let index = search::first::<W>(&call.guest.memory, start, limit, |bytes| position::<W>(bytes, sought))?;
     call.check_searched::<W>(start, index + u64::from(index < limit), [sought]);
     Ok(index)
@@ -131,6 +141,22 @@ fn measure<const W: usize, const BOUNDED: bool>(call: &mut Call) -> Returned {
 
 fn compare<const W: usize, const STRINGS: bool, const BOUNDED: bool>(call: &mut Call) -> Returned {
     let (left, right, limit) = (call.pointer(0), call.pointer(1), limit::<BOUNDED>(call, 2));
+    let stops = |[left, right]: [&_; 2]| {
+        !equal_bytes(left, right) | if STRINGS { equal_bytes(left, &[0; 16]) } else { 0 }
+    };
+    match (W == 1).then(|| search::short(&call.guest.memory, [left, right], limit, stops)).flatten() {
+        Some((_, [left, right])) => Ok(u32::from(left).wrapping_sub(right.into()).into()),
+        None => general_compare::<W, STRINGS>(call, left, right, limit),
+    }
+}
+
+#[inline(never)]
+fn general_compare<const W: usize, const STRINGS: bool>(
+    call: &mut Call,
+    left: u64,
+    right: u64,
+    limit: u64,
+) -> Returned {
     let stop = search::first_pair::<W>(&call.guest.memory, (left, right), limit, difference::<W, STRINGS>)?;
     let undecided = call.check_compared::<W, false>(left, right, stop.map_or(limit, |(index, ..)| index + 1));
     let (left, right) = stop.map_or((0, 0), |(_, left, right)| (left as i32, right as i32));
@@ -175,6 +201,12 @@ fn find_last_in_memory(call: &mut Call) -> Returned {
 
 fn find_in_string<const W: usize, const OR_END: bool>(call: &mut Call) -> Returned {
     let (start, sought) = (call.pointer(0), call.character::<W>(1));
+    let stops = |[bytes]: [&_; 1]| equal_bytes(bytes, &[sought as u8; 16]) | equal_bytes(bytes, &[0; 16]);
+    if W == 1
+        && let Some((index, [stop])) = search::short(&call.guest.memory, [start], UNLIMITED, stops)
+    {
+        return Ok(if OR_END || stop == sought as u8 { start + index } else { 0 });
+    }
     let index = search::first::<W>(&call.guest.memory, start, UNLIMITED, |bytes| {
         position_or_end::<W>(bytes, sought)
     })?;

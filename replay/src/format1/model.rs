@@ -41,8 +41,11 @@ pub fn for_options(options: &[ByteBuf]) -> String {
         placement: Placement {
             gap_percent: 150,
             matching_gap: 0,
+            growing_gap: false,
             smallest_stride: 32,
             smallest_span: 16 << 10,
+            medium_block: None,
+            idle_limit: 0,
             large_block: 1 << 20,
             big_block: 1_000_000,
             least_charge: 16,

@@ -131,18 +131,43 @@ fn frame_matches(pattern: &FramePattern, frame: &Frame) -> bool {
     }
 }
 
+/// Pieces of text that each occur in the [`texts`] of any frame that matches, or else in an [alias](aliases).
+pub(super) fn required_text(pattern: &FramePattern) -> impl Iterator<Item = &str> {
+    let text = match pattern {
+        FramePattern::Function(pattern) => plain(unversioned(pattern)),
+        FramePattern::Object(pattern) if !pattern.contains("vgpreload") => pattern,
+        FramePattern::Source { file, .. } => file,
+        FramePattern::Object(_) | FramePattern::AnyFrames => "",
+    };
+    text.split(['*', '?'])
+}
+
+pub(super) fn texts(frame: &Frame) -> impl Iterator<Item = &str> {
+    let file = frame.source.as_ref().map(|source| source.file());
+    [frame.symbol.as_deref(), frame.inlined_as.as_deref(), frame.object.as_deref(), file]
+        .into_iter()
+        .flatten()
+}
+
+/// The names that a frame may answer to, other than its own.
+pub(super) fn aliases() -> impl Iterator<Item = &'static str> {
+    let synonyms = SYNONYMS.into_iter().flatten().copied();
+    [BELOW_MAIN, UNNAMED_INLINE, PRELOAD_LIBRARY].into_iter().chain(PRELOAD_SOURCES).chain(synonyms)
+}
+
 /// Whether a symbol shows as `name@@GLIBC_2.34` depends on the table that it came from.
 fn unversioned(name: &str) -> &str {
     name.split('@').next().unwrap_or(name)
 }
 
+/// `__GI_memcpy` and `__strlen_sse2` are among the names of replacements.
+fn plain(name: &str) -> &str {
+    let name = name.strip_prefix("__GI_").unwrap_or(name);
+    let name = name.split("_sse2").next().unwrap_or(name);
+    name.strip_prefix("__").filter(|name| !name.starts_with("builtin")).unwrap_or(name)
+}
+
 fn replacement_matches(pattern: &str, symbol: &str) -> bool {
-    // `__GI_memcpy` and `__strlen_sse2` are among the names of replacements.
-    fn plain(name: &str) -> &str {
-        let name = name.strip_prefix("__GI_").unwrap_or(name);
-        let name = name.split("_sse2").next().unwrap_or(name);
-        name.strip_prefix("__").filter(|name| !name.starts_with("builtin")).unwrap_or(name)
-    }
     let (pattern, symbol) = (plain(pattern), plain(symbol));
     let synonyms = SYNONYMS.into_iter().find(|names| names.contains(&symbol)).unwrap_or_default();
     synonyms.iter().chain([&symbol]).any(|name| wildcard_matches(pattern, name))

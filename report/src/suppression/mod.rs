@@ -1,10 +1,13 @@
 //! Valgrind's suppression files: reading them, matching errors against them, and writing new entries.
 
+mod index;
 mod matching;
 mod parse;
 
 use std::fmt;
 use std::path::Path;
+
+use rustc_hash::FxHashMap;
 
 use crate::OpenError;
 use crate::error::ErrorKind;
@@ -12,6 +15,7 @@ use crate::format::printable;
 use crate::frame::{BELOW_MAIN, Frame, FrameDetail, through_main};
 use crate::leak::LeakKinds;
 use crate::options::Options;
+use index::Index;
 
 const BUILT_IN: &str = "(built in)";
 pub(crate) const GENERATED_NAME: &str = "insert_a_suppression_name_here";
@@ -39,7 +43,12 @@ enum FramePattern {
     Source { file: String, line: Option<u32> },
 }
 
-pub(crate) struct Suppressions(Vec<Suppression>);
+pub(crate) struct Suppressions {
+    entries: Vec<Suppression>,
+    by_kind: FxHashMap<String, Index>,
+    /// The positions of the entries that count for filters, by name.
+    filters: FxHashMap<String, usize>,
+}
 
 impl Suppressions {
     pub fn load(options: &Options) -> Result<Self, OpenError> {
@@ -50,12 +59,13 @@ impl Suppressions {
         if options.default_suppressions {
             entries.extend(parse::entries(BUILT_IN, include_str!("default.supp"), usize::MAX)?);
         }
-        Ok(Self(entries))
+        Ok(Self { by_kind: Index::by_kind(&entries), entries, filters: FxHashMap::default() })
     }
 
     /// The earlier entries keep their indices.
     pub fn add_file(&mut self, path: &Path, options: &Options) -> Result<(), OpenError> {
-        self.0.extend(read_file(path, options)?);
+        self.entries.extend(read_file(path, options)?);
+        self.by_kind = Index::by_kind(&self.entries);
         Ok(())
     }
 
@@ -91,16 +101,18 @@ impl Suppressions {
         stack: impl Fn(FrameDetail) -> &'a [Frame],
         origin: impl Fn() -> Option<&'a [Frame]>,
     ) -> Option<usize> {
-        self.0.iter().position(|entry| {
+        let candidates = self.by_kind.get(&name)?.candidates(|| stack(FrameDetail::Lines));
+        candidates.into_iter().find(|&position| {
+            let entry = &self.entries[position];
             let detail = if entry.file == BUILT_IN { FrameDetail::Symbols } else { FrameDetail::Lines };
-            entry.kind == name
-                && match kind {
-                    ErrorKind::Leak(loss) => entry.leak_kinds.contains(loss.record.kind),
-                    _ => match (&entry.argument, &argument) {
-                        (Some(pattern), Some(argument)) => matching::argument_matches(pattern, argument),
-                        (pattern, argument) => pattern == argument,
-                    },
-                }
+            let is_about_it = match kind {
+                ErrorKind::Leak(loss) => entry.leak_kinds.contains(loss.record.kind),
+                _ => match (&entry.argument, &argument) {
+                    (Some(pattern), Some(argument)) => matching::argument_matches(pattern, argument),
+                    (pattern, argument) => pattern == argument,
+                },
+            };
+            is_about_it
                 && matching::stack_matches(&entry.frames, stack(detail))
                 && (entry.origin.is_empty()
                     || origin().is_some_and(|born| matching::stack_matches(&entry.origin, born)))
@@ -109,8 +121,9 @@ impl Suppressions {
 
     /// The index of an entry that matches nothing, and only counts what a filter drops.
     pub fn filter(&mut self, name: &str) -> usize {
-        self.0.iter().position(|entry| entry.kind.is_empty() && entry.name == name).unwrap_or_else(|| {
-            self.0.push(Suppression {
+        self.filters.get(name).copied().unwrap_or_else(|| {
+            self.filters.insert(name.into(), self.entries.len());
+            self.entries.push(Suppression {
                 name: name.into(),
                 file: BUILT_IN.into(),
                 line: 0,
@@ -121,16 +134,16 @@ impl Suppressions {
                 frames: Vec::new(),
                 origin: Vec::new(),
             });
-            self.0.len() - 1
+            self.entries.len() - 1
         })
     }
 
     pub fn count_use(&mut self, index: usize) {
-        self.0[index].uses += 1;
+        self.entries[index].uses += 1;
     }
 
     pub fn used(&self) -> Vec<&Suppression> {
-        self.0.iter().filter(|entry| entry.uses > 0).collect()
+        self.entries.iter().filter(|entry| entry.uses > 0).collect()
     }
 }
 

@@ -9,13 +9,36 @@ use std::ops::Range;
 
 use super::runs::Runs;
 use super::{AREA, Family, Placement, Request, StackId, classes};
-use crate::layout::PAGE;
+use crate::host::reserve_huge;
+use crate::layout::{MEDIUM_BLOCKS, PAGE};
 
 /// Spans lie densely here, so that huge pages can back them. Their memory is kept for reuse.
 pub(super) const DENSE: Range<u64> = AREA.start..AREA.start + (120 << 30);
 /// Large blocks lie here, each in memory of its own that goes back to the host.
-pub(super) const SPARSE: Range<u64> = DENSE.end..AREA.end;
+pub(super) const SPARSE: Range<u64> = DENSE.end..MEDIUM_BLOCKS.start - (1 << 30);
 const SPARSE_UNIT: u64 = 2 << 20;
+
+/// While the address space is limited, blocks count as large from this size, so that freeing them makes room.
+const LARGE_UNDER_LIMIT: u64 = 1 << 20;
+
+/// The part of the heap's area that a block lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tier {
+    Dense,
+    Sparse,
+    Medium,
+}
+
+impl Tier {
+    #[inline(always)]
+    pub(super) fn at(address: u64) -> Tier {
+        match address {
+            _ if address < SPARSE.start => Tier::Dense,
+            _ if address < SPARSE.end => Tier::Sparse,
+            _ => Tier::Medium,
+        }
+    }
+}
 
 pub(super) const MOST_SLOTS: usize = 512;
 
@@ -47,10 +70,12 @@ impl Record {
         Record { allocated: request.stack, size, state: State::Live, kind }
     }
 
+    #[inline(always)]
     pub(super) fn family(self) -> Family {
         [Family::Malloc, Family::New, Family::NewArray, Family::Custom][usize::from(self.kind & 3)]
     }
 
+    #[inline(always)]
     pub(super) fn alignment(self) -> Option<u64> {
         (self.kind >> 2).checked_sub(1).map(|log| 1 << log)
     }
@@ -61,14 +86,17 @@ impl Record {
 pub(super) struct SlotId(u32);
 
 impl SlotId {
+    #[inline(always)]
     fn new(span: u32, slot: usize) -> SlotId {
         SlotId(span * MOST_SLOTS as u32 + slot as u32)
     }
 
+    #[inline(always)]
     pub(super) fn span(self) -> usize {
         self.0 as usize / MOST_SLOTS
     }
 
+    #[inline(always)]
     pub(super) fn slot(self) -> usize {
         self.0 as usize % MOST_SLOTS
     }
@@ -88,7 +116,9 @@ pub(super) struct Occupant {
 struct Span {
     /// The address of the first slot.
     start: u64,
-    records: Box<[Record]>,
+    /// Where its slots' records start in the arena's table.
+    first_record: usize,
+    slots: u32,
     size_base: u64,
     /// Zero, like `reciprocal`, in a span of one block.
     stride: u32,
@@ -102,8 +132,9 @@ struct Span {
 impl Span {
     /// A span is reused only with this many vacancies, so that blocks allocated one after the other
     /// share cache lines and pages.
+    #[inline(always)]
     fn reuse_threshold(&self) -> u32 {
-        self.records.len().div_ceil(4) as u32
+        self.slots.div_ceil(4)
     }
 }
 
@@ -121,9 +152,13 @@ pub(super) struct Arena {
     /// The first is empty, and owns whatever nobody else does.
     spans: Vec<Span>,
     unused_spans: Vec<u32>,
+    /// Each span has a power of two of these.
+    records: Vec<Record>,
+    /// Where unused runs of records start, by the log of their length.
+    unused_records: [Vec<usize>; MOST_SLOTS.ilog2() as usize + 1],
     classes: [Class; classes::COUNT],
-    dense: Runs,
-    sparse: Runs,
+    /// By tier.
+    runs: [Runs; 3],
     /// The least distance between two blocks.
     gap: u64,
     least_alignment: u64,
@@ -135,9 +170,14 @@ impl Arena {
         Arena {
             spans: vec![Span::default()],
             unused_spans: Vec::new(),
+            records: Vec::new(),
+            unused_records: Default::default(),
             classes: std::array::from_fn(|_| Class::default()),
-            dense: Runs::new(DENSE.start..DENSE.end - SPARSE_UNIT, PAGE.ilog2()),
-            sparse: Runs::new(SPARSE, SPARSE_UNIT.ilog2()),
+            runs: [
+                Runs::new(DENSE.start..DENSE.end - SPARSE_UNIT, PAGE.ilog2()),
+                Runs::new(SPARSE, SPARSE_UNIT.ilog2()),
+                Runs::new(MEDIUM_BLOCKS.start..MEDIUM_BLOCKS.end - 4 * SPARSE_UNIT, PAGE.ilog2()),
+            ],
             gap,
             least_alignment,
             placement,
@@ -145,26 +185,31 @@ impl Arena {
     }
 
     pub(super) fn dense_frontier(&self) -> u64 {
-        self.dense.frontier()
+        self.runs[Tier::Dense as usize].frontier()
     }
 
     #[inline(always)]
     fn gap_after(&self, request: &Request) -> u64 {
-        self.gap.max(request.size.min(self.placement.matching_gap))
+        let least = self.gap.max(request.size.min(self.placement.matching_gap));
+        if request.size > 192 && self.placement.growing_gap {
+            least.max(grown_gap(request.size))
+        } else {
+            least
+        }
     }
 
-    /// Finds room for a block and records it as live.
+    /// Finds room for a block and records it as live. `is_limited` says that `RLIMIT_AS` is set.
     #[inline(always)]
-    pub(super) fn place(&mut self, request: &Request) -> Option<u64> {
+    pub(super) fn place(&mut self, request: &Request, is_limited: bool) -> Option<u64> {
         let alignment = request.alignment.unwrap_or(0).max(self.least_alignment);
         if request.size > classes::LARGEST_STRIDE || alignment > PAGE {
-            return self.place_alone(request, alignment);
+            return self.place_alone(request, alignment, is_limited);
         }
         let room = ((request.size + self.gap_after(request)).max(self.placement.smallest_stride) + alignment
             - 1)
             & !(alignment - 1);
         if room > classes::LARGEST_STRIDE {
-            return self.place_alone(request, alignment);
+            return self.place_alone(request, alignment, is_limited);
         }
         let index = classes::of(room);
         if self.classes[index].at_hand == 0 {
@@ -173,8 +218,8 @@ impl Arena {
         let class = &mut self.classes[index];
         let slot = class.first_slot + class.at_hand.trailing_zeros();
         class.at_hand &= class.at_hand - 1;
-        let span = &mut self.spans[class.span as usize];
-        span.records[slot as usize] = Record::new(request, request.size as u16);
+        let span = &self.spans[class.span as usize];
+        self.records[span.first_record + slot as usize] = Record::new(request, request.size as u16);
         Some(span.start + u64::from(slot * span.stride))
     }
 
@@ -203,12 +248,13 @@ impl Arena {
     }
 
     fn new_span(&mut self, stride: u64) -> Option<u32> {
-        let (id, run) = self.claim((stride * 4).max(self.placement.smallest_span), false)?;
+        let (id, run) = self.claim((stride * 4).max(self.placement.smallest_span), Tier::Dense)?;
         let slots = ((run.end - run.start) / stride) as usize;
         let ones = |count: usize| u64::MAX.unbounded_shr(64 - count.min(64) as u32);
         self.spans[id as usize] = Span {
             start: run.start,
-            records: vec![Record::default(); slots].into(),
+            first_record: self.claim_records(slots),
+            slots: slots as u32,
             size_base: 0,
             stride: stride as u32,
             reciprocal: (1u64 << 32).div_ceil(stride) as u32,
@@ -220,33 +266,74 @@ impl Arena {
     }
 
     #[inline(never)]
-    fn place_alone(&mut self, request: &Request, alignment: u64) -> Option<u64> {
-        let large = request.size.max(alignment) >= self.placement.large_block;
+    fn place_alone(&mut self, request: &Request, alignment: u64, is_limited: bool) -> Option<u64> {
+        let (Placement { medium_block, large_block, .. }, size) =
+            (self.placement, request.size.max(alignment));
+        let tier = match medium_block {
+            _ if size >= large_block => Tier::Sparse,
+            Some(_) if is_limited && size >= LARGE_UNDER_LIMIT => Tier::Sparse,
+            Some(least) if size >= least && !is_limited => Tier::Medium,
+            _ => Tier::Dense,
+        };
+        let large = tier != Tier::Dense;
         // A large block has no neighbour to lend it a redzone. Its lead varies so that several
         // arrays walked in step do not fall into the same cache sets.
         let lead = if large { (self.gap + request.size % 61 * 64).next_multiple_of(64) } else { 0 };
         let slack = if large || alignment > PAGE { alignment } else { 0 };
         let (id, run) =
-            self.claim(request.size.checked_add(slack)?.checked_add(lead + self.gap_after(request))?, large)?;
+            self.claim(request.size.checked_add(slack)?.checked_add(lead + self.gap_after(request))?, tier)?;
         let start = (run.start + lead).next_multiple_of(alignment);
-        let records = Box::new([Record::new(request, 0)]);
-        self.spans[id as usize] = Span { start, records, size_base: request.size, run, ..Span::default() };
+        let first_record = self.claim_records(1);
+        self.records[first_record] = Record::new(request, 0);
+        self.spans[id as usize] =
+            Span { start, first_record, slots: 1, size_base: request.size, run, ..Span::default() };
         Some(start)
     }
 
-    fn claim(&mut self, bytes: u64, large: bool) -> Option<(u32, Range<u64>)> {
+    /// They are all vacant.
+    fn claim_records(&mut self, slots: usize) -> usize {
+        let count = slots.next_power_of_two();
+        self.unused_records[count.ilog2() as usize].pop().unwrap_or_else(|| {
+            reserve_huge(&mut self.records, count);
+            self.records.resize(self.records.len() + count, Record::default());
+            self.records.len() - count
+        })
+    }
+
+    #[inline(always)]
+    fn record_index(&self, id: SlotId) -> usize {
+        self.spans[id.span()].first_record + id.slot()
+    }
+
+    fn claim(&mut self, bytes: u64, tier: Tier) -> Option<(u32, Range<u64>)> {
         let id = self.unused_spans.last().copied().unwrap_or(self.spans.len() as u32);
-        let run = if large { &mut self.sparse } else { &mut self.dense }.claim(bytes, id)?;
+        let run = self.runs[tier as usize].claim(bytes, id)?;
         if self.unused_spans.pop().is_none() {
             self.spans.push(Span::default());
         }
         Some((id, run))
     }
 
+    #[inline(always)]
+    fn owner(&self, address: u64) -> Option<u32> {
+        let [dense, sparse, medium] = &self.runs;
+        dense.owner(address).or_else(|| medium.owner(address)).or_else(|| sparse.owner(address))
+    }
+
+    /// Where the next slot after the one that holds `address` starts, whether or not it has a block.
+    pub(super) fn next_start(&self, address: u64) -> Option<u64> {
+        let span = &self.spans[self.owner(address)? as usize];
+        let Some(offset) = address.checked_sub(span.start) else { return Some(span.start) };
+        match offset.checked_div(span.stride.into()).map(|slot| slot + 1) {
+            Some(next) if next < span.slots.into() => Some(span.start + next * u64::from(span.stride)),
+            _ => Some(self.spans[self.owner(span.run.end)? as usize].start),
+        }
+    }
+
     /// The block whose slot holds `address`, which may lie past the block's end.
     #[inline(always)]
     pub(super) fn find(&self, address: u64) -> Option<Occupant> {
-        let id = self.dense.owner(address).or_else(|| self.sparse.owner(address))?;
+        let id = self.owner(address)?;
         let span = &self.spans[id as usize];
         let slot = ((address.checked_sub(span.start)? * u64::from(span.reciprocal)) >> 32) as usize;
         self.occupant(id, slot)
@@ -255,7 +342,9 @@ impl Arena {
     #[inline(always)]
     fn occupant(&self, id: u32, slot: usize) -> Option<Occupant> {
         let span = &self.spans[id as usize];
-        let record = *span.records.get(slot).filter(|record| record.state != State::Vacant)?;
+        let record = (slot < span.slots as usize)
+            .then(|| self.records[span.first_record + slot])
+            .filter(|record| record.state != State::Vacant)?;
         let start = span.start + slot as u64 * u64::from(span.stride);
         let size = span.size_base + u64::from(record.size);
         Some(Occupant { id: SlotId::new(id, slot), start, size, record })
@@ -268,7 +357,7 @@ impl Arena {
 
     #[inline(always)]
     pub(super) fn prefetch(&self, id: SlotId) {
-        crate::host::prefetch(&self.spans[id.span()].records[id.slot()]);
+        crate::host::prefetch(&self.records[self.record_index(id)]);
     }
 
     /// The pages set aside for a block's span.
@@ -278,17 +367,18 @@ impl Arena {
 
     #[inline(always)]
     pub(super) fn quarantine(&mut self, id: SlotId) {
-        self.spans[id.span()].records[id.slot()].state = State::Quarantined;
+        let index = self.record_index(id);
+        self.records[index].state = State::Quarantined;
     }
 
     /// Makes a slot free for reuse.
     #[inline(always)]
     pub(super) fn vacate(&mut self, id: SlotId) {
         let span = &mut self.spans[id.span()];
-        span.records[id.slot()].state = State::Vacant;
+        self.records[span.first_record + id.slot()].state = State::Vacant;
         span.vacant[id.slot() / 64] |= 1 << (id.slot() % 64);
         span.vacancies += 1;
-        if span.vacancies == span.reuse_threshold() || span.vacancies as usize == span.records.len() {
+        if span.vacancies == span.reuse_threshold() || span.vacancies == span.slots {
             self.offer(id.span() as u32);
         }
     }
@@ -302,20 +392,21 @@ impl Arena {
             if class.span == id {
                 return;
             }
-            if (span.vacancies as usize) < span.records.len() {
+            if span.vacancies < span.slots {
                 class.reusable.insert((span.start, id));
                 return;
             }
             class.reusable.remove(&(span.start, id));
         }
-        let run = std::mem::take(&mut self.spans[id as usize]).run;
-        if DENSE.contains(&run.start) { &mut self.dense } else { &mut self.sparse }.give_back(run);
+        let Span { run, first_record, slots, .. } = std::mem::take(&mut self.spans[id as usize]);
+        self.unused_records[slots.next_power_of_two().ilog2() as usize].push(first_record);
+        self.runs[Tier::at(run.start) as usize].give_back(run);
         self.unused_spans.push(id);
     }
 
     /// How many slots each span has.
     pub(super) fn slot_counts(&self) -> impl Iterator<Item = usize> {
-        self.spans.iter().map(|span| span.records.len())
+        self.spans.iter().map(|span| span.slots as usize)
     }
 
     /// Every live block, by address.
@@ -324,10 +415,22 @@ impl Arena {
         ids.sort_unstable_by_key(|&id| self.spans[id as usize].start);
         ids.into_iter()
             .flat_map(move |id| {
-                (0..self.spans[id as usize].records.len()).filter_map(move |slot| self.occupant(id, slot))
+                (0..self.spans[id as usize].slots as usize).filter_map(move |slot| self.occupant(id, slot))
             })
             .filter(|block| block.record.state == State::Live)
     }
+}
+
+/// AddressSanitizer adds a redzone that grows with the block, and rounds the sum up to one of four
+/// steps in each doubling. Blocks that have pages of their own get a sixteenth, within limits.
+#[inline]
+fn grown_gap(size: u64) -> u64 {
+    if size > 128 << 10 {
+        return (size / 16).clamp(2 * PAGE, 16 * PAGE);
+    }
+    let room =
+        size + if size <= 448 { 64 } else { ((size + 1024).next_power_of_two() / 32).clamp(128, 2048) };
+    room.next_multiple_of(1 << (room.ilog2() - 2)) - size
 }
 
 #[cfg(test)]
@@ -356,10 +459,10 @@ mod tests {
                 assert!(arena.find(start).is_none());
                 continue;
             }
-            let bits = if random.bool() { 6 } else { random.u32(..23) };
+            let bits = if random.bool() { 6 } else { random.u32(..27) };
             let size = random.u64(..1 << bits);
             let alignment = (random.u8(..8) == 0).then(|| 1 << random.u32(..23));
-            let start = arena.place(&request(size, alignment)).unwrap();
+            let start = arena.place(&request(size, alignment), false).unwrap();
             assert_eq!(start % alignment.unwrap_or(1).max(16), 0);
             assert!(ends.range(..=start).next_back().is_none_or(|(_, end)| end + GAP <= start));
             assert!(ends.range(start..).next().is_none_or(|(next, _)| start + size + GAP <= *next));
@@ -377,7 +480,7 @@ mod tests {
         let mut arena = Arena::new(GAP, 16, Placement::default());
         for size in (16..1000).step_by(40) {
             let starts: Vec<_> =
-                (0..(1 << 20) / (size + GAP)).map(|_| arena.place(&request(size, None))).collect();
+                (0..(1 << 20) / (size + GAP)).map(|_| arena.place(&request(size, None), false)).collect();
             starts.into_iter().for_each(|start| arena.vacate(arena.find(start.unwrap()).unwrap().id));
         }
         assert!(arena.dense_frontier() - DENSE.start < 2 << 20);
@@ -389,7 +492,7 @@ mod tests {
         for (size, alignment) in
             [(u64::MAX, None), (1 << 40, None), (1, Some(1 << 62)), (1 << 63, Some(1 << 63))]
         {
-            assert_eq!(arena.place(&request(size, alignment)), None);
+            assert_eq!(arena.place(&request(size, alignment), false), None);
         }
     }
 }

@@ -9,6 +9,7 @@ mod arena;
 mod census;
 mod classes;
 mod custom;
+mod medium;
 mod placement;
 mod quarantine;
 mod runs;
@@ -22,6 +23,7 @@ pub use stacks::{StackId, Stacks};
 use crate::layout::HEAP as AREA;
 use arena::{Arena, Occupant, State};
 use custom::CustomBlocks;
+use medium::MediumArea;
 use quarantine::Quarantine;
 
 pub(crate) fn holds_small_blocks(address: u64) -> bool {
@@ -140,6 +142,7 @@ pub struct Heap {
     usage: Usage,
     /// The dense area is mapped, and its unused part forbidden, up to here.
     prepared: u64,
+    medium: MediumArea,
 }
 
 impl Default for Heap {
@@ -160,6 +163,7 @@ impl Heap {
             custom: CustomBlocks::default(),
             usage: Usage::default(),
             prepared: arena::DENSE.start,
+            medium: MediumArea::default(),
         }
     }
 
@@ -180,6 +184,8 @@ impl Heap {
         let redzone = self.settings.redzone.max(8);
         let reach = 4 * redzone;
         let nearby = (address.saturating_sub(reach)..=address.saturating_add(reach)).step_by(8);
+        // A wide gap may be nearer to the block after it.
+        let nearby = nearby.chain(self.arena.next_start(address));
         let placed = nearby.filter_map(|address| self.arena.find(address)).min_by_key(|found| {
             // Overruns are commoner and longer than underruns.
             Block::of(found).distance(address) * if address < found.start { 2 } else { 1 }

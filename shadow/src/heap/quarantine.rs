@@ -33,6 +33,11 @@ impl Quarantine {
         self.volume > self.limit
     }
 
+    /// How many bytes will leave at the next allocation, at least.
+    pub(super) fn excess(&self) -> u64 {
+        self.volume.saturating_sub(self.limit)
+    }
+
     /// The next block to leave.
     #[inline(always)]
     pub(super) fn discharge(&mut self, arena: &Arena) -> Option<Occupant> {

@@ -5,7 +5,7 @@
 
 use super::{Planes, faults};
 use crate::Fault;
-use crate::layout::{PAGE, in_window};
+use crate::layout::{PAGE, V_PLANE, in_window};
 use cpu::ir::Width;
 use std::arch::asm;
 
@@ -186,9 +186,50 @@ impl Planes {
         Ok(unsafe { std::slice::from_raw_parts_mut(address as *mut u8, length as usize) })
     }
 
+    /// The `N` bytes at `address` and their V plane, if they are readable and in one page.
+    #[inline(always)]
+    pub fn window<const N: usize>(&self, address: u64) -> Option<(&[u8; N], &[u8; N])> {
+        let is_readable = address % PAGE <= PAGE - N as u64
+            && in_window(address, 0)
+            && guarded!("cmp byte ptr [{a}], 0", a = in(reg) address);
+        // SAFETY: the page is readable, as is the V plane of the guest's window.
+        is_readable.then(|| unsafe { (&*(address as *const _), &*((address + V_PLANE) as *const _)) })
+    }
+
+    /// Copies from `N` to `2 * N` bytes that are readable, to a range in one page of the window.
+    #[inline(always)]
+    fn copy_ends<const N: usize>(to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        let offsets = [0, length - N as u64];
+        // SAFETY: the caller has probed the source.
+        let ends = offsets.map(|offset| unsafe { ((from + offset) as *const [u8; N]).read() });
+        // Unlike a probe, a store does not wait for its cache line.
+        outcome(guarded!("mov [{a}], {v}", v = in(reg_byte) ends[0][0], a = in(reg) to), ())?;
+        for (offset, bytes) in offsets.into_iter().zip(ends) {
+            // SAFETY: the page has just taken a store.
+            unsafe { ((to + offset) as *mut [u8; N]).write(bytes) };
+        }
+        Ok(())
+    }
+
     /// Copies guest bytes as `memmove` does.
-    #[inline]
+    #[inline(always)]
     pub fn copy_bytes(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        if !(1..=64).contains(&length) || (to % PAGE).max(from % PAGE) + length > PAGE {
+            return self.copy_probed(to, from, length);
+        }
+        self.probe(from, 1, false)?;
+        check_window(to, 1, true)?;
+        match length {
+            16..=32 => Self::copy_ends::<16>(to, from, length),
+            33.. => Self::copy_ends::<32>(to, from, length),
+            8.. => Self::copy_ends::<8>(to, from, length),
+            4.. => Self::copy_ends::<4>(to, from, length),
+            2.. => Self::copy_ends::<2>(to, from, length),
+            _ => Self::copy_ends::<1>(to, from, length),
+        }
+    }
+
+    fn copy_probed(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
         self.bytes(from, length)?;
         self.bytes_mut(to, length)?;
         // SAFETY: both ranges were just probed.

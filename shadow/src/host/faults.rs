@@ -1,7 +1,7 @@
 //! The host's handler for the signals that faults raise.
 
 pub use super::access::{copy_in, copy_out};
-use super::{access, planes};
+use super::{access, lazy};
 use crate::Fault;
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
 use std::cell::Cell;
@@ -9,6 +9,8 @@ use std::sync::OnceLock;
 
 /// The signals handled here. They must never be blocked on the thread that runs the guest.
 pub const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE];
+
+const SEGV_ACCERR: c_int = 2;
 
 static RECOVER_COMPILED: OnceLock<fn(c_int, &mut ucontext_t) -> bool> = OnceLock::new();
 static FORWARD_SENT: OnceLock<fn(&siginfo_t, &mut ucontext_t)> = OnceLock::new();
@@ -55,14 +57,13 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
         }
         return restore_default(signal, true);
     }
-    if signal == libc::SIGSEGV && planes::back_lazy_chunk(address) {
+    if signal == libc::SIGSEGV && lazy::back(address, info.si_code == SEGV_ACCERR) {
         return;
     }
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[libc::REG_RIP as usize] as u64;
     if let Some(resume) = access::resume_address(pc) {
         const WRITE_BIT: i64 = 2;
-        const SEGV_ACCERR: c_int = 2;
         let write = registers[libc::REG_ERR as usize] & WRITE_BIT != 0;
         LAST.set(match signal {
             libc::SIGBUS => Fault::Bus { address, write },

@@ -7,12 +7,16 @@
 pub(crate) mod access;
 pub mod faults;
 mod heap;
+mod lazy;
 mod planes;
 mod prefetch;
 mod reserve;
 mod residence;
+mod vector;
 
-pub(crate) use planes::LARGE_RUN;
+pub(crate) use heap::reserve_huge;
+pub(crate) use planes::{LARGE_RUN, LONG_RUN};
 pub(crate) use planes::{Plane, Planes};
 pub(crate) use prefetch::prefetch;
 pub(crate) use residence::peak_residence;
+pub use vector::equal_bytes;

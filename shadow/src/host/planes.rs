@@ -1,19 +1,20 @@
 //! The shadow planes as host memory.
 //!
-//! Untouched pages read as zero and cost nothing. So that large runs of ones cost nothing either,
-//! they are left inaccessible, and the fault handler fills each chunk when it is first touched.
+//! Untouched pages read as zero and cost nothing. Long runs of ones cost nothing either: see `lazy`.
 
-use super::faults;
+use super::{faults, lazy};
+use crate::bytes::{fill_short, first_nonzero, is_filled_with, is_zero};
 use crate::layout::*;
 use cpu::Cpu;
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-const CHUNK: u64 = 64 << 10;
 pub(super) const HUGE_PAGE: u64 = 2 << 20;
 /// Below this, writing a run costs less than the faults and system calls of remapping it.
 pub const LARGE_RUN: u64 = 512 << 10;
+/// Shorter runs are read and written without asking whether their pages are lazy.
+pub const LONG_RUN: u64 = 2 * PAGE;
 
 #[derive(Clone, Copy)]
 #[repr(u64)]
@@ -24,6 +25,13 @@ pub enum Plane {
 }
 
 impl Plane {
+    /// The host addresses of the shadow of some guest addresses.
+    #[inline(always)]
+    pub(super) fn over(self, guest: &Range<u64>) -> Range<u64> {
+        let scale = if matches!(self, Plane::A) { 8 } else { 1 };
+        self as u64 + guest.start / scale..self as u64 + guest.end / scale
+    }
+
     /// The host addresses of a range of the plane's bytes. The slack is for word-sized reads.
     #[inline(always)]
     fn locate(self, offset: u64, length: u64) -> Range<u64> {
@@ -93,83 +101,96 @@ impl Planes {
         unsafe { std::ptr::copy(from as *const u8, to as *mut u8, length as usize) };
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill_ones(&mut self, plane: Plane, offset: u64, length: u64) {
-        if length < LARGE_RUN {
-            return self.slice_mut(plane, offset, length).fill(0xff);
-        }
-        let whole = self.write_edges(plane, offset, length, CHUNK, |edge| edge.fill(0xff));
-        if protect(whole.clone(), libc::PROT_NONE) {
-            advise(whole.clone(), libc::MADV_DONTNEED);
-            set_lazy(whole, true);
+        if length < LONG_RUN {
+            fill_short(self.slice_mut(plane, offset, length), 0xff)
         } else {
-            self.slice_mut(plane, offset, length).fill(0xff);
+            self.fill_long(plane, offset, length, 0xff)
         }
     }
 
     /// Leaves pages that hold only zeros untouched.
-    #[inline]
+    #[inline(always)]
     pub fn fill_zeros(&mut self, plane: Plane, offset: u64, length: u64) {
-        if length < LARGE_RUN {
-            clear(self.slice_mut(plane, offset, length))
-        } else {
-            self.release(plane, offset, length)
+        if length >= LONG_RUN {
+            self.fill_long(plane, offset, length, 0)
+        } else if !is_zero(self.slice(plane, offset, length)) {
+            fill_short(self.slice_mut(plane, offset, length), 0)
+        }
+    }
+
+    #[inline(never)]
+    fn fill_long(&mut self, plane: Plane, offset: u64, length: u64, fill: u8) {
+        let range = plane.locate(offset, length);
+        if length >= LARGE_RUN && !lazy::is_medium(range.start) {
+            if fill == 0 {
+                return self.release(plane, offset, length);
+            }
+            lazy::defer(inner(range.clone(), PAGE), fill);
+        }
+        self.fill_runs(plane, range, fill);
+    }
+
+    /// Makes no system call, unless part of a lazy page changes.
+    fn fill_runs(&mut self, plane: Plane, range: Range<u64>, fill: u8) {
+        for (run, old) in lazy::runs(range).filter(|&(_, old)| old != Some(fill)) {
+            let whole = if old.is_some() { inner(run.clone(), PAGE) } else { run.end..run.end };
+            if !whole.is_empty() {
+                lazy::refill(whole.clone(), fill);
+            }
+            for part in [run.start..whole.start, whole.end..run.end] {
+                let bytes = self.slice_mut(plane, part.start - plane as u64, part.end - part.start);
+                // Reading a page costs less than writing it, and gives it no memory.
+                let pages = bytes.chunks_mut(PAGE as usize);
+                pages.filter(|page| !is_filled_with(page, fill)).for_each(|page| page.fill(fill));
+            }
         }
     }
 
     /// Zeroes the range and gives its pages back to the host.
     pub fn release(&mut self, plane: Plane, offset: u64, length: u64) {
         let range = plane.locate(offset, length);
-        let chunks = inner(range.clone(), CHUNK);
-        for edge in [range.start, range.end - 1].into_iter().filter(|edge| !chunks.contains(edge)) {
-            back_lazy_chunk(edge);
+        let pages = inner(range.clone(), PAGE);
+        for edge in [range.start..pages.start, pages.end..range.end] {
+            self.fill_runs(plane, edge, 0);
         }
-        if set_lazy(chunks.clone(), false) {
-            assert!(
-                protect(chunks, libc::PROT_READ | libc::PROT_WRITE),
-                "too many mappings (vm.max_map_count)"
-            );
-        }
-        let pages = self.write_edges(plane, offset, length, PAGE, clear);
-        advise(pages, libc::MADV_DONTNEED);
+        lazy::discard(pages);
     }
 
-    /// Applies `write` to what lies outside whole units of the range, and returns those units.
-    fn write_edges(
-        &mut self,
+    /// Splits a range into parts, and gives the value of those that are lazy.
+    pub fn runs(
+        &self,
         plane: Plane,
         offset: u64,
         length: u64,
-        unit: u64,
-        write: fn(&mut [u8]),
-    ) -> Range<u64> {
-        let range = plane.locate(offset, length);
-        let whole = inner(range.clone(), unit);
-        for edge in [range.start..whole.start, whole.end..range.end] {
-            write(self.slice_mut(plane, edge.start - plane as u64, edge.end - edge.start));
-        }
-        whole
+    ) -> impl Iterator<Item = (Range<u64>, Option<u8>)> + use<> {
+        lazy::runs(plane.locate(offset, length))
+            .map(move |(run, fill)| (run.start - plane as u64..run.end - plane as u64, fill))
     }
 
-    /// The end of the chunk that holds `offset`, and whether it is an untouched run of ones.
-    pub fn chunk(&self, plane: Plane, offset: u64) -> (u64, bool) {
-        let host = plane.locate(offset, 0).start;
-        let (word, bit) = lazy_bit(host);
-        (offset + (CHUNK - host % CHUNK), word.load(Relaxed) & bit != 0)
+    /// The offset of the first byte that is not zero.
+    #[inline]
+    pub fn first_nonzero(&self, plane: Plane, offset: u64, length: u64) -> Option<u64> {
+        if length < LONG_RUN {
+            first_nonzero(self.slice(plane, offset, length)).map(|at| offset + at as u64)
+        } else {
+            self.first_nonzero_in_runs(plane, offset, length)
+        }
+    }
+
+    /// The same, without backing any lazy page however short the range.
+    pub fn first_nonzero_in_runs(&self, plane: Plane, offset: u64, length: u64) -> Option<u64> {
+        self.runs(plane, offset, length).find_map(|(run, fill)| match fill {
+            None => first_nonzero(self.slice(plane, run.start, run.end - run.start))
+                .map(|at| run.start + at as u64),
+            Some(fill) => (fill != 0).then_some(run.start),
+        })
     }
 
     pub fn prefer_huge_pages(&mut self, plane: Plane, offset: u64, length: u64) {
         let range = plane.locate(offset, length);
         advise(range.start / PAGE * PAGE..range.end.next_multiple_of(HUGE_PAGE), libc::MADV_HUGEPAGE);
-    }
-}
-
-#[inline]
-fn clear(bytes: &mut [u8]) {
-    for part in bytes.chunks_mut(PAGE as usize) {
-        if part.iter().fold(0, |any, byte| any | byte) != 0 {
-            part.fill(0);
-        }
     }
 }
 
@@ -179,80 +200,8 @@ pub(super) fn inner(range: Range<u64>, unit: u64) -> Range<u64> {
     start..(range.end / unit * unit).max(start)
 }
 
-pub(super) fn advise(range: Range<u64>, advice: i32) {
-    if !range.is_empty() {
-        // SAFETY: callers pass pages of the planes, whose contents they mean to drop or to keep.
-        unsafe { libc::madvise(range.start as _, (range.end - range.start) as usize, advice) };
-    }
-}
-
-fn protect(range: Range<u64>, protection: i32) -> bool {
-    // SAFETY: callers pass chunks of the planes, and the fault handler restores access.
-    unsafe { libc::mprotect(range.start as _, (range.end - range.start) as usize, protection) == 0 }
-}
-
-fn lazy_bit(address: u64) -> (&'static AtomicU64, u64) {
-    assert!(address < PLANES.end);
-    let chunk = address / CHUNK;
-    // SAFETY: the map is mapped for good, and has a bit for every chunk up to the end of the planes.
-    (unsafe { AtomicU64::from_ptr((LAZY_MAP + chunk / 64 * 8) as *mut u64) }, 1 << (chunk % 64))
-}
-
-/// Returns whether any bit changed.
-fn set_lazy(chunks: Range<u64>, lazy: bool) -> bool {
-    let (mut at, mut changed) = (chunks.start, false);
-    while at < chunks.end {
-        let ((word, first), next) = (lazy_bit(at), ((at | (64 * CHUNK - 1)) + 1).min(chunks.end));
-        let bits = (u64::MAX >> (64 - (next - at) / CHUNK)) * first;
-        let (old, new) = (word.load(Relaxed), if lazy { bits } else { 0 });
-        if old & bits != new {
-            word.store(old & !bits | new, Relaxed);
-            changed = true;
-        }
-        at = next;
-    }
-    changed
-}
-
-/// Fills the chunk at `address` if it is an untouched run of ones. Runs in the fault handler.
-pub(super) fn back_lazy_chunk(address: u64) -> bool {
-    let is_lazy = |address| {
-        PLANES.contains(&address) && {
-            let (word, bit) = lazy_bit(address);
-            word.load(Relaxed) & bit != 0
-        }
-    };
-    if !is_lazy(address) {
-        return false;
-    }
-    let start = address / CHUNK * CHUNK;
-    let mut chunks = start..start + CHUNK;
-    // A block that has been filled for a huge page's length will probably go on being filled.
-    let all = |range: Range<u64>, lazy| range.step_by(CHUNK as usize).all(|chunk| is_lazy(chunk) == lazy);
-    let data = (start - V_PLANE.min(start)).next_multiple_of(HUGE_PAGE);
-    if start.is_multiple_of(HUGE_PAGE)
-        && HEAP.contains(&data)
-        && all(start - HUGE_PAGE..start, false)
-        && all(start..start + 2 * HUGE_PAGE, true)
-    {
-        chunks.end = start + HUGE_PAGE;
-        [chunks.clone(), data..data + HUGE_PAGE]
-            .into_iter()
-            .for_each(|pages| advise(pages, libc::MADV_HUGEPAGE));
-    }
-    if !protect(chunks.clone(), libc::PROT_READ | libc::PROT_WRITE) {
-        // The host allows no more mappings, but one that joins its neighbour needs none.
-        while is_lazy(chunks.start - CHUNK) {
-            chunks.start -= CHUNK;
-        }
-        if !protect(chunks.clone(), libc::PROT_READ | libc::PROT_WRITE) {
-            return false;
-        }
-    }
-    // One call is cheaper than a fault for each page. Old kernels refuse it, and fault instead.
-    advise(chunks.clone(), libc::MADV_POPULATE_WRITE);
-    // SAFETY: the chunks are writable now, and already stood for ones.
-    unsafe { std::ptr::write_bytes(chunks.start as *mut u8, 0xff, (chunks.end - chunks.start) as usize) };
-    set_lazy(chunks, false);
-    true
+pub(super) fn advise(range: Range<u64>, advice: i32) -> bool {
+    // SAFETY: callers pass pages of the planes, whose contents they mean to drop or to keep.
+    range.is_empty()
+        || unsafe { libc::madvise(range.start as _, (range.end - range.start) as usize, advice) == 0 }
 }

@@ -23,6 +23,11 @@ impl Planes {
     }
 
     #[inline(always)]
+    pub fn prefetch_origins(&self, address: u64) {
+        prefetch_at(address.wrapping_add(Plane::Origin as u64));
+    }
+
+    #[inline(always)]
     pub fn prefetch_data_and_shadow(&self, address: u64) {
         prefetch_at(address);
         self.prefetch_shadow(address);

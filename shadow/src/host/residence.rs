@@ -24,6 +24,12 @@ impl Planes {
         (range.end - range.start > WORTH_ASKING).then(ask).flatten().unwrap_or_else(|| vec![range])
     }
 
+    /// The parts of a range whose V plane may hold anything but zeros, not counting lazy pages.
+    pub fn written_shadow(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> + use<> {
+        let guest = |host: u64| host - Plane::V as u64;
+        self.written_pages(Plane::V.over(&range)).into_iter().map(move |run| guest(run.start)..guest(run.end))
+    }
+
     /// Gives back the pages of the V plane that have become all zeros, and the pages of origins
     /// that are zeros or belong to defined bytes. Without `/proc`, it does nothing.
     pub fn reclaim_idle_pages(&mut self, plane: Plane, ranges: impl Iterator<Item = Range<u64>>) {

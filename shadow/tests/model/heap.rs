@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use fastrand::Rng;
-use shadow::heap::{Block, Family, Request, Settings, StackId, Usage};
+use shadow::heap::{Block, Family, Placement, Request, Settings, StackId, Usage};
 use shadow::{Memory, OriginSource};
 
 use crate::reference::{fresh_guest, seeded};
@@ -51,7 +51,10 @@ impl Model {
         let Request { size, alignment, family, stack } = *request;
         assert_eq!(start % alignment.unwrap_or(1).max(self.settings.alignment), 0);
         let redzone = self.settings.redzone;
-        let reach = |size: u64| redzone.max(size.min(64));
+        let reach = |size: u64| match size {
+            ..=448 => redzone.max(size.min(64)),
+            _ => redzone.max((size / 32).clamp(128, 2048)),
+        };
         for other in self.live.values().map(|(block, _)| block).chain(&self.quarantine) {
             assert!(
                 other.end() + reach(other.size) <= start || start + size + reach(size) <= other.start,
@@ -85,6 +88,8 @@ impl Model {
             assert_eq!(memory.heap.live_block(address), Some(*block));
         }
         assert_eq!(memory.heap.live_block(start), Some(*block));
+        assert_eq!(memory.first_unaddressable(start, block.size), None);
+        assert_eq!(memory.first_unaddressable(start, block.size + 1), Some(block.end()));
         for address in
             (start - self.settings.redzone..start).chain(block.end()..block.end() + self.settings.redzone)
         {
@@ -105,7 +110,7 @@ impl Model {
         assert_eq!(memory.free(block.start, StackId(0)), None);
     }
 
-    /// Frees every block and pushes it out of the quarantine. Only the small blocks' pages stay mapped.
+    /// Frees every block and pushes it out of the quarantine. No large block's pages stay mapped.
     fn drain(&self, memory: &mut Memory) {
         self.live.keys().for_each(|&start| assert!(memory.free(start, StackId(0)).is_some()));
         let request = Request { size: 100_000, alignment: None, family: Family::Malloc, stack: StackId(0) };
@@ -113,7 +118,10 @@ impl Model {
             let start = memory.allocate(&request).unwrap();
             memory.free(start, request.stack);
         }
-        assert_eq!(memory.mappings.iter().count(), 1);
+        assert_eq!(
+            memory.mappings.iter().count(),
+            1 + usize::from(self.settings.placement.medium_block.is_some())
+        );
     }
 
     fn step(&mut self, memory: &mut Memory, random: &mut Rng, number: u32) {
@@ -179,6 +187,16 @@ fn blocks_match() {
     for settings in [
         Settings { quarantine: 3000, ..usual },
         Settings { quarantine: 2_500_000, ..usual },
+        Settings {
+            quarantine: 3000,
+            placement: Placement { idle_limit: 0, large_block: 2 << 20, ..usual.placement },
+            ..usual
+        },
+        Settings {
+            quarantine: 2_500_000,
+            placement: Placement { medium_block: None, large_block: 1 << 20, ..usual.placement },
+            ..usual
+        },
         Settings {
             quarantine: 0,
             redzone: 100,

@@ -160,6 +160,40 @@ fn long_ranges_match() {
 }
 
 #[test]
+fn ranges_of_lazy_pages_match() {
+    let mut random = seeded();
+    for _ in 0..8 {
+        let memory = &mut fresh_guest(Settings::default()).memory;
+        let mut reference = Reference::in_medium_block(memory);
+        let start = reference.area.start + 8 * random.u64(..100_000);
+        let window = start..start + 400_000;
+        let mut done = Vec::new();
+        for _ in 0..12 {
+            done.push(step(memory, &mut reference, &mut random, &window));
+            assert_searches_match(memory, &reference, range_within(&mut random, &window));
+        }
+        reference.assert_matches(memory, window, &done);
+    }
+}
+
+#[test]
+fn shadow_moves_to_fresh_pages() {
+    let (memory, mut random) = (&mut fresh_guest(Settings::default()).memory, seeded());
+    let mut reference = Reference::new(memory);
+    let (from, length) = (reference.area.start, 1 << 20);
+    for _ in 0..6 {
+        let done: Vec<_> =
+            (0..4).map(|_| step(memory, &mut reference, &mut random, &(from..from + length))).collect();
+        let target = from + length..from + 2 * length;
+        memory.reset(target.start, length);
+        memory.copy_shadow_to_fresh(target.start, from, length);
+        let moved = reference.slice(from..from + length).iter().map(|&byte| Byte { data: 0, ..byte });
+        reference.store(target.start, &moved.collect::<Vec<_>>());
+        reference.assert_matches(memory, target, &done);
+    }
+}
+
+#[test]
 fn one_bad_byte_is_found_from_every_start_and_length() {
     let memory = &mut fresh_guest(Settings::default()).memory;
     let area = Reference::new(memory).area;

@@ -6,7 +6,7 @@ use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 use cpu::Origin;
 use fastrand::Rng;
-use shadow::heap::{Family, Heap, Request, Settings, StackId};
+use shadow::heap::{Family, Heap, Placement, Request, Settings, StackId};
 use shadow::layout::PAGE;
 use shadow::{Guest, Memory, OriginSource};
 
@@ -83,6 +83,11 @@ impl Byte {
     }
 }
 
+fn allocate_area(memory: &mut Memory) -> u64 {
+    let request = Request { size: AREA_SIZE, alignment: None, family: Family::Malloc, stack: StackId(0) };
+    memory.allocate(&request).unwrap()
+}
+
 /// One mapping, with none next to it.
 pub struct Reference {
     pub area: Range<u64>,
@@ -93,12 +98,23 @@ pub struct Reference {
 impl Reference {
     /// Takes the pages of a large heap block, and makes them all addressable and defined.
     pub fn new(memory: &mut Memory) -> Reference {
-        let request = Request { size: AREA_SIZE, alignment: None, family: Family::Malloc, stack: StackId(0) };
-        let start = memory.allocate(&request).unwrap();
+        let placement = Placement { large_block: AREA_SIZE, ..Placement::default() };
+        memory.heap = Heap::new(Settings { placement, ..Settings::default() });
+        let start = allocate_area(memory);
         let area = memory.mappings.at(start).unwrap().range();
         memory.reset(area.start, area.end - area.start);
         let bytes = vec![Byte::defined(0); (area.end - area.start) as usize];
         Reference { area, block: start..start + AREA_SIZE, bytes }
+    }
+
+    /// Takes a block of medium size, whose shadow is lazy in every plane, and defines it.
+    #[allow(dead_code, reason = "the replaced functions' tests share this file")]
+    pub fn in_medium_block(memory: &mut Memory) -> Reference {
+        let start = allocate_area(memory);
+        memory.define(start, AREA_SIZE);
+        memory.bytes_mut(start, AREA_SIZE).unwrap().fill(0);
+        let area = start..start + AREA_SIZE;
+        Reference { block: area.clone(), area, bytes: vec![Byte::defined(0); AREA_SIZE as usize] }
     }
 
     /// `length` bytes at either end of the area, or across a page's edge.
