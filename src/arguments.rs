@@ -313,6 +313,15 @@ pub struct Arguments {
     /// Name compiled code for perf, in /tmp/perf-PID.map
     #[arg(long, value_parser = yes_no(), num_args = 0..=1, default_missing_value = "yes", help_heading = GENERAL, hide_short_help = true)]
     pub perf_map: Option<bool>,
+    /// At exit, list the x86, checked IR and host code at a function or a 0x address
+    #[arg(long, value_name = "PLACE", help_heading = GENERAL, hide_short_help = true)]
+    pub dump_code: Option<String>,
+    /// Compile no more than N regions, to find a wrong one by bisection
+    #[arg(long, value_name = "N", help_heading = GENERAL, hide_short_help = true)]
+    pub max_regions: Option<u64>,
+    /// Compare compiled code with the interpreter as it runs, and stop at the first difference
+    #[arg(long, value_parser = yes_no(), num_args = 0..=1, default_missing_value = "yes", help_heading = GENERAL, hide_short_help = true)]
+    pub lockstep: Option<bool>,
     /// Print completions for bash, zsh or fish
     #[arg(long, value_name = "SHELL", help_heading = GENERAL)]
     pub completions: Option<clap_complete::Shell>,

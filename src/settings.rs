@@ -114,7 +114,12 @@ pub fn options(
         guest_model,
         is_checked: !given.traced_unchecked,
         stats: given.stats == Some(true),
-        perf_map: given.perf_map == Some(true),
+        aids: machine::EngineAids {
+            perf_map: given.perf_map == Some(true),
+            dump_code: given.dump_code.clone(),
+            max_regions: given.max_regions,
+            lockstep: given.lockstep == Some(true),
+        },
         report,
     })
 }

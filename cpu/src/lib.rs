@@ -8,6 +8,7 @@ pub mod cpuid;
 pub mod flags;
 pub mod ir;
 pub mod lift;
+mod lineage;
 pub mod scalar;
 pub mod segments;
 mod slot;
@@ -16,6 +17,7 @@ pub mod vector;
 pub mod x87;
 pub mod xsave;
 
+pub use lineage::{Lineage, Selection};
 pub use slot::{Slot, SlotSet};
 pub use state::{Cpu, Origin, OriginPair, StackState, Value, VectorValue};
 pub use vector::Vector;

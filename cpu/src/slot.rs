@@ -1,9 +1,10 @@
 //! Names for the registers and temporaries that IR operations read and write.
 
+use std::fmt;
 use std::ops::{BitAnd, BitAndAssign, BitOr, BitOrAssign, Not};
 
 /// A 64-bit scalar (numbers 0 to 63) or a 512-bit vector (64 and up).
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub struct Slot(u8);
 
@@ -33,12 +34,8 @@ impl Slot {
     pub const FLAG_PATCH: Slot = Slot(20);
     pub const FLAG_STEPPED: Slot = Slot(21);
 
-    /// The lowest address below the stack pointer that may hold defined bytes. Its bit in
-    /// [`crate::Cpu::undefined`] says whether there is one, so one guard covers it too.
-    pub const STACK_LOW: Slot = Slot(22);
-    /// Holds nothing. Its bit in [`crate::Cpu::undefined`] is set while MXCSR leaves an exception
-    /// unmasked, so that compiled floating point can speculate that nothing traps.
-    pub const FLOAT_MODE: Slot = Slot(23);
+    /// The last serial number that was given to a vector; see [`crate::Lineage`].
+    pub const VECTOR_SERIAL: Slot = Slot(22);
     pub const FS_BASE: Slot = Slot(32);
     pub const GS_BASE: Slot = Slot(33);
     /// The writable bits of RFLAGS other than the six arithmetic flags, such as DF.
@@ -97,6 +94,22 @@ impl Slot {
     }
 }
 
+impl fmt::Debug for Slot {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        const NAMES: &str = "rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 flag_recipe flag_a flag_b \
+            flag_carry_in flag_patch flag_stepped vector_serial spare k0 k1 k2 k3 k4 k5 k6 k7 fs_base gs_base \
+            control_flags 0 _";
+        match (self.index(), self.is_vector()) {
+            (number, true) if self.is_temporary() => write!(out, "vt{}", number - Self::VECTOR_REGISTERS),
+            (number, true) => write!(out, "v{number}"),
+            (number, false) => match NAMES.split(' ').nth(number) {
+                Some(name) => out.write_str(name),
+                None => write!(out, "t{}", number - Self::DISCARD.index() - 1),
+            },
+        }
+    }
+}
+
 /// A set of scalars and of vector register parts. Vector temporaries are never members.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
 #[repr(C)]
@@ -112,8 +125,16 @@ impl SlotSet {
     pub const FLAGS: SlotSet = SlotSet { scalars: 0x3f << Slot::FLAG_RECIPE.0, vectors: 0 };
     /// What lies above 16 bytes in the first 16 vector registers.
     pub const UPPER_HALVES: SlotSet = SlotSet { scalars: 0, vectors: 0xffff << 32 };
+    /// A stack pointer with undefined bits is reported once, where it is set.
+    pub const ALWAYS_DEFINED: SlotSet =
+        SlotSet { scalars: Slot::RSP.bit() | Slot::ZERO.bit() | Slot::VECTOR_SERIAL.bit(), vectors: 0 };
     /// Everything that outlives an instruction.
     pub const REGISTERS: SlotSet = SlotSet { scalars: (1 << Slot::ZERO.0) - 1, vectors: !0 };
+
+    #[inline]
+    pub fn scalars(slots: &[Slot]) -> SlotSet {
+        SlotSet { scalars: slots.iter().fold(0, |all, slot| all | slot.bit()), vectors: 0 }
+    }
 
     /// The parts of `slot` that its low `bytes` bytes touch.
     #[inline]

@@ -1,16 +1,22 @@
 //! One thread's registers, with their shadows and origins.
 
 use crate::flags::{self, Recipe};
-use crate::ir::Upper;
-use crate::{Slot, SlotSet, Vector, X87};
+use crate::ir::{Upper, Width};
+use crate::{Lineage, Selection, Slot, SlotSet, Vector, X87};
 
-/// Names the byte where undefined bits were born. `shadow` hands these out and explains them.
+/// Names the byte where undefined bits were created. `shadow` hands these out and explains them.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Debug)]
 #[repr(transparent)]
 pub struct Origin(pub u32);
 
 impl Origin {
     pub const UNKNOWN: Origin = Origin(0);
+
+    /// The origin of a neighbouring byte.
+    #[inline(always)]
+    pub const fn plus(self, bytes: i32) -> Origin {
+        Origin(self.0.wrapping_add_signed(bytes))
+    }
 }
 
 /// The origins of the first undefined byte in a scalar's low half and in its high half.
@@ -62,11 +68,19 @@ impl Value {
     }
 }
 
-/// A vector with its shadow, and the origin of the first undefined byte in each four.
+/// How many defined bytes come before the first undefined one of four. Zero if all are defined.
+#[inline(always)]
+fn leading_defined(undefined: u32) -> u32 {
+    undefined.trailing_zeros() / 8 % 4
+}
+
+/// A vector with its shadow and origins.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+#[repr(C)]
 pub struct VectorValue {
     pub bits: Vector,
     pub undefined: Vector,
+    /// For each four bytes with undefined bits, the origin that the lowest has or would have.
     pub origins: [Origin; 16],
 }
 
@@ -75,9 +89,21 @@ impl VectorValue {
         VectorValue { bits, ..Default::default() }
     }
 
+    /// The origin of an undefined byte.
+    #[inline]
+    pub fn origin_at(&self, byte: usize) -> Origin {
+        self.origins[byte / 4].plus(byte as i32 % 4)
+    }
+
+    /// Gives an undefined byte `origin`, and the others of its four the neighbouring numbers.
+    #[inline]
+    pub fn set_origin_at(&mut self, byte: usize, origin: Origin) {
+        self.origins[byte / 4] = origin.plus(-(byte as i32 % 4));
+    }
+
     /// The origin of the lowest undefined bit, if there is one.
     pub fn origin(&self) -> Option<Origin> {
-        self.undefined.0.iter().position(|&byte| byte != 0).map(|byte| self.origins[byte / 4])
+        self.undefined.0.iter().position(|&byte| byte != 0).map(|byte| self.origin_at(byte))
     }
 
     #[inline]
@@ -85,9 +111,16 @@ impl VectorValue {
         self.undefined.0[byte] != 0
     }
 
-    /// The low eight bytes.
+    /// The low eight bytes. A half that is defined repeats the other's origin.
+    #[inline]
     pub fn low(&self) -> Value {
-        let origins = OriginPair::new(self.origins[0], self.origins[1]);
+        let shadows = [0, 1].map(|half| self.undefined.lane(Width::W32, half) as u32);
+        let [low, high] = [0, 1].map(|half| self.origins[half].plus(leading_defined(shadows[half]) as i32));
+        let origins = match shadows {
+            [0, _] => high.into(),
+            [_, 0] => low.into(),
+            _ => OriginPair::new(low, high),
+        };
         Value { bits: self.bits.low(), undefined: self.undefined.low(), origins }
     }
 }
@@ -95,16 +128,20 @@ impl VectorValue {
 impl From<Value> for VectorValue {
     #[inline]
     fn from(value: Value) -> VectorValue {
-        let mut origins = [value.origins.high(); 16];
-        origins[0] = value.origins.low();
+        let mut origins = [Origin::UNKNOWN; 16];
+        for (half, origin) in value.origins.halves().into_iter().enumerate() {
+            origins[half] = origin.plus(-(leading_defined((value.undefined >> (32 * half)) as u32) as i32));
+        }
         VectorValue { bits: value.bits.into(), undefined: value.undefined.into(), origins }
     }
 }
 
-/// What is known of the stack that a thread was started on.
+/// What is known of the running stack, and of the one that the thread was started on.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 #[repr(C)]
 pub struct StackState {
+    /// The lowest address under the stack pointer that may hold defined bytes, or zero if there is none.
+    pub used_from: u64,
     pub start: u64,
     pub end: u64,
     /// Frames from here up may be live although the stack pointer is above them, because the
@@ -131,14 +168,11 @@ pub struct Cpu {
     pub scalar_origins: [OriginPair; Slot::SCALARS],
     pub rip: u64,
     pub stack: StackState,
-    mxcsr: u32,
+    pub mxcsr: u32,
     pub vectors: [Vector; Slot::VECTORS],
     pub vector_shadows: [Vector; Slot::VECTORS],
     pub vector_origins: [[Origin; 16]; Slot::VECTORS],
-    /// For each register, up to two others that it is partly a copy of, and a bit for each such byte.
-    /// Code that writes defined values does not keep these up, so they count only while both are undefined.
-    copied_from: [[Slot; 2]; Slot::VECTOR_REGISTERS],
-    copied_bytes: [[u64; 2]; Slot::VECTOR_REGISTERS],
+    pub lineage: Lineage,
     pub x87: X87,
     pub selectors: [u16; 6],
 }
@@ -158,8 +192,7 @@ impl Default for Cpu {
             vectors: [Vector::ZERO; _],
             vector_shadows: [Vector::ZERO; _],
             vector_origins: [[Origin::UNKNOWN; _]; _],
-            copied_from: [[Slot::ZERO; 2]; _],
-            copied_bytes: [[0; 2]; _],
+            lineage: Lineage::default(),
             x87: X87::default(),
             selectors: crate::segments::FIRST_SELECTORS,
         }
@@ -252,9 +285,9 @@ impl Cpu {
             self.undefined &= !SlotSet::of(slot, upper.extent(bytes));
             self.undefined.vectors |= (u64::from(used[0]) | u64::from(rest) << 32) << at;
             if used[0] | rest {
-                let sources = self.copied_from.as_flattened_mut().iter_mut();
-                sources.for_each(|source| *source = if *source == slot { Slot::ZERO } else { *source });
-                self.copied_from[at] = [Slot::ZERO; 2];
+                let serial = self.get(Slot::VECTOR_SERIAL).wrapping_add(Lineage::STEP);
+                self.scalars[Slot::VECTOR_SERIAL.index()] = serial;
+                self.lineage.serials[at][..usize::from(upper.extent(bytes) / 16)].fill(serial);
             }
         }
     }
@@ -262,37 +295,38 @@ impl Cpu {
     /// Moves one vector to another, and remembers that their undefined bits are the same ones.
     #[inline]
     pub fn copy_vector(&mut self, to: Slot, from: Slot, bytes: u8, upper: Upper) {
+        let (serials, parts) = (self.serials(from), usize::from(bytes / 16));
         self.write_vector(to, &self.read_vector(from, bytes), bytes, upper);
-        self.note_copies(to, [(from, u64::MAX >> (64 - bytes)), (Slot::ZERO, 0)], bytes);
-    }
-
-    /// Remembers that the `bytes` just written to a slot are those of other registers, where the masks say.
-    #[inline]
-    pub fn note_copies(&mut self, to: Slot, copies: [(Slot, u64); 2], bytes: u8) {
-        if self.undefined.vectors & SlotSet::of(to, bytes).vectors != 0 {
-            self.copied_from[to.index()] = copies.map(|(from, _)| if from == to { Slot::ZERO } else { from });
-            self.copied_bytes[to.index()] = copies.map(|(_, mask)| mask);
+        if !to.is_temporary() && to.is_vector() && !from.is_temporary() {
+            self.lineage.serials[to.index()][..parts].copy_from_slice(&serials[..parts]);
         }
     }
 
-    /// A register that a slot is partly a copy of, and the mask of those bytes.
-    pub fn original_of(&self, slot: Slot) -> (Slot, u64) {
-        let original = self.copied_from.get(slot.index()).map_or(Slot::ZERO, |sources| sources[0]);
-        (original, self.equal_bytes(slot, original))
+    /// The serial number of each 16 bytes of a slot, or zero where it has none.
+    pub fn serials(&self, slot: Slot) -> [u64; 4] {
+        let marked = self.undefined_halves(slot);
+        std::array::from_fn(|part| match marked >> (16 * part) & 1 {
+            0 => 0,
+            _ => self.lineage.serials[slot.index()][part],
+        })
+    }
+
+    /// Remembers that the `written` bytes of a register were taken from two operands, as `bytes` says.
+    pub fn note_selection(&mut self, to: Slot, written: u8, operands: [[u64; 4]; 2], bytes: [u64; 2]) {
+        if self.undefined.vectors & SlotSet::of(to, written).vectors != 0 {
+            let serial = self.get(Slot::VECTOR_SERIAL) | 1;
+            self.lineage.serials[to.index()][..usize::from(written / 16)].fill(serial);
+            self.lineage.selections[to.index()] = Selection { serial, operands, bytes };
+        }
     }
 
     /// A bit for each byte in which two slots are equal, whatever their undefined bits are.
     #[inline]
     pub fn equal_bytes(&self, a: Slot, b: Slot) -> u64 {
-        let both = self.undefined_halves(a) & self.undefined_halves(b);
-        if both == 0 {
-            return 0;
+        match self.undefined_halves(a) & self.undefined_halves(b) {
+            0 => 0,
+            both => self.lineage.equal_bytes(a.index(), b.index()) & both,
         }
-        let copied = |to: Slot, from: Slot| {
-            let copies = self.copied_from[to.index()].into_iter().zip(self.copied_bytes[to.index()]);
-            copies.filter(|&(source, _)| source == from).fold(0, |all, (_, mask)| all | mask)
-        };
-        (copied(a, b) | copied(b, a)) & both
     }
 
     /// A bit for each byte in those parts of a register that hold undefined bits.
@@ -339,20 +373,9 @@ impl Cpu {
         (self.vectors, self.vector_shadows) = (other.vectors, other.vector_shadows);
         (self.vector_origins, self.undefined.vectors) = (other.vector_origins, other.undefined.vectors);
         (0..8).map(Slot::mask).for_each(|mask| self.write(mask, other.read(mask)));
-        (self.copied_from, self.copied_bytes) = (other.copied_from, other.copied_bytes);
+        self.lineage.clone_from(&other.lineage);
+        self.set(Slot::VECTOR_SERIAL, other.get(Slot::VECTOR_SERIAL));
         self.x87.clone_from(&other.x87);
-        self.set_mxcsr(other.mxcsr);
-    }
-
-    pub fn mxcsr(&self) -> u32 {
-        self.mxcsr
-    }
-
-    pub fn set_mxcsr(&mut self, mxcsr: u32) {
-        self.mxcsr = mxcsr;
-        self.undefined.scalars &= !Slot::FLOAT_MODE.bit();
-        if mxcsr & Self::MXCSR_MASKS != Self::MXCSR_MASKS {
-            self.undefined.scalars |= Slot::FLOAT_MODE.bit();
-        }
+        self.mxcsr = other.mxcsr;
     }
 }

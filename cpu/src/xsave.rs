@@ -168,7 +168,7 @@ pub fn save_registers<A: Area>(
         }
     }
     if components & if packed.is_some() { SSE } else { SSE | AVX } != 0 {
-        store_word(area, MXCSR, 8, u64::from(MXCSR_MASK) << 32 | u64::from(cpu.mxcsr()))?;
+        store_word(area, MXCSR, 8, u64::from(MXCSR_MASK) << 32 | u64::from(cpu.mxcsr))?;
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, offset) in component.places(packed) {
@@ -229,7 +229,7 @@ fn restore_mxcsr<A: Area>(cpu: &mut Cpu, area: &mut A) -> Result<(), A::Error> {
     if mxcsr & !MXCSR_MASK != 0 {
         return Err(A::INVALID);
     }
-    cpu.set_mxcsr(mxcsr);
+    cpu.mxcsr = mxcsr;
     Ok(())
 }
 
@@ -249,7 +249,7 @@ pub fn restore<A: Area>(cpu: &mut Cpu, area: &mut A, components: u64, enabled: u
     if packed.is_none() && components & (SSE | AVX) != 0 {
         restore_mxcsr(cpu, area)?;
     } else if components & !saved & SSE != 0 {
-        cpu.set_mxcsr(Cpu::DEFAULT_MXCSR);
+        cpu.mxcsr = Cpu::DEFAULT_MXCSR;
     }
     restore_registers(cpu, area, components & saved, packed)?;
     initialise(cpu, components & !saved);

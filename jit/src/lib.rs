@@ -1,27 +1,29 @@
-//! Runs guest code, in tiers that the guest cannot tell apart: an interpreter, templates for warm
-//! blocks, and regions of hot code compiled by Cranelift.
+//! Runs guest code, in tiers that the guest cannot tell apart.
 //!
 //! This is the only crate that names Cranelift. It knows nothing of Linux or of reports: system
-//! calls stop the engine, and findings and intercepted functions go to [`Hooks`].
+//! calls stop the engine, and findings and replaced functions go to [`Hooks`].
+//!
+//! The modules are listed in layers, and each uses only those before it.
+
+mod hooks;
+mod options;
+
+mod host;
+
+mod instrument;
+mod semantics;
 
 mod blocks;
-mod branches;
-mod compile;
-mod debugging;
-mod dispatch;
-mod engine;
-mod frames;
-mod host;
-mod interpret;
-mod lane_numbers;
-mod region;
-mod resume;
-mod site;
-mod statistics;
-mod template;
-mod tiering;
-mod worker;
 
-pub use debugging::Pause;
-pub use engine::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};
-pub use frames::CodeInfo;
+mod baseline;
+mod interpreter;
+mod optimiser;
+
+mod branches;
+
+mod runtime;
+
+pub use hooks::{Hooks, Outcome, Stop};
+pub use instrument::CodeInfo;
+pub use options::{EngineOptions, Tiers};
+pub use runtime::{Engine, Pause};

@@ -54,7 +54,7 @@ fn a_full_cache_is_dropped_and_the_result_is_the_same() {
 
     for tiers in [Tiers::Jit, Tiers::Auto] {
         let options =
-            EngineOptions { tiers, code_cache_bytes: 16 << 10, template_after: 0, ..Default::default() };
+            EngineOptions { tiers, code_cache_bytes: 16 << 10, baseline_after: 0, ..Default::default() };
         let mut engine = Engine::new(options);
         (guest.cpu.rip, guest.cpu.ticks_left) = (code, 1 << 20);
         for (slot, value) in [(Slot::RAX, 0), (Slot::RBX, ROUNDS), (Slot::RSP, stack + BLOCK)] {

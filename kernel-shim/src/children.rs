@@ -157,7 +157,6 @@ fn prepare_child(cpu: &mut Cpu, memory: &mut Memory, request: &Request) {
         let Range { start, end } = stack.filter(|stack| !stack.is_empty()).unwrap_or_default();
         memory.undefine(start, end - start);
         cpu.set(Slot::RSP, top);
-        cpu.set(Slot::STACK_LOW, 0);
         cpu.stack = StackState { start, end, ..Default::default() };
     }
 }

@@ -102,7 +102,12 @@ impl Kernel {
 
     /// What `rdtsc` reads: nanoseconds, as from a 1 GHz counter.
     pub fn timestamp(&mut self) -> u64 {
-        self.host.now(libc::CLOCK_MONOTONIC)
+        self.host.timestamp()
+    }
+
+    /// Whether the run is neither recorded, replayed nor deterministic.
+    pub fn is_live(&self) -> bool {
+        self.host.is_live()
     }
 
     /// What `rdrand` reads.

@@ -21,6 +21,6 @@ mod run;
 mod unwind;
 
 pub use kernel_shim::host::take_over;
-pub use options::{GuestModel, Options};
+pub use options::{EngineAids, GuestModel, Options};
 pub use run::reserve::{on_own_stack, reserve_guest};
 pub use run::{Machine, StartError};

@@ -54,7 +54,7 @@ pub struct Options {
     /// Where separate debug files are looked for.
     pub debug_search: DebugSearch,
     pub stats: bool,
-    pub perf_map: bool,
+    pub aids: EngineAids,
     /// Varies the order and length of the threads' time slices.
     pub seed: Option<u64>,
     pub guest_model: GuestModel,
@@ -209,4 +209,14 @@ pub struct GuestModel {
     /// Whether function wrappers, `VALGRIND_NON_SIMD_CALL` and `VALGRIND_CLO_CHANGE` take effect.
     #[serde(default)]
     pub wraps_functions: bool,
+}
+
+/// For finding a fault or a slow spot in shadowemu itself.
+#[derive(Clone, Debug, Default)]
+pub struct EngineAids {
+    pub perf_map: bool,
+    /// An address or a function whose code is listed at exit.
+    pub dump_code: Option<String>,
+    pub max_regions: Option<u64>,
+    pub lockstep: bool,
 }

@@ -3,9 +3,9 @@
 use crate::host::{Plane, Planes};
 use crate::layout::{RED_ZONE, STACK_REACH, in_window};
 
-use crate::{Fault, Memory, StackMode, branch_of};
+use crate::{Fault, Load, Memory, StackMode, branch_of};
 use cpu::ir::Width;
-use cpu::{Cpu, Origin, OriginPair, Value};
+use cpu::{Cpu, Origin, Value, VectorValue};
 use std::io;
 
 pub struct Guest {
@@ -44,7 +44,7 @@ impl Guest {
     /// Maps the shadow planes and installs the fault handler. A process can do this once.
     pub fn new() -> io::Result<Guest> {
         if !cpu::vector::host_is_supported() {
-            return Err(io::Error::other("this processor lacks AVX2, BMI2,  FMA, F16C, AES-NI or PCLMULQDQ"));
+            return Err(io::Error::other("this processor lacks AVX2, BMI2, FMA, F16C, AES-NI or PCLMULQDQ"));
         }
         let (planes, cpu) = Planes::map()?;
         Ok(Guest { cpu, memory: Memory::new(planes), stack_mode: StackMode::Ordinary })
@@ -117,14 +117,8 @@ impl Guest {
     /// Stores a word that the stack pointer is about to cover.
     pub fn push(&mut self, address: u64, value: Value) -> Result<(), Fault> {
         self.memory.planes.store(address, Width::W64, value.bits)?;
-        self.mark_pushed(address, value);
+        self.store_shadow(address, &value.undefined.to_le_bytes(), &VectorValue::from(value).origins);
         Ok(())
-    }
-
-    /// The shadow's part of a push whose bits are in memory already.
-    #[inline]
-    pub fn mark_pushed(&mut self, address: u64, value: Value) {
-        self.store_shadow(address, &value.undefined.to_le_bytes(), &value.origins.halves());
     }
 
     /// A bit for each of up to 64 bytes, set if the running thread may not touch it.
@@ -165,37 +159,59 @@ impl Guest {
         if self.forbidden_reads(address, size) != 0 {
             return Ok((Value::defined(bits), Access::Invalid));
         }
-        let (first, high) = (
-            self.loaded_origin(address, size, undefined.trailing_zeros() as usize / 8),
-            undefined >> 32 << 32,
-        );
-        let second = if high == 0 || high == undefined {
-            first
-        } else {
-            self.loaded_origin(address, size, high.trailing_zeros() as usize / 8)
-        };
-        let origins = OriginPair::new(first, second);
-        Ok((Value { bits, undefined, origins }, Access::Valid))
+        let mut loaded = VectorValue { bits: bits.into(), undefined: undefined.into(), ..Default::default() };
+        self.load_origins(address, &undefined.to_le_bytes()[..size as usize], &mut loaded.origins);
+        Ok((loaded.low(), Access::Valid))
     }
 
-    /// The origin of one byte of a load, which is remembered so that a report can name its place.
+    /// Gives each four bytes of a load their origin, as [`VectorValue`] keeps them.
     #[inline(always)]
-    pub fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
-        let origin = self.origin_at(address + byte as u64);
-        let is_on_stack = self.on_own_stack(address);
-        self.memory.origins.note_load(origin, address, size, is_on_stack);
-        origin
+    fn load_origins(&mut self, address: u64, undefined: &[u8], origins: &mut [Origin; 16]) {
+        if self.memory.origins.enabled {
+            for (lane, shadow) in undefined_lanes(undefined) {
+                let first = shadow.trailing_zeros() / 8;
+                origins[lane] =
+                    self.origin_at(address + 4 * lane as u64 + u64::from(first)).plus(-(first as i32));
+            }
+            self.memory.planes.inline_mut().record_load(address, undefined.len() as u64, origins);
+        }
     }
 
-    /// Loads up to 64 bytes, with their shadow and an origin for each four.
+    /// The origin of one byte of a load of up to four, which is remembered as an instruction's would be.
+    pub fn loaded_origin(&mut self, address: u64, size: u64, byte: usize) -> Origin {
+        let (mut undefined, mut origins) = ([0; 4], [Origin::UNKNOWN; 16]);
+        undefined[byte] = 0xff;
+        self.load_origins(address, &undefined[..size as usize], &mut origins);
+        origins[0].plus(byte as i32)
+    }
+
+    /// The loads that gave a register bits of this origin and are still remembered, latest first.
+    /// Spills and arguments pass through the stack, so the last load from elsewhere is among them.
+    pub fn last_loads(&self, origin: Origin) -> impl Iterator<Item = Load> + use<> {
+        let state = self.memory.planes.inline();
+        [state.last_load(origin, |_| true), state.last_load(origin, |address| !self.on_own_stack(address))]
+            .into_iter()
+            .flatten()
+    }
+
+    /// Call before compiled code runs, since mappings and the journal may have changed.
+    #[inline]
+    pub fn prepare_inline_state(&mut self) {
+        let range =
+            if self.memory.journal.is_some() { 0..u64::MAX } else { self.memory.mappings.shared_extent() };
+        let state = self.memory.planes.inline_mut();
+        (state.watched_start, state.watched_length) = (range.start, range.end - range.start);
+    }
+
+    /// Loads up to 64 bytes into a value that is all zeros.
     #[inline(always)]
     pub fn load_bytes(
         &mut self,
         address: u64,
-        bits: &mut [u8],
-        undefined: &mut [u8],
-        origins: &mut [Origin],
+        bytes: usize,
+        value: &mut VectorValue,
     ) -> Result<Access, Fault> {
+        let (bits, undefined) = (&mut value.bits.0[..bytes], &mut value.undefined.0[..bytes]);
         let size = bits.len() as u64;
         bits.copy_from_slice(self.memory.bytes(address, size)?);
         self.memory.adopt_others_writes(address, size);
@@ -207,10 +223,7 @@ impl Guest {
             undefined.fill(0);
             return Ok(Access::Invalid);
         }
-        for (lane, shadow) in undefined_lanes(undefined) {
-            origins[lane] =
-                self.loaded_origin(address, size, 4 * lane + shadow.trailing_zeros() as usize / 8);
-        }
+        self.load_origins(address, undefined, &mut value.origins);
         Ok(Access::Valid)
     }
 
@@ -223,7 +236,7 @@ impl Guest {
     /// The shadow's part of a store whose bits are in memory already.
     #[inline(always)]
     pub fn mark_stored(&mut self, address: u64, width: Width, value: Value) -> Access {
-        let (undefined, origins) = (value.undefined.to_le_bytes(), value.origins.halves());
+        let (undefined, origins) = (value.undefined.to_le_bytes(), VectorValue::from(value).origins);
         match width {
             Width::W8 => self.finish_store(address, &undefined[..1], &origins),
             Width::W16 => self.finish_store(address, &undefined[..2], &origins),
@@ -232,17 +245,11 @@ impl Guest {
         }
     }
 
-    /// Stores up to 64 bytes, with their shadow and an origin for each four.
+    /// Stores the low `bytes` of a value.
     #[inline(always)]
-    pub fn store_bytes(
-        &mut self,
-        address: u64,
-        bits: &[u8],
-        undefined: &[u8],
-        origins: &[Origin],
-    ) -> Result<Access, Fault> {
-        self.memory.bytes_mut(address, bits.len() as u64)?.copy_from_slice(bits);
-        Ok(self.finish_store(address, undefined, origins))
+    pub fn store_bytes(&mut self, address: u64, bytes: usize, value: &VectorValue) -> Result<Access, Fault> {
+        self.memory.bytes_mut(address, bytes as u64)?.copy_from_slice(&value.bits.0[..bytes]);
+        Ok(self.finish_store(address, &value.undefined.0[..bytes], &value.origins))
     }
 
     /// If a store of this shadow would let the outcome of a branch leave the stack, that branch's origin.
@@ -291,12 +298,13 @@ impl Guest {
         for (lane, shadow) in undefined_lanes(undefined) {
             let first = shadow.trailing_zeros() / 8;
             let (start, shadow) = (address + 4 * lane as u64 + u64::from(first), shadow >> (8 * first));
-            let origin = self.memory.journal_write(start, &shadow.to_le_bytes(), origins[lane]);
+            let origin =
+                self.memory.journal_write(start, &shadow.to_le_bytes(), origins[lane].plus(first as i32));
             self.memory.store_origin(start, origin);
             // A lane that is not aligned spills into the next word of the plane.
             let spill = 4 - start as usize % 4;
             if u64::from(shadow) >> (8 * spill) != 0 {
-                self.memory.store_origin(start + spill as u64, Origin(origin.0.wrapping_add(spill as u32)));
+                self.memory.store_origin(start + spill as u64, origin.plus(spill as i32));
             }
         }
     }

@@ -36,11 +36,15 @@ pub const A_PLANE: u64 = 32 * TIB;
 
 /// The running thread's [`cpu::Cpu`], placed so that its hot fields are a byte's reach from `V_PLANE`.
 pub const CPU: u64 = V_PLANE - 128;
+/// Holds a [`crate::inline::InlineState`].
+pub const INLINE_STATE: u64 = V_BASE;
 /// Zeroed memory for the engine's tables, within a displacement's reach of `V_PLANE`.
 pub const ENGINE_TABLES: Range<u64> = V_BASE - (256 << 20)..V_BASE;
 
 /// Bytes under the stack pointer that a function may use without moving it.
 pub const RED_ZONE: u64 = 128;
+/// Stores this far above the stack pointer are taken to be to the stack.
+pub const FRAME_REACH: u64 = 64 << 10;
 /// Accesses further below the stack pointer than this are not taken for stack accesses.
 pub const STACK_REACH: u64 = 64 << 20;
 

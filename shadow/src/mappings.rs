@@ -87,7 +87,8 @@ pub struct Mappings {
     /// The bytes that count towards `limit`.
     counted: u64,
     stale_code: Vec<Range<u64>>,
-    has_had_shared: bool,
+    /// Covers every shared, writable mapping that there has been.
+    shared_extent: Range<u64>,
     /// The most bytes that may be mapped, if the guest has set `RLIMIT_AS`.
     pub limit: Option<u64>,
 }
@@ -99,7 +100,7 @@ impl Default for Mappings {
             unmapped: RangeSet::of(0..u64::MAX),
             counted: 0,
             stale_code: Vec::new(),
-            has_had_shared: false,
+            shared_extent: 0..0,
             limit: None,
         }
     }
@@ -114,9 +115,13 @@ impl Mappings {
     /// Whether others can write the byte too.
     #[inline]
     pub fn is_shared(&self, address: u64) -> bool {
-        self.has_had_shared
+        self.shared_extent.contains(&address)
             && !HEAP.contains(&address)
             && self.at(address).is_some_and(|mapping| mapping.shared)
+    }
+
+    pub(crate) fn shared_extent(&self) -> Range<u64> {
+        self.shared_extent.clone()
     }
 
     /// Every mapping, lowest first.
@@ -174,7 +179,10 @@ impl Mappings {
         if mapping.range().is_empty() {
             return;
         }
-        self.has_had_shared |= mapping.shared && mapping.is_writable();
+        if mapping.shared && mapping.is_writable() {
+            let old = if self.shared_extent.is_empty() { mapping.range() } else { self.shared_extent() };
+            self.shared_extent = old.start.min(mapping.start)..old.end.max(mapping.end);
+        }
         self.remove(mapping.range());
         self.unmapped.set(mapping.range(), false);
         self.counted += mapping.counted_bytes();

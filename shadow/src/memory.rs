@@ -115,6 +115,13 @@ impl Memory {
         self.undefine_unaddressable(address, length);
     }
 
+    /// Defines a range that is known to be addressable.
+    #[inline]
+    pub fn define_addressable(&mut self, address: u64, length: u64) {
+        let (address, length) = clamp(address, length);
+        self.planes.fill_zeros(Plane::V, address, length);
+    }
+
     #[inline]
     fn undefine_unaddressable(&mut self, address: u64, length: u64) {
         let (mut at, end) = (address, address + length);
@@ -148,8 +155,9 @@ impl Memory {
         if self.origins.enabled {
             let (start, bytes) = (address & !3, ((address & 3) + length).next_multiple_of(4));
             let words = self.planes.slice_mut(Plane::Origin, start, bytes).as_chunks_mut().0;
-            for (at, word) in words.iter_mut().enumerate() {
-                *word = origin.0.wrapping_sub(start as u32).wrapping_sub(4 * at as u32).to_le_bytes();
+            let mut stored = origin.0.wrapping_sub(start as u32);
+            for word in words {
+                (*word, stored) = (stored.to_le_bytes(), stored.wrapping_sub(4));
             }
         }
     }
@@ -184,10 +192,33 @@ impl Memory {
             return Origin::UNKNOWN;
         }
         let origin = match u32::from_le_bytes(self.planes.read(Plane::Origin, address & !3)) {
-            0 => self.implicit_origin(address),
+            0 => self.store_implicit_origins(address),
             stored => Origin(stored.wrapping_add(address as u32)),
         };
         self.journal_read(address, origin)
+    }
+
+    pub(crate) fn has_stored_origin(&self, address: u64) -> bool {
+        (GUEST_START..GUEST_END).contains(&address) && self.planes.read(Plane::Origin, address & !3) != [0; 4]
+    }
+
+    /// Works out the origin of a heap byte that has none stored. It is stored for the neighbours too,
+    /// where compiled code finds it.
+    #[inline(never)]
+    fn store_implicit_origins(&mut self, address: u64) -> Origin {
+        /// It divides the length of a run of origins.
+        const GROUP: u64 = 256;
+        let origin = self.implicit_origin(address);
+        let block = self.heap.live_block(address).filter(|_| origin != Origin::UNKNOWN);
+        if let Some(block) = block.filter(|block| block.start.is_multiple_of(4)) {
+            let start = address - (address - block.start) % GROUP;
+            let length = (block.end() - start).min(GROUP).next_multiple_of(4);
+            let stored = origin.0.wrapping_sub(address as u32);
+            for word in self.planes.slice_mut(Plane::Origin, start, length).as_chunks_mut().0 {
+                *word = if *word == [0; 4] { stored.to_le_bytes() } else { *word };
+            }
+        }
+        origin
     }
 
     /// Makes bytes unaddressable.

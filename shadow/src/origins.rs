@@ -29,7 +29,7 @@ impl OriginSource {
         }
     }
 
-    /// How many bytes share a run. Heap blocks are numbered only where they are read.
+    /// How many bytes share a run, a power of two. Heap blocks are numbered only where they are read.
     fn run_length(self) -> u64 {
         if matches!(self, OriginSource::Heap { .. }) { 4096 } else { MAX_RUN }
     }
@@ -45,6 +45,7 @@ const SLACK: u32 = 8;
 const FIRST_BRANCH: u32 = 0xb000_0000;
 const BRANCHES: u32 = 1 << 22;
 const BRANCH_SPACING: u32 = 4 * SLACK;
+pub const BRANCH_ORIGINS: std::ops::Range<u32> = FIRST_BRANCH..FIRST_BRANCH + BRANCHES * BRANCH_SPACING;
 
 /// The origin of bits that depend on which way a branch went. Numbers come round again after some millions.
 pub fn branch_origin(number: u64) -> Origin {
@@ -57,20 +58,10 @@ pub fn branch_of(origin: Origin) -> Option<u32> {
     Some(origin.0.wrapping_sub(FIRST_BRANCH) / BRANCH_SPACING).filter(|&number| number < BRANCHES)
 }
 
-const RECENT_LOADS: usize = 1021;
-
 struct Run {
     first: u32,
     source: OriginSource,
     offset: u64,
-}
-
-/// A load of undefined bits.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
-pub struct Load {
-    pub address: u64,
-    pub size: u32,
-    origin: Origin,
 }
 
 pub struct Origins {
@@ -81,20 +72,16 @@ pub struct Origins {
     /// The lanes of a vector ask for one run in turn.
     recent_run: Option<((OriginSource, u64), u32)>,
     next: u32,
-    /// The latest load from anywhere, and the latest from outside the stack.
-    recent_loads: Box<[[Load; 2]; RECENT_LOADS]>,
 }
 
 impl Default for Origins {
     fn default() -> Self {
-        let recent_loads = Box::new([[Load::default(); 2]; _]);
         Origins {
             enabled: true,
             runs: Vec::new(),
             numbered: FxHashMap::default(),
             recent_run: None,
             next: 4 * SLACK,
-            recent_loads,
         }
     }
 }
@@ -102,11 +89,19 @@ impl Default for Origins {
 impl Origins {
     /// The origin of the byte at `offset` in what was created. Within a frame, later bytes have the
     /// following numbers.
+    #[inline(always)]
     pub fn number(&mut self, source: OriginSource, offset: u64) -> Origin {
-        let within = offset % source.run_length();
+        let within = offset & (source.run_length() - 1);
         let key = (source, offset - within);
         let recent = self.recent_run.filter(|recent| recent.0 == key).map(|recent| recent.1);
-        let first = recent.or_else(|| self.numbered.get(&key).copied()).or_else(|| {
+        recent
+            .or_else(|| self.first_of_run(key))
+            .map_or(Origin::UNKNOWN, |first| Origin(first + within as u32))
+    }
+
+    #[inline(never)]
+    fn first_of_run(&mut self, key @ (source, _): (OriginSource, u64)) -> Option<u32> {
+        let first = self.numbered.get(&key).copied().or_else(|| {
             let length = source.size().saturating_sub(key.1).min(source.run_length()) as u32;
             let too_large = matches!(source, OriginSource::Frame { size, .. } if size > MAX_RUN);
             let fits = self.enabled && !too_large && self.runs.len() < MAX_RUNS;
@@ -117,7 +112,7 @@ impl Origins {
             Some(first)
         });
         self.recent_run = first.map(|first| (key, first));
-        first.map_or(Origin::UNKNOWN, |first| Origin(first + within as u32))
+        first
     }
 
     /// Where an origin was created, and its offset there if that is known.
@@ -126,25 +121,5 @@ impl Origins {
         let run = self.runs[..after].last().filter(|_| origin.0 < self.next - SLACK)?;
         let offset = run.offset.checked_add_signed(i64::from(origin.0) - i64::from(run.first));
         Some((run.source, offset.filter(|&offset| offset < run.source.size())))
-    }
-
-    #[inline]
-    pub(crate) fn note_load(&mut self, origin: Origin, address: u64, size: u64, is_on_stack: bool) {
-        if !self.enabled {
-            return;
-        }
-        let (load, kept) = (
-            Load { address, size: size as u32, origin },
-            &mut self.recent_loads[origin.0 as usize % RECENT_LOADS],
-        );
-        kept[0] = load;
-        kept[usize::from(!is_on_stack)] = load;
-    }
-
-    /// The loads that gave a register bits of this origin and are still remembered, latest first.
-    /// Spills and arguments pass through the stack, so the last load from elsewhere is among them.
-    pub fn last_loads(&self, origin: Origin) -> impl Iterator<Item = Load> + use<> {
-        let kept = self.recent_loads[origin.0 as usize % RECENT_LOADS];
-        kept.into_iter().filter(move |load| load.origin == origin && origin != Origin::UNKNOWN)
     }
 }

@@ -2,13 +2,14 @@
 //!
 //! At every call and return, everything below the stack pointer is undefined, so a new frame needs
 //! only its origins. In between, popped bytes keep their state, because code may still read them
-//! in the red zone; [`Slot::STACK_LOW`] remembers how far down they reach. That holds of
+//! in the red zone; [`cpu::StackState::used_from`] remembers how far down they reach. That holds of
 //! itself only on the stack that a thread starts on; see [`StackMode`] for the others.
 
 use crate::host::Plane;
-use crate::layout::{HEAP, PAGE, RED_ZONE, STACK_REACH, in_window};
+use crate::inline::{RedZoneRecord, red_zone_index, red_zone_key};
+use crate::layout::{FRAME_REACH, HEAP, PAGE, RED_ZONE, STACK_REACH, in_window};
 use crate::{Fault, Guest, OriginSource};
-use cpu::ir::{StackWrite, Width};
+use cpu::ir::{StackOp, StackWrite, Width};
 use cpu::{Origin, Slot};
 use std::ops::Range;
 
@@ -29,10 +30,15 @@ pub enum StackMode {
     Fenced,
 }
 
-/// Keeps a change of one bit from becoming a byte's store, which would stall the next load of the word.
-#[inline(always)]
-fn whole_word(mask: u64) -> u64 {
-    std::hint::black_box(mask)
+impl StackMode {
+    /// Whether a store at this distance above the stack pointer is to the stack, and so needs no test.
+    pub fn proves_addressable(self, above: i64) -> bool {
+        self == StackMode::Ordinary && Self::is_in_frame(above)
+    }
+
+    pub fn is_in_frame(above: i64) -> bool {
+        (-(RED_ZONE as i64)..FRAME_REACH as i64).contains(&above)
+    }
 }
 
 impl Guest {
@@ -78,20 +84,17 @@ impl Guest {
 
     #[inline(never)]
     fn red_zone_origin(&mut self, address: u64, depth: u64) -> Origin {
-        let stored = if self.cpu.stack.red_zone_has_origins {
-            self.memory.origin_at(address)
-        } else {
-            Origin::UNKNOWN
-        };
-        if stored != Origin::UNKNOWN {
-            return stored;
+        if self.cpu.stack.red_zone_has_origins && self.memory.has_stored_origin(address) {
+            return self.memory.origin_at(address);
         }
-        let above_frame_pointer = self.cpu.get(Slot::RSP).wrapping_sub(self.cpu.get(Slot::RBP)) as i64;
-        let source = OriginSource::RedZone {
-            pc: self.cpu.rip,
-            above_frame_pointer: above_frame_pointer.try_into().ok(),
-        };
-        let origin = self.memory.origins.number(source, RED_ZONE - depth);
+        let (pc, above) = (self.cpu.rip, self.cpu.get(Slot::RSP).wrapping_sub(self.cpu.get(Slot::RBP)));
+        let source = OriginSource::RedZone { pc, above_frame_pointer: (above as i64).try_into().ok() };
+        let mut origin = self.memory.origins.number(source, 0);
+        if origin != Origin::UNKNOWN {
+            let record = RedZoneRecord { key: red_zone_key(pc, above), origin };
+            self.memory.planes.inline_mut().red_zones[red_zone_index(pc)] = record;
+            origin = origin.plus((RED_ZONE - depth) as i32);
+        }
         self.memory.journal_read(address, origin)
     }
 
@@ -106,10 +109,11 @@ impl Guest {
     /// Remembers that bytes from `address` up to the stack pointer may be defined.
     #[inline(always)]
     pub fn note_stack_used(&mut self, address: u64) {
-        let cpu = &mut *self.cpu;
-        let low = if cpu.undefined.has_scalar(Slot::STACK_LOW) { cpu.get(Slot::STACK_LOW) } else { u64::MAX };
-        cpu.scalars[Slot::STACK_LOW.index()] = low.min(address);
-        cpu.undefined.scalars |= whole_word(Slot::STACK_LOW.bit());
+        let low = &mut self.cpu.stack.used_from;
+        // Zero wraps round to the greatest address.
+        if low.wrapping_sub(1) >= address {
+            *low = address;
+        }
     }
 
     /// The running stack. The ends of a foreign one are a guess.
@@ -125,19 +129,18 @@ impl Guest {
 
     /// What [`Guest::release_stack`] would make undefined.
     pub fn used_below_stack_pointer(&self) -> Range<u64> {
-        let (low, pointer) = (self.cpu.get(Slot::STACK_LOW), self.cpu.get(Slot::RSP));
-        let is_used =
-            self.cpu.undefined.has_scalar(Slot::STACK_LOW) && pointer.wrapping_sub(low) <= STACK_REACH;
+        let (low, pointer) = (self.cpu.stack.used_from, self.cpu.get(Slot::RSP));
+        let is_used = low != 0 && pointer.wrapping_sub(low) <= STACK_REACH;
         (if is_used { low } else { pointer })..pointer
     }
 
     /// Makes what was used below the stack pointer undefined.
     #[inline(always)]
     pub fn release_stack(&mut self) {
-        if !self.cpu.undefined.has_scalar(Slot::STACK_LOW) {
+        let low = self.cpu.stack.used_from;
+        if low == 0 {
             return;
         }
-        let low = self.cpu.get(Slot::STACK_LOW);
         let length = self.cpu.get(Slot::RSP).wrapping_sub(low);
         self.forget_stack_use();
         if self.stack_mode == StackMode::Fenced && length <= STACK_REACH {
@@ -155,16 +158,13 @@ impl Guest {
 
     /// Makes bytes undefined that are part of the stack from now on.
     #[inline]
-    pub fn undefine_stack(&mut self, address: u64, length: u64, origin: Origin) {
+    pub fn undefine_stack(&mut self, address: u64, length: u64) {
         if !in_window(address, length) {
             return;
         }
         self.memory.planes.fill_ones(Plane::V, address, length);
         if self.stack_mode == StackMode::Fenced {
             self.memory.allow(address, length);
-        }
-        if origin != Origin::UNKNOWN {
-            self.memory.set_rising_origins(address, length, origin);
         }
     }
 
@@ -183,31 +183,32 @@ impl Guest {
     /// Drops what is known of the bytes below the stack pointer, which is about to change stacks.
     #[inline(always)]
     pub fn forget_stack_use(&mut self) {
-        self.cpu.undefined.scalars &= whole_word(!Slot::STACK_LOW.bit());
+        self.cpu.stack.used_from = 0;
         self.cpu.stack.red_zone_has_origins = false;
     }
 
-    /// Does the shadow's part of adding a constant to the stack pointer, and returns the sum.
     #[inline(always)]
-    pub fn move_stack(&mut self, by: i32, origin: Origin) -> u64 {
-        let old = self.cpu.get(Slot::RSP);
-        let new = old.wrapping_add_signed(by.into());
-        if by > 0 {
-            self.note_stack_used(old);
-        } else if origin != Origin::UNKNOWN {
-            self.memory.set_rising_origins(new, by.unsigned_abs().into(), origin);
+    pub fn change_stack(&mut self, op: StackOp) {
+        let top = self.cpu.get(Slot::RSP);
+        match op {
+            StackOp::MarkUsed => self.note_stack_used(top),
+            StackOp::Release => self.release_stack(),
+            StackOp::Undefine { offset, bytes } => {
+                self.undefine_stack(top.wrapping_add_signed(offset.into()), bytes.into())
+            }
+            StackOp::Number { bytes, origin } => self.memory.set_rising_origins(top, bytes.into(), origin),
         }
-        new
     }
 
     /// Whether a stack pointer is outside the thread's own frames.
+    #[inline(always)]
     fn is_foreign(&self, pointer: u64) -> bool {
         let suspended_at = self.cpu.stack.suspended_at;
         !self.on_own_stack(pointer) || suspended_at != 0 && pointer > suspended_at
     }
 
     /// Whether this write of the stack pointer may end [`StackMode::Ordinary`].
-    #[inline]
+    #[inline(always)]
     pub fn may_raise_stack_mode(&self, new: u64, how: StackWrite) -> bool {
         let climbs = how == StackWrite::Switch && new > self.cpu.get(Slot::RSP);
         self.stack_mode == StackMode::Ordinary && (climbs || self.is_foreign(new))
@@ -232,9 +233,25 @@ impl Guest {
     }
 
     /// Does the shadow's part of giving the stack pointer a new value at `Cpu::rip`.
-    #[inline]
+    #[inline(always)]
     pub fn prepare_stack_write(&mut self, new: u64, how: StackWrite) {
-        let old = self.cpu.get(Slot::RSP);
+        let (old, stack) = (self.cpu.get(Slot::RSP), &self.cpu.stack);
+        let is_ordinary_frame = how == StackWrite::Frame
+            && self.stack_mode == StackMode::Ordinary
+            && stack.start <= old.min(new)
+            && old.max(new) <= stack.end;
+        if is_ordinary_frame && new > old {
+            self.note_stack_used(old);
+        } else if is_ordinary_frame && stack.used_from == 0 {
+            // With nothing used below the stack pointer, all of the new frame is undefined.
+            self.give_dynamic_origin(old, (old - new).min(LARGEST_FOREIGN_FRAME));
+        } else {
+            self.prepare_any_stack_write(old, new, how);
+        }
+    }
+
+    #[inline(never)]
+    fn prepare_any_stack_write(&mut self, old: u64, new: u64, how: StackWrite) {
         let (distance, own) = (old.abs_diff(new), self.on_own_stack(old));
         let same_stack =
             if own { self.on_own_stack(new) } else { self.on_one_foreign_stack(old.min(new), distance) };
@@ -245,7 +262,7 @@ impl Guest {
         };
         if same_stack && new <= old && (how == StackWrite::Frame || !self.is_foreign(new)) {
             if how == StackWrite::Frame && self.stack_mode != StackMode::Ordinary {
-                self.undefine_stack(new.wrapping_sub(RED_ZONE), distance, Origin::UNKNOWN);
+                self.undefine_stack(new.wrapping_sub(RED_ZONE), distance);
             }
             self.number_dynamic_frame(new, old);
         } else if same_stack && frees {
@@ -288,8 +305,15 @@ impl Guest {
                 * shadow.as_rchunks::<16>().1.iter().rev().take_while(|bytes| **bytes == [0xff; 16]).count();
             let length =
                 (whole + shadow.iter().rev().skip(whole).take_while(|&&byte| byte == 0xff).count()) as u64;
+            self.give_dynamic_origin(old, length);
+        }
+    }
+
+    #[inline(always)]
+    fn give_dynamic_origin(&mut self, end: u64, length: u64) {
+        if length > 0 {
             let origin = self.memory.origins.number(OriginSource::DynamicFrame { pc: self.cpu.rip }, 0);
-            self.memory.set_origin(old - length, length, origin);
+            self.memory.set_origin(end - length, length, origin);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The intermediate representation that both tiers run.
+//! The intermediate representation. The lifter produces what the processor does, and instrumentation
+//! adds what the checker does; the result is the *checked IR* that every tier runs.
 //!
 //! Scalars are 64 bits wide. An operation of a narrower width ignores its inputs' upper bits and
 //! extends its result with zeros.
@@ -7,11 +8,13 @@
 //! memory, its operations write temporaries only. So a fault is exact, and a tier that meets
 //! something it did not expect hands the whole instruction to the exact interpreter.
 
+mod checks;
 mod extension;
 mod special;
 mod vector;
 mod x87;
 
+pub use checks::*;
 pub use extension::*;
 pub use special::*;
 pub use vector::*;
@@ -19,6 +22,7 @@ pub use x87::*;
 
 use crate::flags::{Condition, FlagKind, FlagPatch};
 use crate::{Slot, SlotSet};
+use std::fmt;
 use std::ops::Range;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Debug)]
@@ -66,18 +70,23 @@ impl Width {
 }
 
 /// `base + (index << shift) + offset`. Packed, so that an operation fits 16 bytes.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, packed)]
 pub struct Address {
     pub base: Slot,
     pub index: Slot,
     pub shift: u8,
     pub offset: u64,
+    pub checks: Checks,
 }
 
 impl Address {
     pub const fn at(base: Slot, offset: u64) -> Address {
-        Address { base, index: Slot::ZERO, shift: 0, offset }
+        Address { base, index: Slot::ZERO, shift: 0, offset, checks: Checks::NONE }
+    }
+
+    pub const fn checked(self, check: Checks, is_wanted: bool) -> Address {
+        Address { checks: self.checks.with(check, is_wanted), ..self }
     }
 
     pub fn slots(self) -> SlotSet {
@@ -85,13 +94,32 @@ impl Address {
     }
 }
 
+impl fmt::Debug for Address {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Address { base, index, shift, offset, checks } = *self;
+        write!(out, "[{base:?}")?;
+        if index != Slot::ZERO {
+            write!(out, " + {index:?} * {}", 1 << shift)?;
+        }
+        let sign = if (offset as i64) < 0 { '-' } else { '+' };
+        write!(out, " {sign} {:#x}{checks:?}]", (offset as i64).unsigned_abs())
+    }
+}
+
 /// A slot or a constant: the value is the slot plus the sign-extended constant, and one of the
 /// two is zero.
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(C, packed)]
 pub struct Operand {
     pub slot: Slot,
     pub constant: i32,
+}
+
+impl fmt::Debug for Operand {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Operand { slot, constant } = *self;
+        if slot == Slot::ZERO { constant.fmt(out) } else { slot.fmt(out) }
+    }
 }
 
 impl From<Slot> for Operand {
@@ -291,32 +319,24 @@ pub enum Op {
         dst: Slot,
         condition: Condition,
     },
-    /// Eight bytes each.
+    /// Eight bytes each. The stack pointer is always defined, and what a push covers is addressable.
     Push {
         src: Slot,
     },
     Pop {
         dst: Slot,
     },
-    /// Adds a constant to the stack pointer. Bytes that this allocates get `origin` and the
-    /// numbers after it; the lifter leaves it unknown for the engine to fill in.
+    /// Adds a constant to the stack pointer.
     MoveStack {
         by: i32,
-        origin: crate::Origin,
     },
+    /// What this does to the shadow depends on the new value, so it is worked out as it runs.
     SetStack {
         src: Slot,
         how: StackWrite,
     },
-    /// Makes everything below the stack pointer undefined, at a call, a return or a tail call.
-    ReleaseStack,
-    /// Makes bytes at an offset from the stack pointer undefined, with origins as for `MoveStack`.
-    /// The engine adds these.
-    UndefineStack {
-        offset: i32,
-        bytes: u32,
-        origin: crate::Origin,
-    },
+    /// The lifter marks each call, return and tail call with a release. Instrumentation adds the rest.
+    Stack(StackOp),
     /// Orders earlier stores before later loads, for other processes that share memory.
     Fence,
     /// Reports undefined bits in a jump target.
@@ -336,18 +356,16 @@ pub enum Op {
         write: bool,
         address: Address,
     },
-    /// Loads 1 to 64 bytes, a power of two, with zeros up to 16. `aligned` demands alignment.
+    /// Loads 1 to 64 bytes, a power of two, with zeros up to 16.
     VectorLoad {
         dst: Slot,
         bytes: u8,
         upper: Upper,
-        aligned: bool,
         address: Address,
     },
     VectorStore {
         src: Slot,
         bytes: u8,
-        aligned: bool,
         address: Address,
     },
     Vector(VectorOp),
@@ -362,13 +380,10 @@ pub enum Op {
 const _: () = assert!(size_of::<Op>() == 16);
 
 impl Op {
-    /// The slots read and the slots written. Most special operations declare none.
+    /// The slots read and the slots written. See also [`Op::is_opaque`].
     #[inline]
     pub fn effects(&self) -> (SlotSet, SlotSet) {
-        let set = |slots: &[Slot]| SlotSet {
-            scalars: slots.iter().fold(0, |all, slot| all | slot.bit()),
-            vectors: 0,
-        };
+        let set = SlotSet::scalars;
         let (none, flags, stack) = (SlotSet::EMPTY, SlotSet::FLAGS, set(&[Slot::RSP]));
         match *self {
             Op::Constant { dst, .. } => (none, set(&[dst])),
@@ -398,7 +413,7 @@ impl Op {
             Op::Pop { dst } => (stack, stack | set(&[dst])),
             Op::MoveStack { .. } => (stack, stack),
             Op::SetStack { src, .. } => (stack | set(&[src]), stack),
-            Op::ReleaseStack | Op::UndefineStack { .. } => (stack, none),
+            Op::Stack(_) => (stack, none),
             Op::RequireDefined { src } => (set(&[src]), none),
             Op::Watch { address, .. } => (address.slots(), none),
             Op::CheckCode { .. } | Op::Fence => (none, none),
@@ -412,6 +427,26 @@ impl Op {
             Op::Masked(op) => op.effects(),
             Op::Gather(op) => op.effects(),
         }
+    }
+
+    /// Whether it may read or write any register, beyond what [`Op::effects`] says.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self, Op::Special(special) if special.is_opaque())
+    }
+
+    /// The address and size of a load or a store, and whether it writes. Operations that make several
+    /// accesses, or whose address follows from the stack pointer, give none.
+    #[inline]
+    pub fn access_mut(&mut self) -> Option<(&mut Address, u8, bool)> {
+        Some(match self {
+            Op::Load { width, address, .. } => (address, width.bytes() as u8, false),
+            Op::Store { width, address, .. } | Op::StoreIfUnchanged { width, address, .. } => {
+                (address, width.bytes() as u8, true)
+            }
+            Op::VectorLoad { bytes, address, .. } => (address, *bytes, false),
+            Op::VectorStore { bytes, address, .. } => (address, *bytes, true),
+            _ => return None,
+        })
     }
 }
 
@@ -515,13 +550,26 @@ impl Block {
     /// Gives each instruction the operations that `rewrite` appends, given its address and present ones.
     /// They must read and write the same registers.
     pub fn rewrite(&mut self, mut rewrite: impl FnMut(u64, &[Op], &mut Vec<Op>)) {
-        let mut ops = Vec::with_capacity(self.ops.len() + 2);
+        let mut ops = Vec::with_capacity(self.ops.len() + 1);
         for instruction in 0..self.instructions.len() {
             let own = self.ops_of(instruction);
             self.instructions[instruction].first_op = ops.len() as u16;
             rewrite(self.address_of(instruction), &self.ops[own], &mut ops);
         }
         self.ops = ops.into();
+    }
+
+    /// Where the exit leads once the operations have run, unless it leaves the engine.
+    #[inline(always)]
+    pub fn target(&self, cpu: &crate::Cpu) -> Option<u64> {
+        let choose = |is_taken, target| if is_taken { target } else { self.end };
+        Some(match self.exit {
+            Exit::Branch(condition, target) => choose(condition.holds(cpu), target),
+            Exit::BranchIfSet(slot, target) => choose(cpu.get(slot) != 0, target),
+            Exit::Jump(target) | Exit::Call(target) => target,
+            Exit::IndirectJump(slot) | Exit::IndirectCall(slot) | Exit::Return(slot) => cpu.get(slot),
+            Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => return None,
+        })
     }
 
     /// Whether a direct jump or call from the exit to `target` is a tick: it is if it does not go

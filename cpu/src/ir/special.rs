@@ -1,6 +1,4 @@
-//! Operations too irregular for the rest of the IR. Each may touch any register and any
-//! memory. Its whole instruction runs in the exact interpreter, unless compiled code hands it to
-//! the host's x87 unit.
+//! Operations too irregular for the rest of the IR. Each may touch any memory, and makes its own checks.
 
 use super::Width;
 use crate::xsave::Environment;
@@ -54,17 +52,45 @@ pub enum Special {
 }
 
 impl Special {
-    /// The slots read and written, for those that compiled code runs itself.
+    pub(super) fn is_opaque(&self) -> bool {
+        use FloatStateOp::{Restore, RestoreLegacy, Save, SaveLegacy};
+        match self {
+            Special::FloatState { op, .. } => {
+                matches!(op, SaveLegacy | RestoreLegacy | Save { .. } | Restore)
+            }
+            Special::Segment(_) | Special::Unrestartable | Special::Breakpoint => true,
+            _ => false,
+        }
+    }
+
+    /// The slots read and written. One that is not always written counts as read too.
     pub(super) fn effects(&self) -> (SlotSet, SlotSet) {
         use super::{X87Kind, X87Op};
-        let none = SlotSet::EMPTY;
+        let (none, flags, set) = (SlotSet::EMPTY, SlotSet::FLAGS, SlotSet::scalars);
+        let split = set(&[Slot::RAX, Slot::RDX]);
         match *self {
-            Special::X87(X87Op { kind: X87Kind::MoveIf(_), .. }) => (SlotSet::FLAGS, none),
-            Special::X87(X87Op { kind: X87Kind::Compare { to_flags: true, .. }, .. }) => {
-                (none, SlotSet::FLAGS)
-            }
+            Special::X87(X87Op { kind: X87Kind::MoveIf(_), .. }) => (flags, none),
+            Special::X87(X87Op { kind: X87Kind::Compare { to_flags: true, .. }, .. }) => (none, flags),
             Special::FloatState { op: FloatStateOp::StatusToAx, .. } => (Slot::RAX.into(), Slot::RAX.into()),
-            Special::FloatState { op: FloatStateOp::StoreMxcsr, .. } => (Slot::FLOAT_MODE.into(), none),
+            Special::String(op) => {
+                let stepped = set(op.kind.pointers()) | Slot::RCX.into();
+                let (read, written) = match op.kind {
+                    StringKind::Move => (none, stepped),
+                    StringKind::Store => (Slot::RAX.into(), stepped),
+                    StringKind::Load => (none, stepped | Slot::RAX.into()),
+                    StringKind::Compare => (none, stepped | flags),
+                    StringKind::Scan => (Slot::RAX.into(), stepped | flags),
+                };
+                (read | written | set(&[Slot::CONTROL_FLAGS, op.segment]), written)
+            }
+            Special::Cpuid => (set(&[Slot::RAX, Slot::RCX]), split | set(&[Slot::RBX, Slot::RCX])),
+            Special::Xgetbv => (Slot::RCX.into(), split),
+            Special::Timestamp { with_processor: false } => (none, split),
+            Special::Timestamp { with_processor: true } => (none, split | Slot::RCX.into()),
+            Special::Random { dst } => (none, dst.into()),
+            Special::CompareExchangePair { address, .. } => {
+                (split | flags | set(&[Slot::RBX, Slot::RCX, address]), split | flags)
+            }
             _ => (none, none),
         }
     }
@@ -88,6 +114,17 @@ pub enum StringKind {
     Load,
     Compare,
     Scan,
+}
+
+impl StringKind {
+    /// The registers that point at its elements.
+    pub fn pointers(self) -> &'static [Slot] {
+        match self {
+            StringKind::Move | StringKind::Compare => &[Slot::RSI, Slot::RDI],
+            StringKind::Store | StringKind::Scan => &[Slot::RDI],
+            StringKind::Load => &[Slot::RSI],
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

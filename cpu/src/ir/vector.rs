@@ -246,6 +246,21 @@ pub enum StringOutput {
 }
 
 impl VectorOp {
+    /// An operation on values, which names no registers.
+    pub fn of(kind: VectorKind, lane: Width, bytes: u8, immediate: u8) -> VectorOp {
+        let (dst, inputs) = (Slot::vector(0), [0, 1, 2].map(Slot::vector));
+        VectorOp {
+            kind,
+            lane,
+            bytes,
+            upper: Upper::Zero,
+            dst,
+            inputs,
+            immediate,
+            rounding: Rounding::Dynamic,
+        }
+    }
+
     /// Whether MXCSR's controls bear on the result.
     #[inline]
     pub fn is_float(&self) -> bool {
@@ -326,7 +341,6 @@ impl VectorOp {
     }
 
     pub(super) fn reads(&self) -> SlotSet {
-        let mode = if self.is_float() { Slot::FLOAT_MODE.into() } else { SlotSet::EMPTY };
-        self.inputs.iter().fold(mode, |all, &input| all | SlotSet::of(input, self.bytes))
+        self.inputs.iter().fold(SlotSet::EMPTY, |all, &input| all | SlotSet::of(input, self.bytes))
     }
 }

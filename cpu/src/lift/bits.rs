@@ -249,7 +249,7 @@ impl Lifter {
             let signed = self.compute(|dst| Op::SignExtend { dst, src: number, from: width, to: W64 });
             let index = self.binary(ShiftRightSigned, W64, signed, width.bits().ilog2() as i32);
             let base = self.compute(|dst| Op::Address { dst, width: W64, address: *address });
-            *address = Address { base, index, shift: width as u8, offset: 0 };
+            *address = Address { index, shift: width as u8, ..Address::at(base, 0) };
             if self.has_narrow_address() {
                 *address = self.narrowed(*address);
             }

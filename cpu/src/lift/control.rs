@@ -2,7 +2,7 @@
 
 use super::Lifter;
 use crate::Slot;
-use crate::ir::{Address, BinaryOp, Exit, Op, Special, StackWrite, UnaryOp, Width};
+use crate::ir::{Address, BinaryOp, Exit, Op, Special, StackOp, StackWrite, UnaryOp, Width};
 use iced_x86::{Code, Mnemonic, OpKind};
 
 /// Four rotations of RDI that add up to nothing, then `xchg rbx, rbx`.
@@ -28,7 +28,7 @@ impl Lifter {
             Jmp if direct || instruction.is_jmp_near_indirect() => {
                 let exit = if direct { Exit::Jump(target) } else { Exit::IndirectJump(self.jump_target()) };
                 if self.popped {
-                    self.emit(Op::ReleaseStack);
+                    self.emit(Op::Stack(StackOp::Release));
                 }
                 self.exit = Some(exit);
             }
@@ -38,7 +38,7 @@ impl Lifter {
                 self.emit(Op::Push { src });
                 // A call to the next instruction only fetches its address.
                 if exit != Exit::Call(instruction.next_ip()) {
-                    self.emit(Op::ReleaseStack);
+                    self.emit(Op::Stack(StackOp::Release));
                     self.exit = Some(exit);
                 }
             }
@@ -52,7 +52,7 @@ impl Lifter {
                 if instruction.op_count() == 1 {
                     self.move_stack(instruction.immediate16().into());
                 }
-                self.emit(Op::ReleaseStack);
+                self.emit(Op::Stack(StackOp::Release));
 
                 self.exit = Some(if is_jump { Exit::IndirectJump(target) } else { Exit::Return(target) });
             }

@@ -2,9 +2,9 @@
 
 use super::Lifter;
 use super::operand::general;
+use crate::Slot;
 use crate::flags::{self, Condition, FlagKind, FlagPatch, Test};
 use crate::ir::{Address, BinaryOp, Op, Operand, Part, Special, Width};
-use crate::{Origin, Slot};
 use iced_x86::{Code, Mnemonic, Register};
 
 impl Lifter {
@@ -139,7 +139,7 @@ impl Lifter {
 
     pub(super) fn move_stack(&mut self, by: i32) {
         self.popped |= by > 0;
-        self.emit(Op::MoveStack { by, origin: Origin::UNKNOWN });
+        self.emit(Op::MoveStack { by });
     }
 
     /// The two operands of a subtraction or `xor`, which cancel if they are one register.

@@ -179,7 +179,7 @@ impl Lifter {
     }
 }
 
-/// Threads take turns, but other processes can write shared memory between a load and a store.
+/// Only one thread runs at a time, but other processes can write shared memory between a load and a store.
 fn make_atomic(ops: &mut [Op]) {
     let mut loaded = Slot::ZERO;
     for op in ops {

@@ -3,7 +3,7 @@
 use super::Lifter;
 use crate::Slot;
 use crate::flags::{Condition, FlagKind, FlagPatch};
-use crate::ir::{Address, BinaryOp, Op, Operand, Part, StackWrite, UnaryOp, Width};
+use crate::ir::{Address, BinaryOp, Checks, Op, Operand, Part, StackWrite, UnaryOp, Width};
 use iced_x86::{Mnemonic, OpKind, Register};
 
 /// The slot of a general register of any width. Anything else, such as no register, is zero.
@@ -58,6 +58,7 @@ impl Lifter {
             index: general(index),
             shift: instruction.memory_index_scale().trailing_zeros() as u8,
             offset: instruction.memory_displacement64(),
+            checks: Checks::NONE,
         })
     }
 

@@ -2,7 +2,8 @@
 
 use super::Lifter;
 use crate::Slot;
-use crate::ir::{Exit, Op, Repeat, Special, StringKind, StringOp, Trap, Width};
+use crate::flags::{DIRECTION, FlagKind};
+use crate::ir::{Address, BinaryOp, Exit, Op, Repeat, Special, StringKind, StringOp, Trap, Width};
 use iced_x86::{Mnemonic, OpKind};
 
 impl Lifter {
@@ -62,6 +63,29 @@ impl Lifter {
         self.emit(Op::Move { dst, src: value, width });
     }
 
+    /// A string instruction without a prefix is an ordinary access, and a step of its pointers.
+    fn string_element(&mut self, kind: StringKind, width: Width) {
+        let [source, target] = [Slot::RSI, Slot::RDI].map(|pointer| Address::at(pointer, 0));
+        let value = if kind.pointers().contains(&Slot::RSI) { self.load(width, source) } else { Slot::RAX };
+        match kind {
+            StringKind::Move | StringKind::Store => {
+                self.emit(Op::Store { src: value, width, address: target })
+            }
+            StringKind::Load => self.write_slot(Slot::RAX, width, value),
+            StringKind::Compare | StringKind::Scan => {
+                let other = self.load(width, target);
+                self.set_flags(FlagKind::Sub, width, value, other);
+            }
+        }
+        let descending = self.binary(BinaryOp::And, Width::W32, Slot::CONTROL_FLAGS, DIRECTION as i32);
+        let reversal = (DIRECTION / (2 * width.bytes())).ilog2() as i32;
+        let back = self.binary(BinaryOp::ShiftRight, Width::W32, descending, reversal);
+        for &dst in kind.pointers() {
+            let a = self.binary(BinaryOp::Add, Width::W64, dst, width.bytes() as i32);
+            self.emit(Op::Binary { op: BinaryOp::Sub, width: Width::W64, dst, a, b: back.into() });
+        }
+    }
+
     fn string(&mut self, kind: StringKind) {
         let instruction = &self.instruction;
         let repeat = match (instruction.has_repe_prefix(), instruction.has_repne_prefix()) {
@@ -73,6 +97,9 @@ impl Lifter {
             instruction.op_kinds().any(|kind| matches!(kind, OpKind::MemorySegESI | OpKind::MemoryESEDI));
         let address_width = if narrow { Width::W32 } else { Width::W64 };
         let width = Width::of_bytes(instruction.memory_size().size());
+        if repeat == Repeat::Once && !narrow && self.segment() == Slot::ZERO {
+            return self.string_element(kind, width);
+        }
         self.emit(Op::Special(Special::String(StringOp {
             kind,
             width,

@@ -41,9 +41,12 @@ impl From<&VectorValue> for X87Value {
 
 impl From<X87Value> for VectorValue {
     fn from(value: X87Value) -> VectorValue {
-        let mut vector = VectorValue { origins: [value.origin; _], ..Default::default() };
+        let mut vector = VectorValue::default();
         vector.bits.0[..16].copy_from_slice(&value.bits.to_le_bytes());
         vector.undefined.0[..16].copy_from_slice(&value.undefined.to_le_bytes());
+        for byte in (0..16).rev().filter(|byte| value.undefined.to_le_bytes()[*byte] != 0) {
+            vector.set_origin_at(byte, value.origin);
+        }
         vector
     }
 }

@@ -5,6 +5,7 @@ use cpu::x87::CONDITION_CODES;
 use cpu::{Cpu, Origin, Slot, SlotSet, Value, Vector};
 use rustc_hash::FxHashMap;
 use shadow::{Guest, ShadowedByte, rules};
+use std::ops::{BitAnd, BitOr, BitXor, Not};
 
 /// Bits that are defined on the guest's own way, and are undefined or have other values on the other.
 #[derive(Default)]
@@ -24,8 +25,16 @@ pub struct Snapshot {
     bytes: FxHashMap<u64, ShadowedByte>,
 }
 
+/// Each side is its bits and its undefined bits.
+pub(super) fn differing_bits<T>(own: (T, T), other: (T, T)) -> T
+where
+    T: BitXor<Output = T> + BitOr<Output = T> + BitAnd<Output = T> + Not<Output = T>,
+{
+    ((own.0 ^ other.0) | other.1) & !own.1
+}
+
 fn differing(own: Value, other: Value) -> u64 {
-    ((own.bits ^ other.bits) | other.undefined) & !own.undefined
+    differing_bits((own.bits, own.undefined), (other.bits, other.undefined))
 }
 
 fn differing_flags(own: &Cpu, other: &Cpu) -> u64 {
@@ -58,7 +67,7 @@ impl Snapshot {
         }
         for (address, other) in self.bytes {
             let own = trial.guest.memory.shadowed_byte(address);
-            let bits = ((own.bits ^ other.bits) | other.undefined) & !own.undefined;
+            let bits = differing_bits((own.bits, own.undefined), (other.bits, other.undefined));
             if bits != 0 {
                 trial.stack.contains(&address).then_some(())?;
                 difference.stack.push((address, bits));
@@ -80,7 +89,10 @@ impl Difference {
         let vectors = (0..Slot::VECTOR_REGISTERS).filter(may_differ).map(Slot::vector).map(|slot| {
             let [own, other] = [own, other].map(|cpu| cpu.read_vector(slot, 64));
             let byte = |at: usize| {
-                ((own.bits.0[at] ^ other.bits.0[at]) | other.undefined.0[at]) & !own.undefined.0[at]
+                differing_bits(
+                    (own.bits.0[at], own.undefined.0[at]),
+                    (other.bits.0[at], other.undefined.0[at]),
+                )
             };
             (slot, Vector(std::array::from_fn(byte)))
         });
@@ -90,7 +102,7 @@ impl Difference {
             vectors: vectors.filter(|(_, bits)| *bits != Vector::ZERO).collect(),
             x87_registers: std::array::from_fn(|number| {
                 let [own, other] = [own, other].map(|cpu| cpu.x87.registers[number]);
-                ((own.bits ^ other.bits) | other.undefined) & !own.undefined
+                differing_bits((own.bits, own.undefined), (other.bits, other.undefined))
             }),
             x87_conditions: differing(own.x87.status_word(), other.x87.status_word()) as u16
                 & CONDITION_CODES,

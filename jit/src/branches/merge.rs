@@ -26,7 +26,7 @@ fn thread_of(cpu: &Cpu) -> [u64; 2] {
 }
 
 impl Merges {
-    pub(super) fn expect(&mut self, cpu: &Cpu, meeting: Meeting, origin: Origin) {
+    pub fn expect(&mut self, cpu: &Cpu, meeting: Meeting, origin: Origin) {
         self.0.push(Pending { thread: thread_of(cpu), meeting, origin, taken: 0, detour: 0 });
     }
 

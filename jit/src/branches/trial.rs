@@ -3,11 +3,11 @@
 use super::difference::Difference;
 use crate::blocks::{BlockId, Blocks};
 use crate::host::float_mode;
-use crate::interpret::Executor;
+use crate::interpreter::Executor;
 use crate::{Hooks, Outcome};
 use cpu::cpuid::Model;
 use cpu::flags::Lazy;
-use cpu::ir::{Exit, Op, Trap};
+use cpu::ir::{Exit, Op};
 use cpu::{Cpu, Origin, Slot, SlotSet, X87};
 use shadow::journal::Journal;
 use shadow::{Finding, Guest, StackMode, UndoLog, rules};
@@ -60,11 +60,12 @@ pub struct Checkpoint {
     pub entries: usize,
 }
 
-/// Stands in for the engine's hooks.
+/// Takes the place of the engine's hooks.
 #[derive(Default)]
-struct Witness {
-    findings: u64,
-    asked_host: bool,
+pub struct Witness {
+    /// A hash of them, which is zero if there were none.
+    pub findings: u64,
+    pub asked_host: bool,
 }
 
 impl Hooks for Witness {
@@ -154,7 +155,7 @@ impl<'a> Trial<'a> {
             self.guest.cpu.take_integer_state(&checkpoint.cpu);
         }
         self.guest.stack_mode = self.stack_mode;
-        float_mode::adopt(self.guest.cpu.mxcsr());
+        float_mode::adopt(self.guest.cpu.mxcsr);
     }
 
     /// The way that the branch at the end of `block` takes, or the other.
@@ -191,33 +192,19 @@ impl<'a> Trial<'a> {
 
     fn exit_target(&self, way: &mut Way) -> Option<u64> {
         let (block, cpu) = (&self.blocks[way.block].block, &*self.guest.cpu);
-        let defined = |slot| (!cpu.undefined.has_scalar(slot)).then(|| cpu.get(slot));
-        let choose = |taken, target| if taken { target } else { block.end };
-        Some(match block.exit {
-            Exit::Branch(condition, target) => {
-                choose(condition.holds(cpu) != std::mem::take(&mut way.flips), target)
-            }
-            Exit::BranchIfSet(slot, target) => choose(defined(slot)? != 0, target),
-            Exit::Jump(target) | Exit::Call(target) => target,
-            Exit::IndirectJump(slot) | Exit::IndirectCall(slot) | Exit::Return(slot) => defined(slot)?,
-            Exit::Syscall | Exit::ClientRequest | Exit::Trap(_) => return None,
-        })
+        let target = block.target(cpu)?;
+        match block.exit {
+            Exit::Branch(_, taken) if std::mem::take(&mut way.flips) => Some(target ^ taken ^ block.end),
+            Exit::Branch(..) => Some(target),
+            exit => (cpu.undefined & exit.reads()).is_empty().then_some(target),
+        }
     }
 
     fn find(&mut self, pc: u64) -> Option<BlockId> {
-        if let Some(id) = self.blocks.existing(pc) {
-            return Some(id);
-        }
         // The block is kept for the guest, so its frames need their origins.
         self.guest.memory.origins.enabled = self.tracks_origins;
-        let id = shadow::is_canonical(pc).then(|| self.blocks.find(pc, &mut self.guest.memory));
+        let id = self.blocks.find_on_the_side(pc, &mut self.guest.memory);
         self.guest.memory.origins.enabled = false;
-        let entry = &self.blocks[id?];
-        if entry.hook.is_none() && matches!(entry.block.exit, Exit::Trap(Trap::Fetch(_))) {
-            // The guest may yet map something there.
-            self.blocks.remove(id?);
-            return None;
-        }
         id
     }
 
@@ -293,6 +280,6 @@ fn controls(cpu: &Cpu) -> u64 {
     let scalars = [Slot::FS_BASE, Slot::GS_BASE, Slot::CONTROL_FLAGS]
         .map(|slot| (cpu.get(slot), cpu.read(slot).undefined));
     let x87 = &cpu.x87;
-    let mxcsr = cpu.mxcsr() & !Cpu::MXCSR_STICKY_FLAGS;
+    let mxcsr = cpu.mxcsr & !Cpu::MXCSR_STICKY_FLAGS;
     mix((scalars, cpu.selectors, mxcsr, x87.control, x87.status & X87::TOP, x87.occupied))
 }

@@ -34,7 +34,7 @@ pub fn adopt(mxcsr: u32) {
 /// Adds the flags that have been raised to the guest's MXCSR.
 #[inline]
 pub fn fold_flags(cpu: &mut Cpu) {
-    cpu.set_mxcsr(cpu.mxcsr() | read() & Cpu::MXCSR_STICKY_FLAGS);
+    cpu.mxcsr |= read() & Cpu::MXCSR_STICKY_FLAGS;
 }
 
 /// Runs `task` under the default controls, and drops the flags that it raises.

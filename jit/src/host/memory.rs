@@ -5,6 +5,7 @@ use cranelift_module::ModuleResult;
 use std::arch::asm;
 use std::io;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// An anonymous mapping, which costs nothing until it is touched.
 struct Reservation(Range<u64>);
@@ -31,7 +32,7 @@ impl Drop for Reservation {
 
 /// Packs functions one after another. The stock providers would waste a page on each.
 pub struct CodeMemory {
-    reservation: Reservation,
+    reservation: Arc<Reservation>,
     free: Range<u64>,
 }
 
@@ -41,7 +42,7 @@ impl CodeMemory {
         // Large programs miss the instruction TLB a great deal.
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(reservation.0.start as _, size, libc::MADV_HUGEPAGE) };
-        Ok(CodeMemory { free: reservation.0.clone(), reservation })
+        Ok(CodeMemory { free: reservation.0.clone(), reservation: Arc::new(reservation) })
     }
 
     /// Takes memory for code that Cranelift does not make.
@@ -56,18 +57,17 @@ impl CodeMemory {
         self.reservation.0.clone()
     }
 
-    /// The editor must be kept beside the memory.
     pub fn editor(&self) -> CodeEditor {
-        CodeEditor(self.range())
+        CodeEditor(self.reservation.clone())
     }
 }
 
 /// Changes code. The compiler may change what it has not handed over yet, and the guest's thread the rest.
-pub struct CodeEditor(Range<u64>);
+pub struct CodeEditor(Arc<Reservation>);
 
 impl CodeEditor {
     pub fn edit(&mut self, code: Range<u64>, change: impl FnOnce(&mut [u8])) {
-        assert!(self.0.start <= code.start && code.start <= code.end && code.end <= self.0.end);
+        assert!(self.0.0.start <= code.start && code.start <= code.end && code.end <= self.0.0.end);
         // SAFETY: the range is in the writable mapping, and no other thread uses it.
         change(unsafe {
             std::slice::from_raw_parts_mut(code.start as *mut u8, (code.end - code.start) as usize)

@@ -1,12 +1,9 @@
-//! What depends on the host's instruction set, and everything here that is unsafe.
+//! The host's memory, threads and floating-point units, as the tiers need them.
 #![allow(unsafe_code)]
 
-pub mod entry;
 pub mod float_mode;
-pub mod helpers;
 pub mod memory;
-pub mod shortcuts;
-pub mod stubs;
+pub mod routines;
 pub mod tables;
 pub mod x87_unit;
 
@@ -30,6 +27,14 @@ pub fn spawn_without_signals<T: Send + 'static>(
     });
     swap_mask(old);
     thread
+}
+
+/// Nanoseconds on a clock that moves every few milliseconds, and costs almost nothing to read.
+pub fn coarse_time() -> u64 {
+    let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut now) };
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 /// Asks the kernel directly, since the standard library would also read several files.

@@ -3,10 +3,9 @@
 //! Invariant: they lie in `ENGINE_TABLES`, which is mapped as long as there is a guest, and only
 //! the thread that runs the guest touches them.
 
-use super::stubs;
 use cpu::{Cpu, Slot};
 use rustc_hash::FxHashMap;
-use shadow::layout::{CPU, ENGINE_TABLES, V_PLANE};
+use shadow::layout::{CPU, ENGINE_TABLES, INLINE_STATE, V_PLANE};
 
 /// Three words that helpers return.
 pub const HELPER_RESULTS: u64 = ENGINE_TABLES.end - 32;
@@ -16,7 +15,9 @@ pub const SCRATCH: u64 = ENGINE_TABLES.end - 48;
 pub const X87_LENT: u64 = ENGINE_TABLES.end - 56;
 /// Room for compiled code to keep three vectors in.
 pub const LANE_SCRATCH: u64 = ENGINE_TABLES.end - 1024;
-/// The stub for addresses that have no code.
+/// Zeros, as many as a vector has.
+pub const ZEROS: u64 = ENGINE_TABLES.end - 512;
+/// The routine for addresses that have no code.
 pub const INTERPRET: u64 = ENGINE_TABLES.end - 8;
 /// Pairs of a guest address and its code, at `(address << TARGET_SHIFT) & TARGET_MASK`.
 pub const TARGETS: u64 = ENGINE_TABLES.end - (2 << 20);
@@ -26,15 +27,15 @@ pub const TARGET_MASK: u64 = (1 << 20) - 16;
 /// each size of access that reaches a watched byte from there.
 const WATCHED: u64 = ENGINE_TABLES.end - (16 << 20);
 pub const WATCHED_SPAN: u64 = 1 << 16;
-const CELLS: u64 = ENGINE_TABLES.start;
-/// The code is dropped well before the cells could reach the other tables.
-const MAX_CELLS: usize = 4 << 20;
+const LINK_SLOTS: u64 = ENGINE_TABLES.start;
+/// The code is dropped well before the slots could reach the other tables.
+const MAX_LINK_SLOTS: usize = 4 << 20;
 
-/// The fields of a [`Cell`]. This is the code for a call, a loop's back edge or a region's exit.
+/// The fields of a [`LinkSlot`]. This is the code for a call, a loop's back edge or a region's exit.
 pub const ARRIVAL: u64 = 0;
-/// The code for a template's other edges.
+/// The code for baseline code's other edges.
 pub const CONTINUATION: u64 = 8;
-/// What the address's template has seen: two 32-bit counts, the first 32 scalars, and a byte.
+/// What the address's baseline code has seen: two 32-bit counts, the first 32 scalars, and a byte.
 pub const EXITS: u64 = 16;
 pub const UNDEFINED_ON_ENTRY: u64 = 24;
 pub const HEAT: u64 = 28;
@@ -51,6 +52,12 @@ pub const fn cpu_field(offset: usize) -> i32 {
 pub const fn vector_field(slot: Slot) -> i32 {
     cpu_field(std::mem::offset_of!(Cpu, vectors) + size_of::<cpu::Vector>() * slot.index())
 }
+
+pub const fn inline_field(offset: usize) -> i32 {
+    displacement(INLINE_STATE + offset as u64)
+}
+
+pub const USED_FROM: i32 = cpu_field(std::mem::offset_of!(Cpu, stack.used_from));
 
 pub const fn scalar_field(slot: Slot) -> i32 {
     cpu_field(std::mem::offset_of!(Cpu, scalars) + 8 * slot.index())
@@ -110,14 +117,14 @@ pub fn set_watched(is_write: bool, ranges: &[std::ops::Range<u64>]) {
 
 /// What generated code knows of one guest address.
 #[derive(Clone, Copy, Default, Debug)]
-pub struct Cell(u32);
+pub struct LinkSlot(u32);
 
-impl Cell {
+impl LinkSlot {
     pub fn field(self, field: u64) -> u64 {
-        CELLS + 32 * u64::from(self.0) + field
+        LINK_SLOTS + 32 * u64::from(self.0) + field
     }
 
-    /// The exits that a template has counted, and the scalars that were undefined on entry to it.
+    /// The exits that baseline code has counted, and the scalars that were undefined on entry to it.
     pub fn observations(self) -> ([u32; 2], u64) {
         let exits = read(self.field(EXITS));
         ([exits as u32, (exits >> 32) as u32], read(self.field(UNDEFINED_ON_ENTRY)) & u64::from(u32::MAX))
@@ -129,16 +136,16 @@ impl Cell {
 
     /// `None` leads to the interpreter.
     fn link(self, code: Option<[u64; 2]>) -> u64 {
-        let [arrival, continuation] = code.unwrap_or([stubs::address(stubs::interpret); 2]);
+        let [arrival, continuation] = code.unwrap_or([read(INTERPRET); 2]);
         write(self.field(ARRIVAL), arrival);
         write(self.field(CONTINUATION), continuation);
         arrival
     }
 }
 
-#[derive(Default)]
 pub struct Tables {
-    cells: FxHashMap<u64, Cell>,
+    interpret: u64,
+    slots: FxHashMap<u64, LinkSlot>,
 }
 
 fn target_entry(address: u64) -> u64 {
@@ -147,22 +154,27 @@ fn target_entry(address: u64) -> u64 {
 
 /// Drops what earlier code left behind.
 #[cold]
-fn prepare() {
+fn prepare(interpret: u64) {
     if read(INTERPRET) != 0 {
         let entries = (TARGETS..=TARGETS + TARGET_MASK).step_by(16);
         entries.filter(|&entry| read(entry) != 0).for_each(|entry| write(entry, 0));
     }
     // Empty entries name address zero, so its own entry must name another.
     write(TARGETS, u64::MAX);
-    write(INTERPRET, stubs::address(stubs::interpret));
+    write(INTERPRET, interpret);
 }
 
 impl Tables {
-    pub fn cell(&mut self, address: u64) -> Cell {
-        let next = Cell(self.cells.len() as u32);
-        *self.cells.entry(address).or_insert_with(|| {
+    /// `interpret` is where addresses without code lead.
+    pub fn new(interpret: u64) -> Tables {
+        Tables { interpret, slots: FxHashMap::default() }
+    }
+
+    pub fn link_slot(&mut self, address: u64) -> LinkSlot {
+        let next = LinkSlot(self.slots.len() as u32);
+        *self.slots.entry(address).or_insert_with(|| {
             if next.0 == 0 {
-                prepare();
+                prepare(self.interpret);
             }
             next.link(None);
             next
@@ -170,12 +182,12 @@ impl Tables {
     }
 
     pub fn is_full(&self) -> bool {
-        self.cells.len() >= MAX_CELLS
+        self.slots.len() >= MAX_LINK_SLOTS
     }
 
     /// Names the address's code for arrivals and for continuations, or that it has none.
     pub fn link(&mut self, address: u64, code: Option<[u64; 2]>) {
-        let arrival = self.cell(address).link(code);
+        let arrival = self.link_slot(address).link(code);
         if read(target_entry(address)) == address {
             Self::remember(address, arrival);
         }

@@ -97,9 +97,7 @@ impl Area for Image<'_> {
         let (mut value, place) = (VectorValue::default(), IMAGE + offset as usize);
         value.bits.0[..bytes].copy_from_slice(&self.0.state.0[place..][..bytes]);
         value.undefined.0[..bytes].copy_from_slice(&self.0.shadow.0[place..][..bytes]);
-        for (word, undefined) in value.undefined.0[..bytes].chunks(4).enumerate() {
-            value.origins[word] = origin_at(place + 4 * word, undefined);
-        }
+        value.origins = std::array::from_fn(|word| origin_at(place + 4 * word, &[]));
         Ok(value)
     }
 
@@ -134,7 +132,7 @@ fn scalars() -> impl Iterator<Item = (usize, Slot)> {
 }
 
 fn engine(tiers: Tiers) -> Engine {
-    Engine::new(EngineOptions { tiers, template_after: 0, ..EngineOptions::default() })
+    Engine::new(EngineOptions { tiers, baseline_after: 0, ..EngineOptions::default() })
 }
 
 impl Emulator {

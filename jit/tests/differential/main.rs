@@ -6,7 +6,6 @@
 mod emulated;
 mod forms;
 mod inputs;
-mod latitude;
 mod native;
 mod program;
 mod results;
@@ -14,6 +13,7 @@ mod routines;
 mod saved;
 mod shadows;
 mod state;
+mod undefined_results;
 mod values;
 
 use emulated::Emulator;
@@ -106,9 +106,9 @@ fn main() -> std::process::ExitCode {
         ("tiers::forms", Forms(1), 16, results::tiers_agree),
         ("tiers::sequences", Sequences(600), 12, results::tiers_agree),
         ("tiers::routines", Routines(400), 16, routines::tiers_agree),
-        ("templates::forms", Forms(2), 8, results::tiers_agree),
-        ("templates::sequences", Sequences(2000), 6, results::tiers_agree),
-        ("templates::routines", Routines(400), 8, routines::tiers_agree),
+        ("baseline::forms", Forms(2), 8, results::tiers_agree),
+        ("baseline::sequences", Sequences(2000), 6, results::tiers_agree),
+        ("baseline::routines", Routines(400), 8, routines::tiers_agree),
         ("soundness::forms", Forms(3), 4, shadows::defined_bits_never_change),
         ("soundness::sequences", Sequences(2000), 4, shadows::defined_bits_never_change),
         ("precision::forms", Forms(3), 4, shadows::undefined_bits_can_change),
@@ -118,7 +118,7 @@ fn main() -> std::process::ExitCode {
         Trial::test("saved", || EMULATOR.with_borrow_mut(saved::results_are_unchanged)),
     ];
     trials.extend(checks.map(|(name, programs, states, check)| {
-        let tiers = if name.starts_with("templates") { Tiers::Auto } else { Tiers::Jit };
+        let tiers = if name.starts_with("baseline") { Tiers::Auto } else { Tiers::Jit };
         Trial::test(name, move || run(programs, states, tiers, check))
     }));
     let arguments = Arguments { test_threads: Some(1), ..Arguments::from_args() };

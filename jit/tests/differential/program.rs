@@ -2,7 +2,7 @@
 
 use crate::state::{CODE, DATA, LANDING};
 use crate::values::{integer, one_in, pick};
-use crate::{forms, latitude};
+use crate::{forms, undefined_results};
 use fastrand::Rng;
 use iced_x86::*;
 use std::fmt;
@@ -128,7 +128,7 @@ pub struct Pool(pub Vec<Vec<Code>>);
 impl Pool {
     pub fn new(forms: &[Code]) -> Pool {
         let mut families = vec![Vec::new(); 5];
-        for &form in forms.iter().filter(|&&form| latitude::fits_a_sequence(form)) {
+        for &form in forms.iter().filter(|&&form| undefined_results::fits_a_sequence(form)) {
             let (name, text) = (format!("{form:?}"), form.op_code().instruction_string());
             let is = |names: &str| names.split(' ').any(|start| name.starts_with(start));
             families[match () {
@@ -149,7 +149,7 @@ impl Pool {
         let (mut program, length, loops) = (Program::default(), rng.usize(2..8), one_in(rng, 3));
         let (families, mut operands) =
             (&self.0[rng.usize(..self.0.len().min(3))..], Operands::new(rng, true));
-        let mut undefined = if loops { RflagsBits::CF | latitude::X87_CODES } else { 0 };
+        let mut undefined = if loops { RflagsBits::CF | undefined_results::X87_CODES } else { 0 };
         while program.instructions.len() < length {
             let family = &families[operands.rng.usize(..families.len())];
             let form = pick(operands.rng, family);
@@ -165,7 +165,7 @@ impl Pool {
                 instruction.rflags_read() & undefined == 0 && !uses.used_registers().iter().any(breaks)
             };
             if program.push(operands.instruction(form), accept) {
-                undefined = latitude::undefined_flags_after(
+                undefined = undefined_results::undefined_flags_after(
                     &program.instructions[program.instructions.len() - 1],
                     undefined,
                 );
@@ -232,7 +232,7 @@ impl<'a> Operands<'a> {
             instruction
                 .set_rounding_control(RoundingControl::try_from(rng.usize(1..5)).expect("there are four"));
         }
-        latitude::limit_immediates(&mut instruction);
+        undefined_results::limit_immediates(&mut instruction);
         instruction
     }
 

@@ -4,7 +4,7 @@ use crate::emulated::{Emulator, Run};
 use crate::program::{Program, is_wide};
 use crate::state::*;
 use crate::values::one_in;
-use crate::{inputs, latitude, native, shadows};
+use crate::{inputs, native, shadows, undefined_results};
 use fastrand::Rng;
 
 use jit::Tiers;
@@ -55,7 +55,9 @@ fn compare_with_host(
     ours: &Run,
 ) -> Result<bool, String> {
     compare_run_with_host(program, before, ours).or_else(|mismatch| {
-        let Some(control) = latitude::ignorable_control(program, before) else { return Err(mismatch) };
+        let Some(control) = undefined_results::ignorable_control(program, before) else {
+            return Err(mismatch);
+        };
         let mut cleared = before.clone();
         cleared.set_word(MXCSR, before.word(MXCSR) & !control);
         let mut other = emulator.run(Tiers::Interpreter, &cleared, &State::default());
@@ -70,7 +72,7 @@ fn compare_run_with_host(program: &Program, before: &State, ours: &Run) -> Resul
         return Ok(false);
     }
     let (mut theirs, mut ending) = native::run(before);
-    if !latitude::reconcile(program, before, ours, &mut theirs, &mut ending) {
+    if !undefined_results::reconcile(program, before, ours, &mut theirs, &mut ending) {
         return Ok(false);
     }
     let mismatch = if ours.state != theirs || ours.ending() != ending {

@@ -131,6 +131,14 @@ impl Host for Live {
         raw::clock(clock).map_or(0, |time| time.tv_sec as u64 * NANOSECONDS + time.tv_nsec as u64)
     }
 
+    fn timestamp(&mut self) -> u64 {
+        raw::timestamp()
+    }
+
+    fn is_live(&self) -> bool {
+        true
+    }
+
     fn start_helper(&mut self) -> Result<Tid, i32> {
         self.helpers.start(None)
     }

@@ -159,6 +159,16 @@ pub trait Host {
     /// Nanoseconds on `clock`.
     fn now(&mut self, clock: i32) -> u64;
 
+    /// What `rdtsc` reads.
+    fn timestamp(&mut self) -> u64 {
+        self.now(libc::CLOCK_MONOTONIC)
+    }
+
+    /// Whether this is the host itself, and not a recording or a deterministic run.
+    fn is_live(&self) -> bool {
+        false
+    }
+
     /// Starts the helper that makes a new guest thread's blocking calls. Its id is that thread's.
     fn start_helper(&mut self) -> Result<Tid, i32>;
 

@@ -165,3 +165,8 @@ pub(super) fn thread_id<T>(thread: &std::thread::JoinHandle<T>) -> i32 {
     unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as libc::pthread_t, &mut clock) };
     !(clock >> 3)
 }
+
+pub fn timestamp() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}

@@ -28,7 +28,7 @@ fn float_code(flags: u32) -> i32 {
 impl Kernel {
     /// Raises the signal for a fault at `guest.cpu.rip`. The next `schedule` acts on it.
     pub fn fault(&mut self, guest: &mut Guest, fault: Fault) {
-        let (rip, mxcsr) = (guest.cpu.rip, guest.cpu.mxcsr());
+        let (rip, mxcsr) = (guest.cpu.rip, guest.cpu.mxcsr);
         let trap = |number| Exception { number, error: 0, address: 0 };
         let page_fault = |address, access| {
             let mapping = guest.memory.mappings.at(address);

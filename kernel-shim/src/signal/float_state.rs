@@ -24,9 +24,10 @@ impl Area for Unchecked<'_> {
         let (address, mut value) = (self.address.wrapping_add(offset), VectorValue::default());
         value.bits.0[..bytes].copy_from_slice(self.memory.bytes(address, bytes as u64)?);
         value.undefined.0[..bytes].copy_from_slice(self.memory.shadow(address, bytes as u64));
-        for (lane, shadow) in value.undefined.0[..bytes].chunks(4).enumerate() {
-            if let Some(first) = shadow.iter().position(|&byte| byte != 0) {
-                value.origins[lane] = self.memory.origin_at(address + (4 * lane + first) as u64);
+        let undefined = value.undefined;
+        for (lane, shadow) in undefined.0[..bytes].chunks(4).enumerate() {
+            if let Some(byte) = shadow.iter().position(|&byte| byte != 0).map(|first| 4 * lane + first) {
+                value.set_origin_at(byte, self.memory.origin_at(address + byte as u64));
             }
         }
         Ok(value)
@@ -83,5 +84,5 @@ pub(super) fn restore(guest: &mut Guest, address: u64) -> Result<(), Fault> {
 /// The state in which a handler starts.
 pub(super) fn reset(cpu: &mut Cpu, components: u64) {
     xsave::initialise(cpu, components);
-    cpu.set_mxcsr(Cpu::DEFAULT_MXCSR);
+    cpu.mxcsr = Cpu::DEFAULT_MXCSR;
 }

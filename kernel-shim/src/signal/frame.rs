@@ -113,7 +113,6 @@ pub(super) struct FrameNote {
     top: u64,
     stack_pointer: u64,
     stack: StackState,
-    stack_low: Option<u64>,
     rflags: u64,
     /// The flags as they were kept, with their shadows.
     lazy_flags: [Value; 6],
@@ -189,7 +188,6 @@ impl ThreadSignals {
             top,
             stack_pointer: cpu.get(Slot::RSP),
             stack: cpu.stack,
-            stack_low: cpu.undefined.has_scalar(Slot::STACK_LOW).then(|| cpu.get(Slot::STACK_LOW)),
             rflags: cpu.rflags(),
             lazy_flags: FLAG_SLOTS.map(|slot| cpu.read(slot)),
         });
@@ -225,9 +223,9 @@ impl ThreadSignals {
                     .zip(note.lazy_flags)
                     .for_each(|(slot, value)| guest.cpu.write(slot, value));
             }
-            guest.cpu.stack = note.stack;
-            if let Some(low) = note.stack_low.filter(|_| note.stack_pointer == pointer) {
-                guest.note_stack_used(low);
+            guest.cpu.stack = StackState { used_from: guest.cpu.stack.used_from, ..note.stack };
+            if note.stack.used_from != 0 && note.stack_pointer == pointer {
+                guest.note_stack_used(note.stack.used_from);
             }
         }
         Ok(SignalSet(mask))

@@ -14,7 +14,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use kernel_shim::{Ending, Threads};
-use report::{CONTEXT_DEPTH, Details, ErrorKind, LeakListing, Reporter, Stack};
+use report::{Details, ErrorKind, LeakListing, Reporter, Stack};
 use rustc_hash::{FxHashMap, FxHashSet};
 use shadow::heap::StackId;
 use shadow::{Finding, Guest};
@@ -126,9 +126,9 @@ impl Diagnostics {
         if !self.is_wanted(&kind) {
             return;
         }
-        let depth = self.options.report.num_callers;
-        let Some(context) = self.reporter.admit(&kind, self.tracer.unwind(guest, CONTEXT_DEPTH.min(depth)))
-        else {
+        // A stack that has been seen before is recalled without unwinding it.
+        let stack = self.stack_id(guest);
+        let Some(context) = self.reporter.admit(&kind, guest.memory.heap.stacks.frames(stack)) else {
             return;
         };
         let stack = self.stack(guest);

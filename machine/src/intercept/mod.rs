@@ -46,12 +46,16 @@ pub struct Interceptor {
 impl Interceptor {
     pub fn object_mapped(&mut self, engine: &mut Engine, diagnostics: &mut Diagnostics, object: &Object) {
         // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
-        let (go_code, functions) = (object.go_code(), object.clone());
+        let (go_code, functions, symbols) = (object.go_code(), object.clone(), object.clone());
         self.filters.go_code.extend(go_code.clone());
         engine.describe_code(CodeInfo {
             range: object.range.clone(),
             keeping_frames: go_code.unwrap_or_default(),
             function_at: Box::new(move |address| functions.function_at(address)),
+            name_at: Box::new(move |address| {
+                let name = String::from_utf8_lossy(symbols.symbol_at(address)?.name());
+                Some(report::printable(&loader::demangle(&name).unwrap_or(name.into())).to_string())
+            }),
         });
         let survey = Survey::of(object);
         if survey.is_dynamic_loader() {

@@ -205,7 +205,7 @@ impl Context<'_> {
     }
 
     pub fn last_loads(&self, origin: Origin) -> impl Iterator<Item = shadow::Load> + use<> {
-        self.guest.borrow().memory.origins.last_loads(origin)
+        self.guest.borrow().last_loads(origin)
     }
 
     pub fn block(&self, address: u64) -> Option<Block> {

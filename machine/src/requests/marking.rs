@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use report::ErrorKind;
 use shadow::OriginSource;
+use shadow::layout::PAGE;
 use shadow::mappings::Mapping;
+use smallvec::SmallVec;
 
 use super::{LONGEST_TEXT, MEMCHECK, Request, text_at};
 use crate::diagnostics::context::NamedBlock;
@@ -62,13 +64,18 @@ impl Request<'_> {
             return;
         }
         self.prepare_stack(range.start, range.end - range.start, self.code == MAKE_MEM_NOACCESS);
-        let mapped = self
-            .guest
-            .memory
-            .mappings
-            .overlapping(range.clone())
-            .map(|mapping| mapping.clipped(&range).range());
-        for Range { start, end } in mapped.collect::<Vec<_>>() {
+        let (memory, length) = (&self.guest.memory, range.end - range.start);
+        // A search of the mappings would take longer than marking one object does.
+        let is_readable = length <= PAGE && memory.bytes(range.start, length).is_ok();
+        let mapped: SmallVec<[_; 1]> = match is_readable {
+            true => [range].into(),
+            false => memory
+                .mappings
+                .overlapping(range.clone())
+                .map(|mapping| mapping.clipped(&range).range())
+                .collect(),
+        };
+        for Range { start, end } in mapped {
             let (memory, length) = (&mut self.guest.memory, end - start);
             match self.code {
                 MAKE_MEM_NOACCESS => memory.forbid(start, length),

@@ -60,12 +60,8 @@ struct Request<'a> {
 impl Requests {
     /// Answers the request that the running thread has made.
     pub fn answer(&mut self, guest: &mut Guest, diagnostics: &mut Diagnostics, kernel: &mut Kernel) {
-        let words = guest.cpu.get(Slot::RAX);
-        let Ok(bytes) = guest.memory.bytes(words, 48) else { return };
-        let [code, arguments @ ..]: [u64; 6] =
-            std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
-        let mut request = Request { code, arguments, guest, diagnostics };
-        let [first, second, ..] = arguments;
+        let Some(mut request) = Request::read(guest, diagnostics) else { return };
+        let (code, [first, second, ..]) = (request.code, request.arguments);
         let answer = match code {
             RUNNING_ON_VALGRIND | REPLACES_MALLOC => Some(1),
             // Changes to code and changes of stack are seen without being announced.
@@ -89,17 +85,22 @@ impl Requests {
                 request.diagnostics.change_option(&text_at(&request.guest.memory, first, LONGEST_TEXT));
                 None
             }
-            _ => {
-                let before = request.guest.memory.heap.usage();
-                let answer = request.answer_allocator().or_else(|| request.answer_marking());
-                request.diagnostics.count_heap_use(request.guest, before);
-                answer
-            }
+            _ => request.answer_about_memory(),
         };
         if let Some(answer) = answer {
             guest.cpu.set(Slot::RDX, answer);
         }
     }
+}
+
+/// Answers the running thread's request, and returns true, if it is one of those that pools make for
+/// every object. They need nothing of the kernel.
+pub fn answer_about_memory(guest: &mut Guest, diagnostics: &mut Diagnostics) -> bool {
+    // The markers of function wrappers end in another byte, and pass no request.
+    let is_request = guest.memory.read(guest.cpu.rip, Width::W8) == Ok(0xdb);
+    let request = is_request.then(|| Request::read(guest, diagnostics)).flatten();
+    let answer = request.and_then(|mut request| request.answer_about_memory());
+    answer.inspect(|&answer| guest.cpu.set(Slot::RDX, answer)).is_some()
 }
 
 fn leak_listing(summary_only: u64, changes: u64) -> LeakListing {
@@ -112,7 +113,24 @@ fn leak_listing(summary_only: u64, changes: u64) -> LeakListing {
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    #[inline]
+    fn read(guest: &'a mut Guest, diagnostics: &'a mut Diagnostics) -> Option<Self> {
+        let bytes = guest.memory.bytes(guest.cpu.get(Slot::RAX), 48).ok()?;
+        let [code, arguments @ ..]: [u64; 6] =
+            std::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]));
+        Some(Request { code, arguments, guest, diagnostics })
+    }
+
+    fn answer_about_memory(&mut self) -> Option<u64> {
+        self.answer_marking().or_else(|| {
+            let before = self.guest.memory.heap.usage();
+            let answer = self.answer_allocator();
+            self.diagnostics.count_heap_use(self.guest, before);
+            answer
+        })
+    }
+
     /// Call before changing the shadow of a range that may be on a stack. `forbids` if any of it, now
     /// or when it is freed, may become unaddressable.
     fn prepare_stack(&mut self, start: u64, length: u64, forbids: bool) {
@@ -121,11 +139,14 @@ impl Request<'_> {
         if overlaps(pointer.saturating_sub(RED_ZONE), pointer) {
             self.guest.adopt_red_zone();
         }
+        if !forbids || self.guest.stack_mode == StackMode::Fenced {
+            return;
+        }
         // A foreign stack has no known end, and neither stack's neighbour is out of a frame's reach.
         let mut threads = self.diagnostics.process.stacks.range(start.saturating_sub(STACK_MARGIN)..);
         let is_on_stack = overlaps(pointer.saturating_sub(RED_ZONE), pointer.saturating_add(STACK_MARGIN))
             || threads.next().is_some_and(|(_, &(low, _))| low < end);
-        if forbids && is_on_stack {
+        if is_on_stack {
             self.guest.stack_mode = StackMode::Fenced;
         }
     }

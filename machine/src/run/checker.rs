@@ -19,6 +19,7 @@ use crate::diagnostics::Diagnostics;
 use crate::diagnostics::branches::PROOF_BUDGET;
 use crate::diagnostics::descriptors::Descriptors;
 use crate::intercept::{Interceptor, missing_symbol};
+use crate::requests;
 use crate::run::sanitizers::Sanitized;
 use crate::run::{children, traces};
 
@@ -100,6 +101,11 @@ impl Hooks for EngineHooks<'_> {
 
     fn try_intercept(&mut self, guest: &mut Guest, id: u32, undo: &mut UndoLog) -> bool {
         self.checker.interceptor.try_call(guest, &mut self.checker.diagnostics, id, undo)
+    }
+
+    fn answer_request(&mut self, guest: &mut Guest) -> bool {
+        // Elsewhere each request is an event, by which time is counted.
+        self.kernel.is_live() && requests::answer_about_memory(guest, &mut self.checker.diagnostics)
     }
 
     fn timestamp(&mut self) -> u64 {

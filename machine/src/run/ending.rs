@@ -70,6 +70,14 @@ impl Machine {
         if diagnostics.options.stats {
             diagnostics.reporter.warn(&self.engine.statistics().join("\n"), &[]);
         }
+        if let Some(name) = &diagnostics.options.aids.dump_code {
+            let address = name.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+            let text = match address.or_else(|| diagnostics.tracer.function_named(name)) {
+                Some(address) => self.engine.dump(&self.guest, address).join("\n"),
+                None => format!("--dump-code: there is no function called {name}"),
+            };
+            diagnostics.reporter.warn(&text, &[]);
+        }
         diagnostics.reporter.finish();
     }
 

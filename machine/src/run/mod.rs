@@ -207,7 +207,9 @@ fn engine_options(options: &Options) -> EngineOptions {
         tiers,
         model: options.cpu,
         statistics: options.stats,
-        perf_map: options.perf_map,
+        perf_map: options.aids.perf_map,
+        max_regions: options.aids.max_regions.unwrap_or(u64::MAX),
+        lockstep: options.aids.lockstep,
         ..EngineOptions::default()
     }
 }

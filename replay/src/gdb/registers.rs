@@ -146,7 +146,7 @@ impl Register {
             Storage::FloatControl => cpu.x87.control.into(),
             Storage::FloatStatus => cpu.x87.status_word().bits.into(),
             Storage::FloatTags => cpu.x87.tag_word().into(),
-            Storage::Mxcsr => cpu.mxcsr().into(),
+            Storage::Mxcsr => cpu.mxcsr.into(),
             Storage::Vector(number, from) => return cpu.vectors[number].0[from..][..self.bytes].into(),
             Storage::Fixed(value) => value.into(),
         };
@@ -166,7 +166,7 @@ impl Register {
             Storage::FloatControl => cpu.x87.set_control(number as u16),
             Storage::FloatStatus => cpu.x87.set_status_word(Value::defined(number)),
             Storage::FloatTags => cpu.x87.set_tag_word(number as u16),
-            Storage::Mxcsr => cpu.set_mxcsr(number as u32 & cpu::xsave::MXCSR_MASK),
+            Storage::Mxcsr => cpu.mxcsr = number as u32 & cpu::xsave::MXCSR_MASK,
             Storage::Vector(register, from) => {
                 let mut value = cpu.read_vector(Slot::vector(register), 64);
                 value.bits.0[from..][..bytes.len()].copy_from_slice(bytes);

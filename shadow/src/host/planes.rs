@@ -4,6 +4,7 @@
 
 use super::{faults, lazy};
 use crate::bytes::{fill_short, first_nonzero, is_filled_with, is_zero};
+use crate::inline::InlineState;
 use crate::layout::*;
 use cpu::Cpu;
 use std::io;
@@ -66,6 +67,19 @@ impl Planes {
             &mut *(CPU as *mut Cpu)
         };
         Ok((Planes(()), cpu))
+    }
+
+    #[inline(always)]
+    pub fn inline(&self) -> &InlineState {
+        const { assert!(INLINE_STATE + size_of::<InlineState>() as u64 <= CPU) };
+        // SAFETY: the place is mapped for good and holds nothing else, and any bits are a valid value.
+        unsafe { &*(INLINE_STATE as *const InlineState) }
+    }
+
+    #[inline(always)]
+    pub fn inline_mut(&mut self) -> &mut InlineState {
+        // SAFETY: as in `inline`, and `self` is borrowed exclusively.
+        unsafe { &mut *(INLINE_STATE as *mut InlineState) }
     }
 
     #[inline(always)]

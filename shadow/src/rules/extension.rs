@@ -1,6 +1,7 @@
 //! The rules for the operations of AVX-512 and its contemporaries.
 
-use super::vector::{all_if, lane_of, undecided};
+use super::lanes::undecided;
+use super::vector::{all_if, lane_of};
 use super::{Integers, scalar};
 use cpu::flags::Test;
 use cpu::ir::{Extension, Permutation, ShaStep, UnaryOp, VectorOp, Width, first_lanes};
@@ -21,10 +22,14 @@ pub(super) fn undefined_bits(op: &VectorOp, extension: Extension, inputs: &[Vect
             let possible = lanes.map(|lane| [!lane.bits | lane.undefined, lane.bits | lane.undefined]);
             rows_matched(op.immediate, possible) & rows_matched(!op.immediate, possible)
         }),
-        Extension::Above => each_lane(&|lane| undecided(Test::Below, width, of_b(lane), of_a(lane))),
+        Extension::Above => {
+            each_lane(&|lane| undecided(&mut Integers, Test::Below, width, of_b(lane), of_a(lane)))
+        }
         Extension::Conflicts => each_lane(&|lane| {
             (0..lane)
-                .map(|earlier| undecided(Test::Equal, width, of_a(earlier), of_a(lane)) & 1 << earlier)
+                .map(|earlier| {
+                    undecided(&mut Integers, Test::Equal, width, of_a(earlier), of_a(lane)) & 1 << earlier
+                })
                 .sum()
         }),
         // As exact as their scalar twins.

@@ -19,11 +19,24 @@ pub fn comparison<B: Bits>(
     b: Shadowed<B::Word>,
 ) -> Option<(B::Word, B::Word)> {
     let (a, b) = (truncate(x, width, a), truncate(x, width, b));
-    let undefined = match test {
+    Some((comparison_shadow(x, test, width, a, b)?, either_origin(x, a, b)))
+}
+
+/// Not zero if undefined bits decide the comparison of operands that fit the width.
+pub(super) fn comparison_shadow<B: Bits>(
+    x: &mut B,
+    test: Test,
+    width: Width,
+    a: Shadowed<B::Word>,
+    b: Shadowed<B::Word>,
+) -> Option<B::Word> {
+    Some(match test {
         // One defined bit that differs decides. Compilers merge tests of neighbouring fields.
         Test::Equal => {
-            let difference = scalar::binary(x, BinaryOp::Xor, width, a, b);
-            scalar::unary(x, UnaryOp::IsZero, width, difference).undefined
+            let (bits, undefined) = (x.xor(a.bits, b.bits), x.or(a.undefined, b.undefined));
+            let (least, greatest) = bounds(x, Shadowed { bits, undefined, ..a });
+            let [possibly, certainly] = [least, greatest].map(|bound| x.unary(UnaryOp::IsZero, width, bound));
+            x.xor(possibly, certainly)
         }
         // Decided when the extreme values agree. Compilers test a tag byte above an empty payload so.
         Test::Below | Test::BelowOrEqual | Test::Less | Test::LessOrEqual => {
@@ -38,12 +51,11 @@ pub fn comparison<B: Bits>(
             x.xor(possibly, certainly)
         }
         Test::Sign => {
-            let difference = scalar::binary(x, BinaryOp::Sub, width, a, b);
-            x.with(BinaryOp::ShiftRight, difference.undefined, width.bits() - 1)
+            let difference = scalar::binary_shadow(x, BinaryOp::Sub, width, a, b);
+            x.with(BinaryOp::ShiftRight, difference, width.bits() - 1)
         }
         Test::Overflow | Test::Parity => return None,
-    };
-    Some((undefined, either_origin(x, a, b)))
+    })
 }
 
 /// The undefined flags after an operation with no patches.

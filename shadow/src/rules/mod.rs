@@ -7,22 +7,24 @@ mod carries;
 pub mod copies;
 mod extension;
 pub mod flags;
+pub mod lanes;
 pub mod scalar;
 mod strings;
 pub mod vector;
+pub mod vector_origins;
 pub mod x87;
 
 use cpu::ir::{BinaryOp, UnaryOp, Width};
 
-/// The operations that scalar rules are written in. The interpreter computes them on integers,
-/// and the compiler emits them.
+/// The operations that the rules for scalars and lanes are written in. The interpreter computes them
+/// on integers, and the compiler emits them.
 pub trait Bits {
     type Word: Copy;
 
     fn constant(&mut self, value: u64) -> Self::Word;
     fn binary(&mut self, op: BinaryOp, width: Width, a: Self::Word, b: Self::Word) -> Self::Word;
     fn unary(&mut self, op: UnaryOp, width: Width, a: Self::Word) -> Self::Word;
-    /// 1 if `a < b` as unsigned 64-bit numbers, else 0.
+    /// 1 if `a < b` as unsigned numbers, else 0. On lanes, this and `IsZero` give all ones for 1.
     fn below(&mut self, a: Self::Word, b: Self::Word) -> Self::Word;
     /// `a` if the selector is not zero, else `b`.
     fn select(&mut self, selector: Self::Word, a: Self::Word, b: Self::Word) -> Self::Word;

@@ -14,7 +14,7 @@ pub(super) fn bounds<B: Bits>(x: &mut B, a: Value<B>) -> (B::Word, B::Word) {
 }
 
 /// `mask` if `any` has a set bit, else zero.
-fn all_if<B: Bits>(x: &mut B, any: B::Word, mask: u64) -> B::Word {
+pub(super) fn all_if<B: Bits>(x: &mut B, any: B::Word, mask: u64) -> B::Word {
     let mask = x.constant(mask);
     x.select(any, mask, any)
 }
@@ -64,12 +64,17 @@ pub fn insert<B: Bits>(x: &mut B, part: Part, into: Value<B>, a: Value<B>) -> Va
     Shadowed { bits, undefined, origins: x.select(a.undefined, a.origins, into.origins) }
 }
 
-pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Value<B>) -> Value<B> {
-    let bits = x.binary(op, width, a.bits, b.bits);
-    let (a, b) = (truncate(x, if op == Crc32 { W32 } else { width }, a), truncate(x, width, b));
+/// The undefined bits of `a op b`, whose operands fit the width.
+pub(super) fn binary_shadow<B: Bits>(
+    x: &mut B,
+    op: BinaryOp,
+    width: Width,
+    a: Value<B>,
+    b: Value<B>,
+) -> B::Word {
     let ((a_least, a_greatest), (b_least, b_greatest)) = (bounds(x, a), bounds(x, b));
     let either = x.or(a.undefined, b.undefined);
-    let undefined = match op {
+    match op {
         // Exact: both are monotonic in every bit, so a defined 0 or 1 in one operand decides.
         And | Or => {
             let (least, greatest) =
@@ -106,7 +111,13 @@ pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Va
             x.xor(a.undefined, vouched)
         }
         Crc32 => all_if(x, either, W32.mask()),
-    };
+    }
+}
+
+pub fn binary<B: Bits>(x: &mut B, op: BinaryOp, width: Width, a: Value<B>, b: Value<B>) -> Value<B> {
+    let bits = x.binary(op, width, a.bits, b.bits);
+    let (a, b) = (truncate(x, if op == Crc32 { W32 } else { width }, a), truncate(x, width, b));
+    let undefined = binary_shadow(x, op, width, a, b);
     let origins = match op {
         // Masking a structure that was passed in a register keeps each member's origin.
         And | Or | Xor | Vouch => x.select(a.undefined, a.origins, b.origins),

@@ -2,7 +2,9 @@
 //! unknown. What follows the end of a string or the first match never matters. It over-approximates
 //! only in taking each comparison of two elements apart from the others.
 
-use super::vector::{all_if, lane_of, undecided};
+use super::Integers;
+use super::lanes::undecided;
+use super::vector::{all_if, lane_of};
 use cpu::flags::{self, Test};
 use cpu::ir::{StringOutput, Width};
 use cpu::{Vector, VectorValue};
@@ -69,7 +71,10 @@ pub(super) fn undefined_bits(
             Test::Below | Test::Less => number(a.bits) < number(b.bits),
             _ => number(a.bits) <= number(b.bits),
         };
-        Answer::of(holds, if a.undefined | b.undefined == 0 { 0 } else { undecided(test, width, a, b) })
+        Answer::of(
+            holds,
+            if a.undefined | b.undefined == 0 { 0 } else { undecided(&mut Integers, test, width, a, b) },
+        )
     };
     let (below, at_most) =
         if mode & 2 == 0 { (Test::Below, Test::BelowOrEqual) } else { (Test::Less, Test::LessOrEqual) };

@@ -1,16 +1,79 @@
 //! The rules for vector operations. Undefined bits stay in their lane, and follow it when it moves.
 
-use super::scalar::{self, bounds};
-use super::{Integers, Shadowed, extension, flags, strings};
-use cpu::flags::{CARRY, PARITY, Test, ZERO};
-use cpu::ir::{AesStep, BinaryOp, Extension, FloatOp, LaneOp, Lookup, VectorKind, VectorOp, Width};
-use cpu::vector::{evaluate_integer, lane_result, pack, permuted_from};
-use cpu::{Origin, Vector, VectorValue};
+use super::lanes::{self, LaneRule};
+use super::{Integers, Shadowed, extension, strings, vector_origins};
+use cpu::flags::{CARRY, PARITY, ZERO};
+use cpu::ir::Width::{self, W64};
+use cpu::ir::{AesStep, FloatOp, LaneOp, Lookup, Shuffle, VectorKind, VectorOp};
+use cpu::vector::evaluate_integer;
+use cpu::{Vector, VectorValue};
 
-type Lane = Shadowed<u64>;
+/// The operations that the rules for whole vectors are written in.
+pub trait Vectors {
+    type Vector: Copy;
+
+    /// Eight bytes, and zeros above them.
+    fn constant(&mut self, low: u64) -> Self::Vector;
+    /// An integer operation.
+    fn apply(&mut self, op: &VectorOp, inputs: [Self::Vector; 3]) -> Self::Vector;
+    fn each_lane(
+        &mut self,
+        rule: LaneRule,
+        width: Width,
+        bytes: u8,
+        inputs: [Shadowed<Self::Vector>; 3],
+    ) -> Self::Vector;
+
+    fn lanewise(
+        &mut self,
+        op: LaneOp,
+        width: Width,
+        bytes: u8,
+        a: Self::Vector,
+        b: Self::Vector,
+    ) -> Self::Vector {
+        self.apply(&VectorOp::of(VectorKind::Lanes(op), width, bytes, 0), [a, b, b])
+    }
+}
+
+impl Vectors for Integers {
+    type Vector = Vector;
+
+    fn constant(&mut self, low: u64) -> Vector {
+        low.into()
+    }
+
+    fn apply(&mut self, op: &VectorOp, inputs: [Vector; 3]) -> Vector {
+        evaluate_integer(op, inputs.each_ref())
+    }
+
+    fn each_lane(
+        &mut self,
+        rule: LaneRule,
+        width: Width,
+        bytes: u8,
+        inputs: [Shadowed<Vector>; 3],
+    ) -> Vector {
+        Vector::from_lanes(width, usize::from(bytes) >> width as usize, |lane| {
+            let of = |input: &Shadowed<Vector>| Shadowed {
+                bits: input.bits.lane(width, lane),
+                undefined: input.undefined.lane(width, lane),
+                origins: 0,
+            };
+            lanes::apply(self, rule, width, inputs.each_ref().map(of))
+        })
+    }
+}
+
+impl From<&VectorValue> for Shadowed<Vector> {
+    fn from(value: &VectorValue) -> Self {
+        let origins = Vector::from_lanes(Width::W32, 16, |word| value.origins[word].0.into());
+        Shadowed { bits: value.bits, undefined: value.undefined, origins }
+    }
+}
 
 #[inline(always)]
-pub(super) fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Lane {
+pub(super) fn lane_of(input: &VectorValue, width: Width, lane: usize) -> Shadowed<u64> {
     Shadowed { bits: input.bits.lane(width, lane), undefined: input.undefined.lane(width, lane), origins: 0 }
 }
 
@@ -19,179 +82,129 @@ pub(super) fn all_if(undefined: bool) -> u64 {
 }
 
 /// The result `bits` of `op` with its shadow and origins, when some input has undefined bits.
-#[inline]
 pub fn shadowed(op: &VectorOp, inputs: &[VectorValue; 3], bits: Vector) -> VectorValue {
-    let undefined = undefined_bits(op, inputs);
-    if let VectorKind::Lanes(_) | VectorKind::ShiftAll(_) = op.kind
-        && let Some(origins) = origins_in_place(inputs, &undefined)
-    {
-        return VectorValue { bits, undefined, origins };
-    }
-    let mut origins = [Origin::UNKNOWN; 16];
-    for (word, origin) in origins.iter_mut().enumerate().take(usize::from(op.bytes / 4)) {
-        let shadow = undefined.lane(Width::W32, word);
-        if shadow != 0 && 4 * (word as u64) < replaced_bytes(op) {
-            *origin = inputs[1].origin().unwrap_or_default();
-        } else if shadow != 0 {
-            *origin = origin_of(op, inputs, 4 * word + shadow.trailing_zeros() as usize / 8);
-        }
-    }
-    VectorValue { bits, undefined, origins }
+    let operands = inputs.each_ref().map(Shadowed::from);
+    let undefined =
+        if has_common_rule(op) { common_rule(&mut Integers, op, operands) } else { rare_rule(op, inputs) };
+    VectorValue { bits, undefined, origins: vector_origins::of(op, operands, &undefined) }
 }
 
-/// How many bytes of `a` a scalar operation on `b` alone replaces. What they held gives no origin.
-fn replaced_bytes(op: &VectorOp) -> u64 {
+/// Whether [`common_rule`] covers the operation. The others are left to the interpreter.
+pub fn has_common_rule(op: &VectorOp) -> bool {
+    use VectorKind::*;
     match op.kind {
-        VectorKind::Convert { to, scalar: true, .. } => to.width().bytes(),
-        VectorKind::Float { op: float_op, scalar: true } if float_op.is_unary() => op.lane.bytes(),
-        _ => 0,
+        DotProduct | MinimumPosition | SlidingDifferences | CompareStrings { .. } | Extension(_) => false,
+        Lookup(self::Lookup::Anywhere) => op.lane >= Width::W32,
+        _ => true,
     }
 }
 
-/// What `origin_of` gives, all at once, in the usual case: wherever a word of the result is undefined,
-/// it starts with an undefined byte, and so does the same word of an operand.
-#[inline]
-fn origins_in_place([a, b, _]: &[VectorValue; 3], undefined: &Vector) -> Option<[Origin; 16]> {
-    let word = |vector: &Vector, at: usize| u32::from_le_bytes(vector.0.as_chunks().0[at]);
-    // Masks in place of conditions let rustc vectorise this.
-    let if_zero = |word: u32| u32::from(word == 0).wrapping_neg();
-    let (mut origins, mut unusual) = ([Origin::UNKNOWN; 16], 0);
-    for (at, origin) in origins.iter_mut().enumerate() {
-        let (result, in_a, in_b) = (word(undefined, at), word(&a.undefined, at), word(&b.undefined, at));
-        unusual |= result & (if_zero(result & 0xff) | if_zero((in_a | in_b) & 0xff));
-        let takes_b = if_zero(in_a & 0xff);
-        *origin = Origin(a.origins[at].0 & !takes_b | b.origins[at].0 & takes_b);
-    }
-    (unusual == 0).then_some(origins)
-}
-
-/// The input and the lane that a lane of the result is a copy of.
-#[inline]
-fn moved_from(op: &VectorOp, inputs: &[VectorValue; 3], lane: usize) -> Option<(usize, usize)> {
-    let bits @ [_, b, c] = [&inputs[0].bits, &inputs[1].bits, &inputs[2].bits];
-    match op.kind {
-        VectorKind::Shuffle(shuffle) => op.source(shuffle, lane),
-        VectorKind::BlendBySign => Some((usize::from(c.lane(op.lane, lane) & op.lane.sign_bit() != 0), lane)),
-        VectorKind::Lookup(Lookup::Anywhere) => Some((0, b.lane(op.lane, lane) as usize % op.lanes())),
-        VectorKind::Extension(Extension::Permute(permutation)) => permuted_from(op, permutation, bits, lane),
-        _ => None,
-    }
-}
-
-/// The origin of the byte that was moved here, or else of the first input that is undefined
-/// in the same lane, or anywhere.
-#[inline]
-fn origin_of(op: &VectorOp, inputs: &[VectorValue; 3], byte: usize) -> Origin {
-    let size = op.lane.bytes() as usize;
-    let at = |input: &VectorValue, byte: usize| {
-        let first = input.undefined.lane(Width::W32, byte / 4).trailing_zeros() as usize / 8;
-        let origin = input.origins[byte / 4];
-        if origin == Origin::UNKNOWN { origin } else { Origin(origin.0 + (byte % 4 - first) as u32) }
+/// The undefined bits of the result.
+pub fn common_rule<X: Vectors>(x: &mut X, op: &VectorOp, inputs: [Shadowed<X::Vector>; 3]) -> X::Vector {
+    let ([a, b, c], width, bytes, zero) = (inputs, op.lane, op.bytes, x.constant(0));
+    let none = Shadowed { bits: zero, undefined: zero, origins: zero };
+    let shuffle = |x: &mut X, shuffle, width, immediate, a, b| {
+        x.apply(&VectorOp::of(VectorKind::Shuffle(shuffle), width, bytes, immediate), [a, b, zero])
     };
-    if let Some((input, lane)) = moved_from(op, inputs, byte / size)
-        && inputs[input].undefined_at(lane * size + byte % size)
-    {
-        return at(&inputs[input], lane * size + byte % size);
-    }
-    let in_lane = |input| {
-        (byte / size * size..)
-            .take(size)
-            .find(|&byte| VectorValue::undefined_at(input, byte))
-            .map(|byte| at(input, byte))
-    };
-    if let Some(input) = inputs.iter().find(|input| input.undefined_at(byte)) {
-        return at(input, byte);
-    }
-    inputs
-        .iter()
-        .find_map(in_lane)
-        .or_else(|| inputs.iter().find_map(VectorValue::origin))
-        .unwrap_or_default()
-}
-
-fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
-    let ([a, b, c], width, lanes) = (inputs, op.lane, op.lanes());
-    let each_lane = |rule: &dyn Fn(usize) -> u64| Vector::from_lanes(width, lanes, rule);
-    let any_in = |input: &VectorValue, start: usize, length: usize| {
-        input.undefined.0[start..][..length].iter().any(|&byte| byte != 0)
-    };
-    let merged = |width, first: u64| {
-        let mut undefined = a.undefined;
-        undefined.set_lane(width, 0, first);
-        undefined
-    };
+    let any = |x: &mut X, width, input| x.each_lane(LaneRule::Any, width, bytes, [input, none, none]);
+    let or = |x: &mut X, a, b| x.lanewise(LaneOp::Or, W64, bytes, a, b);
     match op.kind {
         // Exact: these only move bits.
         VectorKind::Move | VectorKind::Shuffle(_) | VectorKind::Widen { .. } | VectorKind::SignMask => {
-            evaluate_integer(op, [&a.undefined, &b.undefined, &c.undefined])
+            x.apply(op, [a.undefined, b.undefined, c.undefined])
         }
-        VectorKind::Lanes(LaneOp::Xor) => {
-            Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at]))
+        VectorKind::Lanes(lane_op) => x.each_lane(LaneRule::Of(lane_op), width, bytes, inputs),
+        // These two are exact for a defined count and for defined lane numbers.
+        VectorKind::ShiftAll(_) => {
+            let (moved, unknown) = (x.apply(op, [a.undefined, b.bits, zero]), any(x, W64, b));
+            let unknown = shuffle(x, Shuffle::Broadcast, W64, 0, unknown, zero);
+            or(x, moved, unknown)
         }
-        VectorKind::ShiftAll(_) if b.undefined.low() == 0 => {
-            evaluate_integer(op, [&a.undefined, &b.bits, &c.bits])
-        }
-        VectorKind::Lanes(LaneOp::Add | LaneOp::Sub) if width <= Width::W32 && are_whole_words(a, b) => {
-            Vector(std::array::from_fn(|at| a.undefined.0[at] | b.undefined.0[at]))
-        }
-        VectorKind::Lanes(lane_op) => {
-            each_lane(&|lane| lane_rule(lane_op, width, lane_of(a, width, lane), lane_of(b, width, lane)))
-        }
-        VectorKind::ShiftAll(shift) => {
-            each_lane(&|lane| lane_rule(shift, width, lane_of(a, width, lane), lane_of(b, Width::W64, 0)))
+        VectorKind::Lookup(lookup) => {
+            let rule = match (lookup, width) {
+                (Lookup::Bytes, _) => LaneRule::ByteNumber,
+                (Lookup::InBlock, W64) => LaneRule::Number(2),
+                (Lookup::InBlock, _) => LaneRule::Number(3),
+                (Lookup::Anywhere, _) => LaneRule::Number(op.lanes() as u64 - 1),
+            };
+            let moved = x.apply(op, [a.undefined, b.bits, zero]);
+            let unknown = x.each_lane(rule, width, bytes, [b, none, none]);
+            or(x, moved, unknown)
         }
         VectorKind::Pack { signed } => {
-            pack(op, |input, lane, half| pack_rule(lane_of(&inputs[input], width, lane), width, half, signed))
+            let [a, b] =
+                [a, b].map(|input| x.each_lane(LaneRule::Pack { signed }, width, bytes, [input, none, none]));
+            shuffle(x, Shuffle::Evens, Width::of_bytes(width.bytes() as usize / 2), 0, a, b)
         }
-        // Exact for defined lane numbers.
-        VectorKind::Lookup(lookup) => {
-            let moved = evaluate_integer(op, [&a.undefined, &b.bits, &c.bits]);
-            each_lane(&|lane| {
-                let number = lane_of(b, width, lane);
-                let used = match (lookup, width) {
-                    (Lookup::Bytes, _) if number.bits & !number.undefined & 0x80 != 0 => 0,
-                    (Lookup::Bytes, _) => 0x8f,
-                    (Lookup::InBlock, Width::W64) => 2,
-                    (Lookup::InBlock, _) => 3,
-                    (Lookup::Anywhere, _) => lanes as u64 - 1,
-                };
-                moved.lane(width, lane) | all_if(number.undefined & used != 0)
-            })
-        }
-        // Exact.
-        VectorKind::BlendBySign => each_lane(&|lane| {
-            let [a, b, c] = inputs.each_ref().map(|input| lane_of(input, width, lane));
-            let sign = Shadowed {
-                bits: c.bits & width.sign_bit(),
-                undefined: c.undefined & width.sign_bit(),
-                origins: 0,
-            };
-            scalar::select(&mut Integers, sign, b, a).undefined
-        }),
+        VectorKind::BlendBySign => x.each_lane(LaneRule::Blend, width, bytes, inputs),
         // Exact: one defined set bit decides.
         VectorKind::IsZero => {
-            let decided =
-                (0..lanes).map(|lane| lane_of(a, width, lane)).any(|lane| lane.bits & !lane.undefined != 0);
-            u64::from(!decided && any_in(a, 0, op.bytes.into())).into()
+            let certain = x.lanewise(LaneOp::AndNot, W64, bytes, a.undefined, a.bits);
+            let [is_defined, may_be_zero] =
+                [a.undefined, certain].map(|bits| x.apply(op, [bits, zero, zero]));
+            x.lanewise(LaneOp::AndNot, W64, 16, is_defined, may_be_zero)
         }
         // The rest over-approximate: a result is all undefined if anything that it is made from is.
         VectorKind::Float { op: float_op, scalar } => {
-            let used = if float_op.is_unary() { &inputs[1..2] } else { &inputs[..] };
-            let constant =
+            let is_constant =
                 float_op == FloatOp::Compare && matches!(cpu::vector::accepted_orders(op.immediate), 0 | 15);
-            let rule =
-                |lane| all_if(!constant && used.iter().any(|input| input.undefined.lane(width, lane) != 0));
-            if scalar { merged(width, rule(0)) } else { each_lane(&rule) }
+            let used = match () {
+                _ if is_constant => [none; 3],
+                _ if float_op.is_unary() => [b, none, none],
+                _ => inputs,
+            };
+            let results = x.each_lane(LaneRule::Any, width, bytes, used);
+            if scalar { shuffle(x, Shuffle::Insert, width, 0, a.undefined, results) } else { results }
         }
         VectorKind::FloatFlags { .. } => {
-            (all_if(a.undefined.lane(width, 0) | b.undefined.lane(width, 0) != 0) & (ZERO | PARITY | CARRY))
-                .into()
+            let (unknown, flags) =
+                (x.each_lane(LaneRule::Any, width, bytes, [a, b, none]), x.constant(ZERO | PARITY | CARRY));
+            x.lanewise(LaneOp::And, W64, 16, unknown, flags)
         }
         VectorKind::Convert { from, to, scalar, .. } => {
-            let rule = |lane| all_if(b.undefined.lane(from.width(), lane) != 0);
-            let lanes = usize::from(op.bytes) >> from.width().max(to.width()) as usize;
-            if scalar { merged(to.width(), rule(0)) } else { Vector::from_lanes(to.width(), lanes, rule) }
+            let (from, to) = (from.width(), to.width());
+            let unknown = any(x, from, b);
+            let results = if from < to {
+                x.apply(
+                    &VectorOp::of(VectorKind::Widen { from, signed: true }, to, bytes, 0),
+                    [unknown, zero, zero],
+                )
+            } else if from > to && !scalar {
+                shuffle(x, Shuffle::Every((from.bytes() / to.bytes()) as u8), to, 0, unknown, zero)
+            } else {
+                unknown
+            };
+            if scalar { shuffle(x, Shuffle::Insert, to, 0, a.undefined, results) } else { results }
         }
+        VectorKind::CarrylessMultiply => {
+            let [a, b] = [(a, 0), (b, 4)].map(|(factor, bit)| {
+                let (unknown, half) = (any(x, W64, factor), (op.immediate >> bit & 1) * 0xff);
+                shuffle(x, Shuffle::Choose, W64, half, unknown, unknown)
+            });
+            or(x, a, b)
+        }
+        // A round's key is only added at the end.
+        VectorKind::Aes(step) => {
+            let halves =
+                any(x, W64, if matches!(step, AesStep::InverseMix | AesStep::KeyAssist) { b } else { a });
+            let swapped = shuffle(x, Shuffle::Choose, W64, 0x55, halves, halves);
+            let mixed = or(x, halves, swapped);
+            or(x, mixed, b.undefined)
+        }
+        VectorKind::DotProduct
+        | VectorKind::MinimumPosition
+        | VectorKind::SlidingDifferences
+        | VectorKind::CompareStrings { .. }
+        | VectorKind::Extension(_) => unreachable!("{op:?} has no common rule"),
+    }
+}
+
+/// Most of these over-approximate, as the last of the common rules do.
+fn rare_rule(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
+    let ([a, b, _], width) = (inputs, op.lane);
+    let each_lane = |rule: &dyn Fn(usize) -> u64| Vector::from_lanes(width, op.lanes(), rule);
+    let any_in_block = |input: &VectorValue, block: usize| input.undefined.blocks_in_use()[block];
+    match op.kind {
         VectorKind::DotProduct => each_lane(&|lane| {
             let (per_block, chosen) = (16 >> width as usize, |bit: usize| op.immediate >> bit & 1 != 0);
             let is_undefined = |at: usize| {
@@ -199,137 +212,15 @@ fn undefined_bits(op: &VectorOp, inputs: &[VectorValue; 3]) -> Vector {
             };
             all_if(chosen(lane % per_block) && (0..per_block).any(|at| chosen(4 + at) && is_undefined(at)))
         }),
-        VectorKind::MinimumPosition => (all_if(any_in(a, 0, 16)) & 0x7_ffff).into(),
-        VectorKind::CarrylessMultiply => each_lane(&|lane| {
-            let half = |input: &VectorValue, bit: u8| {
-                input.undefined.lane(width, lane & !1 | usize::from(op.immediate >> bit & 1))
-            };
-            all_if(half(a, 0) | half(b, 4) != 0)
-        }),
-        // A round's key is only added at the end.
-        VectorKind::Aes(step) => each_lane(&|lane| {
-            let mixed = if matches!(step, AesStep::InverseMix | AesStep::KeyAssist) { b } else { a };
-            all_if(any_in(mixed, lane / 2 * 16, 16)) | b.undefined.lane(width, lane)
-        }),
+        VectorKind::MinimumPosition => (all_if(any_in_block(a, 0)) & 0x7_ffff).into(),
         VectorKind::SlidingDifferences => {
-            each_lane(&|lane| all_if(any_in(a, lane / 8 * 16, 16) || any_in(b, lane / 8 * 16, 16)))
+            each_lane(&|lane| all_if(any_in_block(a, lane / 8) || any_in_block(b, lane / 8)))
         }
         VectorKind::CompareStrings { output, explicit } => {
             strings::undefined_bits(op.immediate, output, explicit, inputs)
         }
         VectorKind::Extension(extension) => extension::undefined_bits(op, extension, inputs),
+        // Only the origins of these are too irregular for compiled code.
+        _ => common_rule(&mut Integers, op, inputs.each_ref().map(Shadowed::from)),
     }
-}
-
-/// Whether each four bytes are all defined in both operands, or all undefined in one.
-#[inline]
-fn are_whole_words(a: &VectorValue, b: &VectorValue) -> bool {
-    let words = a.undefined.0.as_chunks().0.iter().zip(b.undefined.0.as_chunks().0);
-    words.fold(true, |all, (&a, &b)| {
-        let (a, b) = (u32::from_le_bytes(a), u32::from_le_bytes(b));
-        all & ((a | b == 0) | (a == u32::MAX) | (b == u32::MAX))
-    })
-}
-
-/// The bits that can differ among the values from `least` to `greatest`.
-fn span(least: u64, greatest: u64) -> u64 {
-    u64::MAX.checked_shr((least ^ greatest).leading_zeros()).unwrap_or(0)
-}
-
-/// The extremes of a lane, as unsigned numbers in the order of the lane's own.
-fn ordered_bounds(lane: Lane, width: Width, signed: bool) -> (u64, u64) {
-    bounds(&mut Integers, Shadowed { bits: lane.bits ^ if signed { width.sign_bit() } else { 0 }, ..lane })
-}
-
-/// All ones if undefined bits decide a comparison.
-pub(super) fn undecided(test: Test, width: Width, a: Lane, b: Lane) -> u64 {
-    all_if(flags::comparison(&mut Integers, test, width, a, b).is_none_or(|(undefined, _)| undefined != 0))
-}
-
-fn lane_rule(op: LaneOp, width: Width, a: Lane, b: Lane) -> u64 {
-    let like = |op, a, b| scalar::binary(&mut Integers, op, width, a, b).undefined;
-    match op {
-        _ if a.undefined | b.undefined == 0 => 0,
-        // As exact as their scalar twins.
-        LaneOp::And => like(BinaryOp::And, a, b),
-        LaneOp::AndNot => like(BinaryOp::And, Shadowed { bits: !a.bits, ..a }, b),
-        LaneOp::Or => like(BinaryOp::Or, a, b),
-        LaneOp::Xor => like(BinaryOp::Xor, a, b),
-        LaneOp::Add => like(BinaryOp::Add, a, b),
-        LaneOp::Sub => like(BinaryOp::Sub, a, b),
-        LaneOp::Multiply => like(BinaryOp::Multiply, a, b),
-        LaneOp::Equal => undecided(Test::Equal, width, a, b),
-        LaneOp::Greater => undecided(Test::Less, width, b, a),
-        LaneOp::ShiftLeft | LaneOp::ShiftRight | LaneOp::ShiftRightSigned => {
-            lane_result(op, width, a.undefined, b.bits) | all_if(b.undefined != 0)
-        }
-        // String scans fold a terminator into undefined bytes with these.
-        LaneOp::Minimum { signed } | LaneOp::Maximum { signed } => {
-            let reversal = if matches!(op, LaneOp::Maximum { .. }) { width.mask() } else { 0 };
-            let [a, b] = [a, b].map(|lane| Shadowed {
-                bits: lane.bits ^ reversal ^ if signed { width.sign_bit() } else { 0 },
-                ..lane
-            });
-            minimum_rule(a, b)
-        }
-        // These are monotonic, so the bits above where the extreme results differ are defined.
-        LaneOp::AddSaturating { signed: false }
-        | LaneOp::SubSaturating { signed: false }
-        | LaneOp::Average => {
-            let (a, b) = (bounds(&mut Integers, a), bounds(&mut Integers, b));
-            let b = if matches!(op, LaneOp::SubSaturating { .. }) { (b.1, b.0) } else { b };
-            span(lane_result(op, width, a.0, b.0), lane_result(op, width, a.1, b.1))
-        }
-        // The rest over-approximate: all or nothing, of the parts that they read.
-        LaneOp::MultiplyHalves { .. } => all_if((a.undefined | b.undefined) & Width::W32.mask() != 0),
-        LaneOp::SumOfDifferences => 0x7ff,
-        LaneOp::MultiplyAddWords | LaneOp::MultiplyAddBytes => {
-            // Filters pad their coefficients with zeros, and read undefined samples under them.
-            let half = width.mask() >> (width.bits() / 2);
-            all_if([half, !half].into_iter().any(|part| {
-                let is_zero = |lane: Lane| (lane.bits | lane.undefined) & part == 0;
-                (a.undefined | b.undefined) & part != 0 && !is_zero(a) && !is_zero(b)
-            }))
-        }
-        LaneOp::AddSaturating { .. }
-        | LaneOp::SubSaturating { .. }
-        | LaneOp::MultiplyHigh { .. }
-        | LaneOp::MultiplyHighRounded
-        | LaneOp::ApplySign => u64::MAX,
-    }
-}
-
-/// The values of two lanes together: the bits in which any of them differ are undefined.
-fn either(a: Lane, b: Lane) -> Lane {
-    Shadowed { undefined: a.undefined | b.undefined | a.bits ^ b.bits, ..a }
-}
-
-/// Exact: each operand gives those of its values that the other's greatest does not undercut.
-fn minimum_rule(a: Lane, b: Lane) -> u64 {
-    let kept = [(a, b), (b, a)].into_iter().filter_map(|(lane, other)| {
-        let least = lane.bits & !lane.undefined;
-        let room = (other.bits | other.undefined).checked_sub(least)?;
-        Some(Shadowed { bits: least, undefined: lane.undefined & span(0, room), ..lane })
-    });
-    kept.reduce(either).map_or(0, |result| result.undefined)
-}
-
-/// Exact: the result is one of the two limits, or a value that fits.
-fn pack_rule(lane: Lane, width: Width, half: Width, signed: bool) -> u64 {
-    let (least, greatest) = ordered_bounds(lane, width, true);
-    let [least, greatest] = [least, greatest].map(|bound| width.sign_extend(bound ^ width.sign_bit()));
-    let payload = if signed { half.sign_bit() - 1 } else { half.mask() };
-    let floor = if signed { !payload } else { 0 };
-    let can_extend = |upper: u64| (lane.bits ^ upper) & !lane.undefined & width.mask() & !payload == 0;
-    let results = [
-        (least < floor as i64, floor, 0),
-        (greatest > payload as i64, payload, 0),
-        (can_extend(0), lane.bits & payload, lane.undefined & payload),
-        (can_extend(floor), lane.bits & payload | floor, lane.undefined & payload),
-    ];
-    let possible = results.into_iter().filter(|result| result.0);
-    possible
-        .map(|(_, bits, undefined)| Shadowed { bits, undefined, ..lane })
-        .reduce(either)
-        .map_or(0, |result| result.undefined)
 }

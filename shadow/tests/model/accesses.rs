@@ -1,7 +1,7 @@
 //! The loads and stores that instructions make, and the shortcuts for defined ones.
 
 use cpu::ir::Width;
-use cpu::{Origin, OriginPair, Slot, Value};
+use cpu::{Origin, OriginPair, Slot, Value, VectorValue};
 use fastrand::Rng;
 use shadow::heap::Settings;
 use shadow::layout::RED_ZONE;
@@ -20,6 +20,11 @@ fn word(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
+/// The first undefined byte of four, or else the first.
+fn first_undefined(value: &VectorValue, lane: usize) -> usize {
+    (4 * lane..4 * lane + 4).find(|&byte| value.undefined_at(byte)).unwrap_or(4 * lane)
+}
+
 fn check_load(guest: &mut Guest, reference: &Reference, address: u64, size: u64) {
     let bytes = reference.slice(address..address + size);
     let context = format!("{size} bytes at {address:#x}: {bytes:x?}");
@@ -32,11 +37,15 @@ fn check_load(guest: &mut Guest, reference: &Reference, address: u64, size: u64)
     let shadow: Vec<_> = bytes.iter().map(|byte| if is_valid { byte.undefined } else { 0 }).collect();
     let access = if is_valid { Access::Valid } else { Access::Invalid };
 
-    let (mut bits, mut undefined) = (vec![7; data.len()], vec![7; data.len()]);
-    let mut origins = [Origin::UNKNOWN; 16];
-    assert_eq!(guest.load_bytes(address, &mut bits, &mut undefined, &mut origins), Ok(access), "{context}");
-    assert_eq!((&bits, &undefined), (&data, &shadow), "{context}");
-    let mut all_origins = vec![origins.to_vec()];
+    let mut value = VectorValue::default();
+    assert_eq!(guest.load_bytes(address, data.len(), &mut value), Ok(access), "{context}");
+    assert_eq!(
+        [&value.bits.0[..data.len()], &value.undefined.0[..data.len()]],
+        [&data, &shadow],
+        "{context}"
+    );
+    let first_origin = |lane| value.origin_at(first_undefined(&value, lane));
+    let mut all_origins = vec![(0..16).map(first_origin).collect::<Vec<_>>()];
     if let Some(width) = width_of(size) {
         let (value, loaded) = guest.load(address, width).unwrap();
         assert_eq!((value.bits, value.undefined, loaded), (word(&data), word(&shadow), access), "{context}");
@@ -86,7 +95,11 @@ fn store(guest: &mut Guest, reference: &mut Reference, random: &mut Rng, address
             true
         }
         _ => {
-            assert_eq!(guest.store_bytes(address, &data, &shadow, &origins), Ok(access));
+            let mut value = VectorValue::default();
+            value.bits.0[..data.len()].copy_from_slice(&data);
+            value.undefined.0[..data.len()].copy_from_slice(&shadow);
+            (0..16).for_each(|lane| value.set_origin_at(first_undefined(&value, lane), origins[lane]));
+            assert_eq!(guest.store_bytes(address, data.len(), &value), Ok(access));
             true
         }
     };
@@ -149,8 +162,7 @@ fn the_stack_ends_below_its_red_zone() {
         let bad =
             (0..size).filter(|byte| address + byte < pointer - RED_ZONE).fold(0, |bad, byte| bad | 1 << byte);
         assert_eq!(guest.unaddressable_bytes(address, size), bad, "{size} bytes at depth {depth}");
-        let zeros = vec![0; size as usize];
-        let access = guest.store_bytes(address, &zeros, &zeros, &[Origin::UNKNOWN; 16]).unwrap();
+        let access = guest.store_bytes(address, size as usize, &VectorValue::default()).unwrap();
         assert_eq!(access == Access::Valid, bad == 0, "{size} bytes at depth {depth}");
         // What was stored in the red zone is forgotten at the next call or return.
         guest.release_stack();

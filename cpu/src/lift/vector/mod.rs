@@ -8,7 +8,7 @@ mod moves;
 
 use super::Lifter;
 use crate::Slot;
-use crate::ir::{Op, Upper, VectorKind, VectorOp, Width};
+use crate::ir::{Checks, Op, Upper, VectorKind, VectorOp, Width};
 use iced_x86::{EncodingKind, Mnemonic, OpKind};
 
 impl Lifter {
@@ -85,14 +85,8 @@ impl Lifter {
     }
 
     fn load_vector(&mut self, dst: Slot, upper: Upper) {
-        let address = self.address();
-        self.emit(Op::VectorLoad {
-            dst,
-            bytes: self.memory_bytes(),
-            upper,
-            aligned: self.needs_alignment(),
-            address,
-        });
+        let address = self.address().checked(Checks::ALIGNED, self.needs_alignment());
+        self.emit(Op::VectorLoad { dst, bytes: self.memory_bytes(), upper, address });
     }
 
     /// A vector register, a general register, or memory. Small operands come as scalars, which
@@ -163,13 +157,8 @@ impl Lifter {
     }
 
     fn store_vector(&mut self, src: Slot) {
-        let address = self.address();
-        self.emit(Op::VectorStore {
-            src,
-            bytes: self.memory_bytes(),
-            aligned: self.needs_alignment(),
-            address,
-        });
+        let address = self.address().checked(Checks::ALIGNED, self.needs_alignment());
+        self.emit(Op::VectorStore { src, bytes: self.memory_bytes(), address });
     }
 
     fn with_two_sources(&mut self, kind: VectorKind, lane: Width) {

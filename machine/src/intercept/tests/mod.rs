@@ -142,7 +142,7 @@ fn options() -> Options {
         trace: Traces::default(),
         reconfigure: |options, _| Ok(options.clone()),
         stats: false,
-        perf_map: false,
+        aids: Default::default(),
         seed: None,
         guest_model: crate::GuestModel::new(Default::default(), false),
         is_checked: true,

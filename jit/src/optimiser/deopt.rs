@@ -1,0 +1,97 @@
+//! Deoptimisation points: the places from which the interpreter can take over from a region, and how
+//! to make the registers exact at each.
+
+use cpu::ir::Op;
+use cpu::{Slot, SlotSet};
+use shadow::Guest;
+use std::ops::Range;
+
+/// Why compiled code leaves, unless the reason is a fault.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub enum Cause {
+    /// The interpreter will meet, and note, what the code did not expect.
+    Unexpected,
+    /// This instruction needs more than its usual inline code.
+    Irregular { node: u16, instruction: u8 },
+    /// The engine stops at the exit, as for a system call.
+    Planned,
+    /// A helper has stopped the engine.
+    Stopped,
+}
+
+/// A register that compiled code did not store, because it is another's stored value plus a constant.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed)]
+pub struct Fixup {
+    pub slot: Slot,
+    pub source: Slot,
+    pub offset: u64,
+}
+
+pub struct DeoptPoint {
+    /// The node of the region.
+    pub node: u16,
+    /// The instruction to go on at. One past the last means the block's exit, and two past it that the
+    /// exit has been checked already.
+    pub instruction: u8,
+    /// Inlined calls that have not returned.
+    pub frames: u8,
+    /// How many further blocks the code can have entered when it comes back here.
+    pub span: u16,
+    /// Ticks that have passed but are not yet counted in `Cpu::ticks_left`.
+    pub ticks: u16,
+    pub fixups: Range<u32>,
+    /// Slots that are defined although `Cpu::undefined` may say otherwise.
+    pub defined: SlotSet,
+    /// How far below the stack pointer the stack is yet to be marked as used.
+    pub stack_used: Option<u32>,
+}
+
+/// An instruction that compiled code has the interpreter run.
+pub struct Interpreted {
+    pub pc: u64,
+    pub block: u64,
+    pub ops: Box<[Op]>,
+}
+
+/// What the runtime keeps of a compiled region besides its code.
+#[derive(Default)]
+pub struct DeoptTable {
+    pub points: Vec<DeoptPoint>,
+    pub fixups: Vec<Fixup>,
+    /// A point and a cause for each side exit.
+    pub exits: Vec<(u32, Cause)>,
+    /// The offset in the code where each stretch that belongs to one side exit starts, in order.
+    pub by_offset: Vec<(u32, u32)>,
+    /// The length of the code, without the constants after it.
+    pub text_bytes: u64,
+    /// Compiled code holds pointers to these, so each has its own allocation.
+    pub interpreted: Vec<std::sync::Arc<Interpreted>>,
+    pub vector_ops: Vec<std::sync::Arc<cpu::ir::VectorOp>>,
+}
+
+impl DeoptTable {
+    pub fn at_offset(&self, offset: u32) -> u32 {
+        let after = self.by_offset.partition_point(|&(start, _)| start <= offset);
+        self.by_offset[..after].last().expect("compiled code faults only at its points").1
+    }
+
+    /// Where the first stretch of code that belongs to a side exit starts.
+    pub fn first_offset(&self, exit: u32) -> u32 {
+        self.by_offset.iter().find(|stretch| stretch.1 == exit).map_or(0, |stretch| stretch.0)
+    }
+
+    pub fn make_exact(&self, point: &DeoptPoint, guest: &mut Guest) {
+        let fixups = &self.fixups[point.fixups.start as usize..point.fixups.end as usize];
+        let values: smallvec::SmallVec<[u64; 16]> =
+            fixups.iter().map(|fixup| guest.cpu.get(fixup.source).wrapping_add(fixup.offset)).collect();
+        for (fixup, value) in fixups.iter().zip(values) {
+            guest.cpu.scalars[fixup.slot.index()] = value;
+        }
+        guest.cpu.undefined &= !point.defined;
+        guest.cpu.ticks_left -= u64::from(point.ticks);
+        if let Some(used) = point.stack_used {
+            guest.note_stack_used(guest.cpu.get(Slot::RSP).wrapping_sub(used.into()));
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Takes over from compiled code.
+
+use super::dispatch::{Continuation, Next, Run};
+use super::host::entry::Trap;
+use super::statistics::Activity;
+use crate::Stop;
+use crate::baseline::HEAT_STEP;
+use crate::blocks::{BlockId, CachedBlock};
+use crate::host::tables::Tables;
+use crate::interpreter::{Interruption, hand_over, step};
+use crate::optimiser::{Cause, Interpreted};
+use cpu::ir::Exit;
+
+impl Run<'_> {
+    /// Compiled code has called or jumped to an address for which it found no code.
+    #[inline]
+    pub fn arrive_from_compiled(&mut self, pc: u64) -> Continuation {
+        self.engine.statistics.switch_to(Activity::Interpreting);
+        let next = match self.find(pc) {
+            Next::Block(id) if self.engine.blocks[id].hook.is_some() => {
+                return self.intercept_for_compiled(id);
+            }
+            Next::Block(id) => {
+                self.engine.blocks[id].tier.entries().inspect(|&[arrival, _]| Tables::remember(pc, arrival));
+                Next::Arrival(id)
+            }
+            next => next,
+        };
+        self.run_for_compiled(next, 0)
+    }
+
+    /// Compiled code has called or jumped to a replaced function.
+    #[inline]
+    fn intercept_for_compiled(&mut self, id: BlockId) -> Continuation {
+        let hook = self.engine.blocks[id].hook.expect("the block is a replaced function's");
+        match self.run_hook(id, hook) {
+            Next::Return(pc) => {
+                self.engine.statistics.switch_to(Activity::Compiled);
+                Continuation { pc, code: 0 }
+            }
+            next => self.run_for_compiled(next, 0),
+        }
+    }
+
+    #[inline(never)]
+    fn run_for_compiled(&mut self, next: Next, frames: u32) -> Continuation {
+        let continuation = self.run_frames(next, frames);
+        self.engine.statistics.switch_to(Activity::Compiled);
+        continuation
+    }
+
+    pub fn resume_from_trap(&mut self, trap: Trap) -> Continuation {
+        let (region, exit) = self.engine.tiering.exit_at(trap);
+        self.engine.statistics.traps += 1;
+        self.resume_at(region, exit, trap.deliberate)
+    }
+
+    /// Unless the exit is `deliberate`, an instruction faulted, as it will in the interpreter.
+    pub fn resume_at(&mut self, number: u32, exit: u32, deliberate: bool) -> Continuation {
+        let (engine, guest) = (&mut *self.engine, &mut *self.executor.guest);
+        engine.statistics.switch_to(Activity::Interpreting);
+        let region = &engine.tiering.regions[number as usize];
+        let (point, cause) = region.deopts.exits[exit as usize];
+        let point = &region.deopts.points[point as usize];
+        region.deopts.make_exact(point, guest);
+        let (id, span, mut frames) =
+            (region.blocks[usize::from(point.node)], point.span, point.frames.into());
+        match cause {
+            Cause::Stopped => return self.run_for_compiled(Next::Stopped, 0),
+            Cause::Irregular { node, instruction } if deliberate => {
+                engine.blocks[region.blocks[usize::from(node)]].profile.irregular |= 1 << instruction;
+            }
+            _ => {}
+        }
+        // Other compiled code could hide from the interpreter what it has to note.
+        let instruction: usize = point.instruction.into();
+        engine.statistics.count_exit(|| {
+            engine.blocks[id].block.address_of(instruction.min(engine.blocks[id].block.last_instruction()))
+        });
+        let mut next = self.resume_block(id, instruction);
+        for _ in 0..span {
+            let Some(id) = self.step_into(&mut next, &mut frames) else { break };
+            next = self.interpret(id);
+        }
+        let engine = &mut *self.engine;
+        if deliberate && cause != Cause::Planned && !matches!(next, Next::Stopped) {
+            engine.tiering.guard_failed(&mut engine.blocks, number, &mut engine.statistics);
+        }
+        self.run_for_compiled(next, frames)
+    }
+
+    pub fn heat_baseline(&mut self, pc: u64) -> Continuation {
+        let next = self.find(pc);
+        if let Next::Block(id) = next {
+            let engine = &mut *self.engine;
+            engine.tiering.heat(&mut engine.blocks, id, HEAT_STEP, &mut engine.statistics);
+        }
+        self.run_for_compiled(next, 0)
+    }
+
+    /// Goes on with the instruction that `op` belongs to, or with the exit.
+    pub fn resume_from_baseline(&mut self, id: BlockId, op: usize) -> Continuation {
+        self.engine.statistics.switch_to(Activity::Interpreting);
+        self.engine.statistics.baseline_exits += 1;
+        let assumptions =
+            |entry: &CachedBlock| (entry.profile.frame_size.known(), entry.profile.target.predicted());
+        let entry = &self.engine.blocks[id];
+        let (assumed, instruction) =
+            (assumptions(entry), hand_over(self.executor.guest.cpu, &entry.block, op));
+        self.engine
+            .statistics
+            .count_exit(|| entry.block.address_of(instruction.min(entry.block.last_instruction())));
+        let next = if op == 0 { self.interpret(id) } else { self.finish_exactly(id, instruction) };
+        let entry = &mut self.engine.blocks[id];
+        if assumptions(entry) != assumed {
+            self.engine.tiering.drop_baseline(entry);
+        }
+        self.run_for_compiled(next, 0)
+    }
+
+    #[inline(always)]
+    pub fn step_for_baseline(&mut self, id: BlockId, op: usize) -> bool {
+        let CachedBlock { block, profile, .. } = &mut self.engine.blocks[id];
+        step(self.executor.guest, &block.ops[op], block, op, profile)
+    }
+
+    pub fn takes_branch(&self, id: BlockId) -> bool {
+        matches!(self.engine.blocks[id].block.exit, Exit::Branch(condition, _) if condition.holds(self.executor.guest.cpu))
+    }
+
+    /// Checks the branch that ends a block, and says whether compiled code must give way.
+    pub fn check_branch_for_compiled(&mut self, id: BlockId) -> bool {
+        let block = &self.engine.blocks[id].block;
+        let (Exit::Branch(condition, _), pc) = (block.exit, block.address_of(block.last_instruction()))
+        else {
+            return false;
+        };
+        self.executor.guest.cpu.rip = pc;
+        self.engine.statistics.count_exit(|| pc);
+        self.check_conditional_jump(id, condition);
+        self.leave_if_interrupted(id).is_some()
+    }
+
+    /// Runs one instruction for compiled code, and says whether that must give way.
+    pub fn interpret_for_compiled(&mut self, instruction: &Interpreted) -> bool {
+        self.engine.statistics.interpreted_for_compiled += 1;
+        self.engine.statistics.count_exit(|| instruction.pc);
+        self.executor.guest.cpu.rip = instruction.pc;
+        match self.executor.run_instruction(&instruction.ops, instruction.block) {
+            Ok(()) => return false,
+            Err(Interruption::Paused { has_run }) => self.pause(instruction.block, instruction.pc, has_run),
+            Err(Interruption::Fault(fault)) => self.stop(instruction.pc, Stop::Fault(fault)),
+            Err(Interruption::StaleCode | Interruption::Contended) => {
+                self.engine.discard_code(instruction.block..instruction.block + 1);
+                self.unwind(instruction.pc)
+            }
+        };
+        true
+    }
+}
