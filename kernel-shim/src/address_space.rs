@@ -56,6 +56,14 @@ impl AddressSpace {
     pub fn new(layout: Layout, stack_size: Option<u64>) -> AddressSpace {
         AddressSpace { program_break: layout.brk_start, layout, stack_size, ..Default::default() }
     }
+
+    /// Call before the program runs, with the end of its segments.
+    pub fn keep_break_above(&mut self, end: u64) {
+        if (self.program_break..HEAP.start).contains(&end) {
+            self.program_break = end.next_multiple_of(PAGE);
+            self.layout.brk_start = self.program_break;
+        }
+    }
 }
 
 /// A set of ranges.

@@ -1,7 +1,7 @@
 //! New threads and processes, and their ends.
 
 use crate::futex::Futexes;
-use crate::host::Host;
+use crate::host::{Notice, ThreadScope};
 use crate::signal::{ProcessSignals, ThreadSignals};
 use crate::table::limits::WithheldLimits;
 use crate::table::prelude::*;
@@ -91,7 +91,7 @@ fn wait_usage(call: &mut Syscall, name: &'static str, usage: u64) {
 }
 
 /// Linux writes the signal, error and code, then the child's ids and status, and no more.
-fn wait_info(call: &mut Syscall, name: &'static str, info: u64) {
+pub(crate) fn wait_info(call: &mut Syscall, name: &'static str, info: u64) {
     call.writes(name, info, 12);
     call.writes(name, info.saturating_add(16), 12);
 }
@@ -126,12 +126,14 @@ fn create(call: &mut Syscall, request: Request) -> Answer {
     if request.has(CLONE_PIDFD) {
         call.guest.memory.bytes_mut(request.pidfd, 4)?;
     }
-    let shares_all =
-        [CLONE_VM, CLONE_SIGHAND, CLONE_FILES, CLONE_FS].into_iter().all(|flag| request.has(flag));
+    let can_start_thread = call.kernel.vfork_parents.is_empty()
+        && request.has(CLONE_FILES)
+        && (request.has(CLONE_FS) || !call.kernel.is_legacy);
     match (request.has(CLONE_THREAD), request.has(CLONE_VM)) {
         (true, _) if !request.has(CLONE_VM) || !request.has(CLONE_SIGHAND) => fail(EINVAL),
-        (true, _) if shares_all && call.kernel.vfork_parents.is_empty() => start_thread(call, &request),
-        (true, _) => call.refuse(EINVAL, "a thread must share its process's descriptors and directory"),
+        (true, _) if can_start_thread => start_thread(call, &request),
+        (true, _) => call
+            .refuse(EINVAL, "a thread must share its process's descriptors, and cannot be a vfork child's"),
         (false, false) => fork(call, &request),
         (false, true) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => vfork(call, request),
         (false, true) => call.refuse(EINVAL, "only threads and vfork children can share the caller's memory"),
@@ -181,19 +183,22 @@ fn child_thread(
 }
 
 fn tell_parent(
-    host: &mut dyn Host,
+    kernel: &mut Kernel,
     guest: &mut Guest,
     observer: &mut dyn Observer,
     request: &Request,
     child: Tid,
 ) {
+    if !request.has(CLONE_THREAD) {
+        kernel.signals.routes.parents.insert(child, kernel.threads.current.tid);
+    }
     if request.has(CLONE_PARENT_SETTID) {
         let _ = guest.memory.write_u32(request.parent_tid, child as u32);
     }
     if request.has(CLONE_PIDFD)
         && let Ok(bytes) = guest.memory.bytes_mut(request.pidfd, 4)
     {
-        host.wrote(bytes);
+        kernel.host.wrote(bytes);
         let fd = guest.memory.u32_at(request.pidfd).unwrap_or_default();
         guest.memory.define(request.pidfd, 4);
         observer.descriptor(guest, crate::DescriptorEvent::Opened(fd as i32));
@@ -209,10 +214,18 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
     }
     let (tid, threads) = (call.kernel.host.start_helper()?, &mut call.kernel.threads);
     let signals = threads.current.signals.for_new_thread();
-    let thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
+    let mut thread = child_thread(tid, threads.unused_number(), call.guest, request, signals);
+    thread.sandbox = threads.current.sandbox.clone();
     call.observer.thread_started(thread.number);
+    call.kernel.host.notice(thread.mask_notice());
     threads.add(thread);
-    tell_parent(&mut *call.kernel.host, call.guest, call.observer, request, tid);
+    if !request.has(CLONE_FS) {
+        let host = &mut *call.kernel.host;
+        host.notice(Notice::Running(tid));
+        let _ = host.call_as_thread(call!(SYS_unshare, CLONE_FS), ThreadScope::Isolation);
+        host.notice(Notice::Running(threads.current.tid));
+    }
+    tell_parent(call.kernel, call.guest, call.observer, request, tid);
     Ok(tid as u64)
 }
 
@@ -231,7 +244,7 @@ fn fork(call: &mut Syscall, request: &Request) -> Answer {
         return Err(Detour::Jumped);
     }
     call.observer.after_fork(Side::Parent);
-    tell_parent(&mut *call.kernel.host, call.guest, call.observer, request, forked? as Tid);
+    tell_parent(call.kernel, call.guest, call.observer, request, forked? as Tid);
     Ok(forked?)
 }
 
@@ -262,20 +275,26 @@ fn exit_thread(call: &mut Syscall) -> Answer {
     if call.kernel.threads.is_alone() {
         return exit_process(call);
     }
-    let kernel = &mut *call.kernel;
-    kernel.host.end_helper(kernel.threads.current.tid);
-    kernel.release_futexes(&mut call.guest.memory);
-    kernel.threads.current.state = State::Exited;
-    kernel.signals.host_mask_is_stale = true;
+    call.kernel.end_thread(call.guest);
     Err(Detour::Jumped)
 }
 
 impl Kernel {
+    /// Ends the current thread, which must not be the last.
+    pub(crate) fn end_thread(&mut self, guest: &mut Guest) {
+        self.host.end_helper(self.threads.current.tid);
+        self.release_futexes(&mut guest.memory);
+        self.threads.current.state = State::Exited;
+        self.signals.host_mask_is_stale = true;
+    }
+
     /// Makes this the state of a new process with one thread, and returns the parent's.
     fn become_child(&mut self, guest: &mut Guest, request: &Request) -> (Threads, ProcessSignals, Futexes) {
         let process = self.host.input_call(Input::ProcessId, call!(SYS_getpid)).unwrap_or_default() as Tid;
         let parent = &self.threads.current;
-        let thread = child_thread(process, parent.number, guest, request, parent.signals.for_new_process());
+        let mut thread =
+            child_thread(process, parent.number, guest, request, parent.signals.for_new_process());
+        thread.sandbox = parent.sandbox.clone();
         guest.cpu.clone_from(&thread.cpu);
         let signals = self.signals.for_new_process();
         let parents = (
@@ -283,6 +302,7 @@ impl Kernel {
             std::mem::replace(&mut self.signals, signals),
             std::mem::take(&mut self.futexes),
         );
+        self.announce_mask();
         if request.flags & CLONE_CLEAR_SIGHAND != 0 {
             self.clear_signal_handlers();
         }
@@ -305,6 +325,6 @@ impl Kernel {
             guest.note_stack_used(child_pointer);
         }
         observer.after_fork(Side::Parent);
-        tell_parent(&mut *self.host, guest, observer, &parent.request, child);
+        tell_parent(self, guest, observer, &parent.request, child);
     }
 }

@@ -55,7 +55,8 @@ impl Ending {
                 if let Some(child) = host.call_last(call!(SYS_kill, process, number)) {
                     return child;
                 }
-                // The first process of a pid namespace cannot signal itself to death.
+                // The first process of a pid namespace cannot signal itself to death, but it can fault.
+                host::provoke(number);
                 128 + number
             }
         };

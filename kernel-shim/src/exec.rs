@@ -3,6 +3,7 @@
 use crate::host::handover::{Handover, own_executable};
 use crate::start::Program;
 use crate::table::prelude::*;
+use crate::table::tracing::Tracing;
 use crate::user_memory::to_bytes;
 use crate::{Kernel, StartError, host, procfs, with_spare_descriptors};
 use std::ffi::{OsStr, OsString};
@@ -12,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 rows! {
-    59 execve(filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings))).by(execve);
+    59 execve(filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings))).by(execve).does(|_| Operation::Exec);
     322 execveat(dirfd: DirFd, filename: Text, argv: Maybe(&Custom(strings)), envp: Maybe(&Custom(strings)), flags: Int).by(execveat).does(|_| Operation::Exec);
 }
 
@@ -45,6 +46,7 @@ fn execveat(call: &mut Syscall) -> Answer {
     let arguments =
         pointers(call, call.args[2]).into_iter().map(as_string).collect::<Result<Vec<_>, Detour>>()?;
     let mut successor = None;
+    call.kernel.submit_to_tracer();
     if let Some(target) = target(call)
         && let Some(mut emulator_arguments) = call.observer.exec(&target.name, &arguments)
         && can_follow(call, &target, &mut successor)
@@ -70,7 +72,17 @@ fn execveat(call: &mut Syscall) -> Answer {
             call.kernel.limits.impose(&mut *call.kernel.host);
         }
     }
-    call.call_inline(host::Call::new(libc::SYS_execveat, call.args))
+    let filters = call.kernel.threads.current.sandbox.filters();
+    // The emulator could not go on under the filters if the exec failed.
+    if filters.is_empty() || target(call).is_none_or(|target| !Program::may_run(&target.contents)) {
+        return call.call_inline(host::Call::new(libc::SYS_execveat, call.args));
+    }
+    call.kernel.host.notice(host::Notice::Filters(filters));
+    let [_, path, arguments, environment, ..] = call.args;
+    call.call_inline(match call.row.number as i64 {
+        libc::SYS_execve => call!(SYS_execve, path, arguments, environment),
+        _ => call.host_call(),
+    })
 }
 
 /// What an exec of the emulator needs, with the emulator's path. A replay has none.
@@ -110,9 +122,11 @@ enum Obstacle {
     Privileged = 1,
     Foreign = 2,
     NoDescriptor = 3,
+    Traced = 4,
 }
 
-const OBSTACLES: [(Obstacle, &str); 3] = [
+const OBSTACLES: [(Obstacle, &str); 4] = [
+    (Obstacle::Traced, "its parent traces it"),
     (Obstacle::Privileged, "it is set-user-ID or set-group-ID"),
     (Obstacle::Foreign, "it cannot be read, or is no x86-64 program"),
     (Obstacle::NoDescriptor, "no descriptor is left by which to hand it over"),
@@ -120,13 +134,20 @@ const OBSTACLES: [(Obstacle, &str); 3] = [
 
 /// Makes ready for the emulator to run `target`, or else warns if the host will.
 fn can_follow(call: &mut Syscall, target: &Target, successor: &mut Successor) -> bool {
-    let Kernel { host, identity, limits, .. } = &mut *call.kernel;
+    let Kernel { host, identity, limits, threads, .. } = &mut *call.kernel;
     let mut obstacle = Obstacle::Unrunnable;
     let prepare = &mut || {
         let prepared =
             with_spare_descriptors(|_| target.inspect(identity.sysroot.as_deref())).and_then(|emulator| {
+                if threads.tracing != Tracing::Off {
+                    return Err(Obstacle::Traced);
+                }
                 let file = Some(&*target.contents).filter(|_| !target.has_lasting_name());
-                Ok((Handover::for_exec(limits.0, file).map_err(|_| Obstacle::NoDescriptor)?, emulator))
+                Ok((
+                    Handover::for_exec(limits.0, file, &threads.current.sandbox.to_words())
+                        .map_err(|_| Obstacle::NoDescriptor)?,
+                    emulator,
+                ))
             });
         *successor = prepared.map_err(|found| obstacle = found).ok();
         successor.is_some().into()

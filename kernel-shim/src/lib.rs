@@ -15,6 +15,7 @@ pub mod model;
 mod observer;
 mod procfs;
 mod scheduler;
+mod seccomp;
 mod signal;
 mod start;
 mod syscall;
@@ -35,6 +36,8 @@ pub use threads::Threads;
 pub struct Kernel {
     host: Box<dyn host::Host>,
     model: cpu::cpuid::Model,
+    /// Whether this is the replay of a recording that was made with revision 0 of the [`model`].
+    is_legacy: bool,
     threads: Threads,
     signals: signal::ProcessSignals,
     futexes: futex::Futexes,
@@ -43,6 +46,8 @@ pub struct Kernel {
     limits: table::limits::WithheldLimits,
     /// The highest that the guest has ever opened.
     highest_descriptor: i32,
+    /// Whether that takes in those that it inherited.
+    knows_inherited_descriptors: bool,
     renumbering: Option<syscall::Renumbering>,
     rings: table::rings::Rings,
     aio: table::aio::Contexts,

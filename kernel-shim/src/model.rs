@@ -7,6 +7,10 @@ use std::ops::Range;
 
 const GIB: u64 = 1 << 30;
 
+/// Counts the changes to what the shim itself answers. Revision 0 has no vDSO, refuses more calls, and
+/// offers every signal to the main thread first.
+pub const REVISION: u32 = 1;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Layout {
@@ -55,6 +59,9 @@ pub struct Schedule {
     pub slice: u64,
     /// Long copies and fills end a slice as if they took a tick for so many bytes. Zero for never.
     pub bytes_per_tick: u64,
+    /// Among several threads, a system call brings a slice this many ticks nearer to its end.
+    #[serde(default)]
+    pub ticks_per_syscall: u64,
     /// A seeded slice lasts from 2 ticks to under 2 doubled this often.
     pub seeded_doublings: u64,
     /// With a seed, the ticks in a program's first slice, which hides how long it took to start.
@@ -64,7 +71,13 @@ pub struct Schedule {
 
 impl Default for Schedule {
     fn default() -> Schedule {
-        Schedule { slice: 50_000, bytes_per_tick: 256, seeded_doublings: 16, first_slice: 1_000_000 }
+        Schedule {
+            slice: 50_000,
+            bytes_per_tick: 256,
+            ticks_per_syscall: 400,
+            seeded_doublings: 16,
+            first_slice: 1_000_000,
+        }
     }
 }
 
@@ -72,6 +85,6 @@ impl Schedule {
     pub fn is_valid(&self) -> bool {
         (1..1 << 32).contains(&self.slice)
             && (1..32).contains(&self.seeded_doublings)
-            && self.first_slice < 1 << 32
+            && self.first_slice.max(self.ticks_per_syscall) < 1 << 32
     }
 }

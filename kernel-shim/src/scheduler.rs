@@ -1,7 +1,7 @@
 //! Decides which thread runs. One runs at a time, and its time slice ends when the thread waits or has used
 //! its ticks.
 
-use crate::host::Event;
+use crate::host::{Event, Notice};
 use crate::model::Schedule;
 use crate::syscall::{Answer, Detour};
 use crate::threads::{Awaited, State, Tid, Wait};
@@ -73,6 +73,14 @@ impl TimeSlices {
         if let Some(seed) = self.seed.filter(|_| self.schedule.first_slice > 0) {
             self.reseedings += 1;
             (self.chance, self.is_cut_short) = (Some(Chance(Chance(seed).draw() ^ self.reseedings)), true);
+        }
+    }
+
+    /// Call for each system call that is made among several threads. One takes as long as many ticks.
+    pub fn charge_syscall(&mut self) {
+        if self.schedule.ticks_per_syscall > 0 {
+            self.bulk_ticks += self.schedule.ticks_per_syscall;
+            self.is_cut_short |= self.bulk_ticks >= self.granted;
         }
     }
 
@@ -164,6 +172,7 @@ impl Kernel {
             return false;
         };
         self.threads.switch_to(next, guest.cpu);
+        self.host.notice(Notice::Running(next));
         guest.cpu.ticks_left = self.slices.granted;
         self.step();
         if let State::Woken(answer) = std::mem::replace(&mut self.threads.current.state, State::Runnable) {

@@ -59,6 +59,7 @@ pub(crate) struct Thread {
     /// The word to clear and wake when the thread exits.
     pub clear_tid: u64,
     pub robust_list: u64,
+    pub sandbox: crate::seccomp::Sandbox,
     cpu_time: Account,
 }
 
@@ -75,6 +76,7 @@ impl Thread {
             signals,
             clear_tid: 0,
             robust_list: 0,
+            sandbox: Default::default(),
             cpu_time: Account::default(),
         }
     }
@@ -95,6 +97,9 @@ pub struct Threads {
     deadlines: BTreeSet<(u64, Tid)>,
     free_numbers: BTreeSet<u32>,
     highest_number: u32,
+    /// Whether any of them has been given a set of processors.
+    pub(crate) are_pinned: bool,
+    pub(crate) tracing: crate::table::tracing::Tracing,
     cpu_time: Account,
 }
 
@@ -108,6 +113,8 @@ impl Threads {
             ready: VecDeque::new(),
             deadlines: BTreeSet::new(),
             free_numbers: BTreeSet::new(),
+            are_pinned: false,
+            tracing: Default::default(),
             cpu_time: Account::default(),
         }
     }
@@ -168,6 +175,13 @@ impl Threads {
             account.nanoseconds += (elapsed * ticks / u128::from(settled.unsettled_ticks)) as u64;
         }
         self.get(tid).map_or(0, |thread| thread.cpu_time.nanoseconds)
+    }
+
+    /// The same, without settling the accounts.
+    pub(crate) fn estimate_cpu_time(&self, thread: &Thread, total: u64) -> u64 {
+        let own = u128::from(thread.cpu_time.unsettled_ticks + u64::from(thread.tid == self.current.tid));
+        let elapsed = u128::from(total.saturating_sub(self.cpu_time.nanoseconds));
+        thread.cpu_time.nanoseconds + (elapsed * own / u128::from(self.cpu_time.unsettled_ticks + 1)) as u64
     }
 
     pub(crate) fn unused_number(&mut self) -> u32 {

@@ -200,6 +200,8 @@ pub enum TrackFds {
 pub struct GuestModel {
     pub layout: Layout,
     pub schedule: Schedule,
+    #[serde(default)]
+    pub kernel_revision: u32,
     pub placement: Placement,
     /// The library functions that run as the emulator's own code.
     pub replaced: Vec<String>,

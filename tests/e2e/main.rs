@@ -11,6 +11,7 @@ mod debugger;
 mod guests;
 mod histories;
 mod hosts;
+mod kernel;
 mod models;
 mod outputs;
 mod recordings;
@@ -38,6 +39,7 @@ fn main() -> std::process::ExitCode {
         command_line::trials(),
         valgrind_options::trials(),
         hosts::trials(),
+        kernel::trials(),
         models::trials(),
         outputs::trials(),
         suppressions::trials(),

@@ -80,6 +80,31 @@ impl Hidden {
     }
 }
 
+/// Whether closing `fd` waits for its data to be sent.
+pub(crate) fn lingers(fd: i32) -> bool {
+    let (mut linger, mut size) = ([0i32; 2], 8u32);
+    let ask =
+        call!(SYS_getsockopt, fd, libc::SOL_SOCKET, libc::SO_LINGER, linger.as_mut_ptr(), &raw mut size);
+    raw::call(ask).is_ok() && linger.iter().all(|&field| field != 0)
+}
+
+pub(crate) fn highest_descriptor() -> i32 {
+    open_descriptors().iter().map(|&(fd, _)| fd).max().unwrap_or(0)
+}
+
+/// Has `read` look at `bytes` as a file.
+pub(crate) fn as_file(bytes: &[u8], read: impl FnOnce(&std::path::Path)) {
+    with_spare_descriptors(|_| {
+        let Ok(fd) = raw::call(call!(SYS_memfd_create, c"shadowemu".as_ptr(), libc::MFD_CLOEXEC)) else {
+            return;
+        };
+        if raw::call(call!(SYS_write, fd, bytes.as_ptr(), bytes.len())).is_ok() {
+            read(format!("/proc/self/fd/{fd}").as_ref());
+        }
+        let _ = raw::call(call!(SYS_close, fd));
+    });
+}
+
 /// The guest's open descriptors, with what each refers to: a path, or the like of `pipe:[1234]`.
 pub(super) fn open_descriptors() -> Vec<(i32, String)> {
     with_spare_descriptors(|floor| {

@@ -2,12 +2,14 @@
 //!
 //! The inbox has one place for each signal number. The handler leaves its signal blocked, so further
 //! ones queue in the host's kernel until the scheduler has taken the first and set the mask again.
+//! [`WAKE`] cannot be blocked, so the guest's own instances of it queue here.
 #![allow(unsafe_code)]
 
 use super::{Disposition, InheritedSignals, call, raw};
 use crate::signal::{SignalInfo, SignalSet};
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 /// Cuts a helper's call short. libc keeps this number to itself, for cancellation that we never use.
 pub(super) const WAKE: i32 = 32;
@@ -23,31 +25,45 @@ const SA_RESTORER: u64 = 0x0400_0000;
 
 /// The signals that the inbox holds.
 pub(super) static ARRIVED: AtomicU64 = AtomicU64::new(0);
-static INFO: [[AtomicU64; SignalInfo::WORDS]; 64] = [const { [const { AtomicU64::new(0) }; _] }; _];
+static INFO: [Slot; 64] = [const { Slot::new() }; _];
+/// A ring of the guest's instances of [`WAKE`]. glibc's `SIGEV_THREAD` timers all use that signal.
+static QUEUED: [Slot; 4096] = [const { Slot::new() }; _];
+static QUEUED_HEAD: AtomicUsize = AtomicUsize::new(0);
+static QUEUED_TAIL: AtomicUsize = AtomicUsize::new(0);
 /// A futex word that changes with every signal and completion.
 pub(super) static EVENT_COUNT: AtomicU32 = AtomicU32::new(0);
 
-/// Rust's runtime ignores SIGPIPE before `main`, so what was inherited is noted earlier still.
-static PIPE_WAS_IGNORED: AtomicBool = AtomicBool::new(false);
-#[used]
-#[unsafe(link_section = ".init_array")]
-static NOTE_INHERITED_PIPE: extern "C" fn() = {
-    extern "C" fn note() {
-        PIPE_WAS_IGNORED.store(swap_action(libc::SIGPIPE, None) == libc::SIG_IGN as u64, Relaxed);
-    }
-    note
-};
+thread_local! {
+    /// Set on a helper that listens: the word that stops its call.
+    static HELPER_STOP: Cell<*const AtomicU64> = const { Cell::new(std::ptr::null()) };
+    static HELPER_CAUGHT: Cell<Option<SignalInfo>> = const { Cell::new(None) };
+}
 
-/// For an exec before the guest has started.
-pub(super) fn restore_inherited_pipe_action() {
-    if !PIPE_WAS_IGNORED.load(Relaxed) {
-        set_disposition(libc::SIGPIPE, Disposition::Default, 0);
+/// A place for a signal. Its first word, the signal's number, is zero while it is empty.
+struct Slot([AtomicU64; SignalInfo::WORDS]);
+
+impl Slot {
+    const fn new() -> Slot {
+        Slot([const { AtomicU64::new(0) }; _])
+    }
+
+    fn fill(&self, info: SignalInfo) {
+        self.0.iter().zip(info.0).rev().for_each(|(place, word)| place.store(word, Release));
+    }
+
+    fn is_full(&self) -> bool {
+        self.0[0].load(SeqCst) != 0
+    }
+
+    fn take(&self) -> Option<SignalInfo> {
+        let info = self.is_full().then(|| SignalInfo(self.0.each_ref().map(|word| word.load(Relaxed))));
+        info.inspect(|_| self.0[0].store(0, Release))
     }
 }
 
 pub(super) fn notify() {
     EVENT_COUNT.fetch_add(1, Release);
-    let _ = raw::call(call!(SYS_futex, EVENT_COUNT.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1));
+    raw::wake(&EVENT_COUNT);
 }
 
 fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
@@ -61,16 +77,48 @@ fn receive(info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
             1..=6 => true,
             code => code == libc::SI_TIMER && info.0[3] == OWN_TIMER,
         };
-    if !is_own_wake && ARRIVED.load(Acquire) & signal.0 == 0 {
-        for (place, word) in INFO[info.number() as usize - 1].iter().zip(info.0) {
-            place.store(word, Relaxed);
-        }
-        ARRIVED.fetch_or(signal.0, Release);
+    let (mut now_blocked, stop) = (signal & !NEVER_BLOCKED, HELPER_STOP.get());
+    if info.number() != WAKE && !stop.is_null() {
+        HELPER_CAUGHT.set(Some(info));
+        // SAFETY: `catch_on_helper` borrows the word for as long as the pointer is set.
+        unsafe { &*stop }.store(1, SeqCst);
+        now_blocked = !SignalSet::of(WAKE);
+    } else if !is_own_wake && let Some(slot) = free_slot(info.number()) {
+        slot.fill(info);
+        ARRIVED.fetch_or(signal.0, SeqCst);
         notify();
     }
     // SAFETY: the first word of a `sigset_t` holds signals 1 to 64.
-    unsafe { *(&raw mut context.uc_sigmask).cast::<u64>() |= (signal & !NEVER_BLOCKED).0 };
+    unsafe { *(&raw mut context.uc_sigmask).cast::<u64>() |= now_blocked.0 };
     raw::cancel_call(context);
+}
+
+fn free_slot(signal: i32) -> Option<&'static Slot> {
+    if signal != WAKE {
+        return (!SignalSet(ARRIVED.load(Acquire)).contains(signal)).then(|| &INFO[signal as usize - 1]);
+    }
+    let advance =
+        |tail: usize| (tail.saturating_sub(QUEUED_HEAD.load(SeqCst)) < QUEUED.len()).then_some(tail + 1);
+    QUEUED_TAIL.fetch_update(SeqCst, SeqCst, advance).ok().map(|tail| &QUEUED[tail % QUEUED.len()])
+}
+
+/// Does `work` under `mask`, and then goes back to the `usual` one. The first signal to come sets `stop`,
+/// and is returned.
+pub(super) fn catch_on_helper<T>(
+    mask: SignalSet,
+    usual: SignalSet,
+    stop: &AtomicU64,
+    work: impl FnOnce() -> T,
+) -> (T, Option<SignalInfo>) {
+    if mask == usual {
+        return (work(), None);
+    }
+    HELPER_STOP.set(stop);
+    set_mask(mask);
+    let result = work();
+    set_mask(usual);
+    HELPER_STOP.set(std::ptr::null());
+    (result, HELPER_CAUGHT.take())
 }
 
 extern "C" fn handle(_signal: i32, info: &libc::siginfo_t, context: &mut libc::ucontext_t) {
@@ -85,13 +133,29 @@ extern "C" fn return_from_handler() {
 /// The lowest signal in the inbox.
 pub(super) fn take() -> Option<SignalInfo> {
     let number = SignalSet(ARRIVED.load(Acquire)).iter().next()?;
-    let info = SignalInfo(INFO[number as usize - 1].each_ref().map(|word| word.load(Relaxed)));
-    ARRIVED.fetch_and(!SignalSet::of(number).0, Release);
-    Some(info)
+    if number != WAKE {
+        let info = INFO[number as usize - 1].take();
+        ARRIVED.fetch_and(!SignalSet::of(number).0, Release);
+        return info;
+    }
+    let oldest = || &QUEUED[QUEUED_HEAD.load(SeqCst) % QUEUED.len()];
+    ARRIVED.fetch_and(!SignalSet::of(WAKE).0, SeqCst);
+    let info = oldest().take().inspect(|_| _ = QUEUED_HEAD.fetch_add(1, SeqCst));
+    if oldest().is_full() {
+        ARRIVED.fetch_or(SignalSet::of(WAKE).0, SeqCst);
+    }
+    info.or_else(take)
+}
+
+/// Drops what came for another process that had this memory.
+pub(super) fn clear() {
+    ARRIVED.store(0, Release);
+    let tail = QUEUED_TAIL.load(SeqCst);
+    (QUEUED_HEAD.swap(tail, SeqCst)..tail).for_each(|at| _ = QUEUED[at % QUEUED.len()].take());
 }
 
 /// Returns the old handler. libc's `sigaction` would refuse signals 32 and 33.
-fn swap_action(signal: i32, new: Option<&[u64; 4]>) -> u64 {
+pub(super) fn swap_action(signal: i32, new: Option<&[u64; 4]>) -> u64 {
     let mut old = [0u64; 4];
     let new = new.map_or(std::ptr::null(), |new| new.as_ptr());
     let _ = raw::call(call!(SYS_rt_sigaction, signal, new, old.as_mut_ptr(), 8));
@@ -129,7 +193,7 @@ pub(super) fn adopt(caught: SignalSet) -> InheritedSignals {
             false => swap_action(signal, None) == libc::SIG_IGN as u64,
         };
         if signal == libc::SIGPIPE {
-            was_ignored = PIPE_WAS_IGNORED.load(Relaxed);
+            was_ignored = super::inherited::pipe_was_ignored();
         }
         if was_ignored {
             ignored |= SignalSet::of(signal);

@@ -1,11 +1,14 @@
 //! The real host.
 
-use super::helpers::{Helpers, robust_list_call};
+use super::helper::DEAF;
+use super::helpers::Helpers;
 use super::{Call, Completion, Disposition, Event, Host, InheritedSignals, Reply, call, inbox, raw};
+use super::{Filter, Notice, Operation, ThreadScope};
 use crate::signal::SignalSet;
 use crate::threads::Tid;
 use crate::user_memory::NANOSECONDS;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 pub struct Live {
@@ -16,41 +19,83 @@ pub struct Live {
     blocked: Option<SignalSet>,
     /// The timer that cuts attempts short, with the process that owns it.
     attempt_timer: Option<(u32, i32)>,
+    /// The signal that a timer last raised, and when it was taken.
+    timer_signal: Option<(i32, Instant)>,
+    /// A timer's signal that stays blocked until this time. A fast timer would otherwise starve the
+    /// program, whose handler takes far longer than it does natively.
+    postponed: Option<(i32, Instant)>,
+    /// The mask that the shim last asked for.
+    wanted_mask: SignalSet,
+    filters_for_exec: Vec<Filter>,
 }
+
+const LONGEST_POSTPONEMENT: Duration = Duration::from_millis(1);
+/// These concern the thread that takes signals or runs guest code, whichever guest thread asks.
+const EMULATORS_OWN_CALLS: [i64; 4] =
+    [libc::SYS_rt_sigqueueinfo, libc::SYS_rt_sigpending, libc::SYS_timer_create, libc::SYS_getrusage];
 
 /// How long an attempt waits, in nanoseconds. Much less, and the signals would come faster than a
 /// virtual machine handles them.
 const ATTEMPT_PATIENCE: u64 = 50_000;
 
+fn create_attempt_timer(thread: u32) -> Option<i32> {
+    let how = (libc::SIGEV_THREAD_ID as u64) << 32 | inbox::WAKE as u64;
+    let (event, mut timer) = ([inbox::OWN_TIMER, how, thread.into(), 0, 0, 0, 0, 0], 0i32);
+    raw::call(call!(SYS_timer_create, libc::CLOCK_MONOTONIC, event.as_ptr(), &raw mut timer)).ok()?;
+    Some(timer)
+}
+
+fn attempt_under(timer: i32, call: Call) -> Completion {
+    let set_period =
+        |period: u64| raw::call(call!(SYS_timer_settime, timer, 0, [0, period, 0, period].as_ptr(), 0));
+    let _ = set_period(ATTEMPT_PATIENCE);
+    let mut completion = Completion::NotStarted;
+    while completion == Completion::NotStarted {
+        completion = raw::call_unless(call, &AtomicU64::new(0));
+    }
+    // A vfork child's timer has gone with it.
+    if !matches!(completion, Completion::InVforkParent { .. }) {
+        let _ = set_period(0);
+    }
+    completion
+}
+
 impl Live {
-    /// Makes a call and interrupts it if it waits. Linux looks for signals only where it would
-    /// sleep, so a call that can finish at once does.
-    pub fn attempt(&mut self, call: Call) -> Completion {
+    /// A host on which a signal from outside reaches one thread only through `collect_thread_signals`.
+    pub fn without_listeners() -> Live {
+        let mut live = Live::default();
+        live.helpers.are_deaf = true;
+        live
+    }
+
+    pub fn collect_thread_signals(&self) {
+        self.helpers.collect_signals();
+    }
+
+    pub fn running_thread(&self) -> Tid {
+        self.helpers.running()
+    }
+
+    /// Makes a call of `thread`'s and interrupts it if it waits. Linux looks for signals only where it
+    /// would sleep, so a call that can finish at once does.
+    pub fn attempt(&mut self, thread: Tid, call: Call) -> Completion {
+        if let Some(helper) = self.helpers.diverged_of(thread) {
+            return helper.call(move |helper| {
+                let timer = create_attempt_timer(helper.host_id.load(Acquire) as u32);
+                let completion = timer.map_or(Completion::NotStarted, |timer| attempt_under(timer, call));
+                timer.map(|timer| raw::call(call!(SYS_timer_delete, timer)));
+                helper.collect_signal_of(completion);
+                completion
+            });
+        }
         let process = std::process::id();
         let timer = self.attempt_timer.filter(|&(owner, _)| owner == process).map(|(_, timer)| timer);
-        let Some(timer) = timer.or_else(|| Live::create_attempt_timer(process)) else {
+        let Some(timer) = timer.or_else(|| create_attempt_timer(process)) else {
+            self.end_postponement();
             return self.call_blocking(call);
         };
         self.attempt_timer = Some((process, timer));
-        let set_period =
-            |period: u64| raw::call(call!(SYS_timer_settime, timer, 0, [0, period, 0, period].as_ptr(), 0));
-        let _ = set_period(ATTEMPT_PATIENCE);
-        let mut completion = Completion::NotStarted;
-        while completion == Completion::NotStarted {
-            completion = raw::call_unless(call, &AtomicU64::new(0));
-        }
-        // A vfork child's timer has gone with it.
-        if !matches!(completion, Completion::InVforkParent { .. }) {
-            let _ = set_period(0);
-        }
-        self.note_return_to_parent(completion)
-    }
-
-    fn create_attempt_timer(process: u32) -> Option<i32> {
-        let how = (libc::SIGEV_THREAD_ID as u64) << 32 | inbox::WAKE as u64;
-        let (event, mut timer) = ([inbox::OWN_TIMER, how, process.into(), 0, 0, 0, 0, 0], 0i32);
-        raw::call(call!(SYS_timer_create, libc::CLOCK_MONOTONIC, event.as_ptr(), &raw mut timer)).ok()?;
-        Some(timer)
+        self.note_return_to_parent(attempt_under(timer, call))
     }
 
     /// Has input on `fd` cut short whatever call this thread waits in. The guest sees no signal.
@@ -76,6 +121,7 @@ impl Live {
     }
 
     fn block_every_signal(&mut self) {
+        self.postponed = None;
         self.set_signal_mask(SignalSet::ALL);
     }
 
@@ -88,10 +134,45 @@ impl Live {
         if let Completion::InVforkParent { .. } = completion {
             self.helpers = self.parents_helpers.pop().unwrap_or_default();
             self.blocked = None;
-            inbox::ARRIVED.store(0, Release);
+            self.postponed = None;
+            inbox::clear();
             self.allow_faults();
         }
         completion
+    }
+
+    fn end_postponement(&mut self) {
+        if self.postponed.take().is_some() {
+            self.set_signal_mask(self.wanted_mask);
+        }
+    }
+
+    /// Whether a postponed signal would keep a blocking call from starting, and may still be put off.
+    fn is_postponing(&self) -> bool {
+        let Some((signal, until)) = self.postponed else { return false };
+        let mut pending = SignalSet::EMPTY;
+        let _ = raw::call(call!(SYS_rt_sigpending, &raw mut pending.0, 8));
+        (pending & !self.wanted_mask).contains(signal) && Instant::now() < until && !self.has_event()
+    }
+
+    /// The new program inherits from the host thread that makes the call.
+    fn exec(&mut self, call: Call) -> Completion {
+        self.end_postponement();
+        let filters = std::mem::take(&mut self.filters_for_exec);
+        let exec = move |stop: &AtomicU64| {
+            if filters.is_empty() || stop.load(Acquire) != 0 {
+                return raw::call_unless(call, stop);
+            }
+            // There is no going back from here. The filters stay allocated, as they may forbid `munmap`.
+            match filters.leak().iter().try_for_each(|filter| filter.install(raw::call).map(drop)) {
+                Ok(()) => raw::call_unless(call, &AtomicU64::new(0)),
+                Err(error) => Completion::Returned(Err(error)),
+            }
+        };
+        match self.helpers.own() {
+            Some(helper) => helper.call_blocking(self.wanted_mask, exec),
+            None => self.note_return_to_parent(exec(&inbox::ARRIVED)),
+        }
     }
 
     /// libc's `fork` cannot ask for a pidfd, but the child's id stays ours until we reap it.
@@ -108,10 +189,36 @@ impl Host for Live {
     }
 
     fn call(&mut self, call: Call) -> Reply {
-        raw::call(call)
+        if self.postponed.is_some() && matches!(call.operation(), Operation::Signal { .. }) {
+            self.end_postponement();
+        }
+        match self.helpers.diverged().filter(|_| !EMULATORS_OWN_CALLS.contains(&(call.number as i64))) {
+            Some(helper) => helper.call(move |helper| {
+                let reply = raw::call(call);
+                helper.collect_signal_of(Completion::Returned(reply));
+                reply
+            }),
+            None => raw::call(call),
+        }
     }
 
     fn call_blocking(&mut self, call: Call) -> Completion {
+        if call.operation() == Operation::Exec {
+            return self.exec(call);
+        }
+        if let Some(helper) = self.helpers.diverged().cloned() {
+            self.end_postponement();
+            let mask = (self.wanted_mask | inbox::NEVER_BLOCKED) & DEAF;
+            return helper.call_blocking(mask, move |stop| raw::call_unless(call, stop));
+        }
+        if self.is_postponing() {
+            let completion = self.attempt(self.running_thread(), call);
+            if matches!(completion, Completion::Restartable | Completion::Returned(Err(libc::EINTR))) {
+                self.end_postponement();
+            }
+            return completion;
+        }
+        self.end_postponement();
         self.note_return_to_parent(raw::call_unless(call, &inbox::ARRIVED))
     }
 
@@ -140,11 +247,10 @@ impl Host for Live {
     }
 
     fn start_helper(&mut self) -> Result<Tid, i32> {
-        self.helpers.start(None)
+        self.helpers.start()
     }
 
     fn end_helper(&mut self, thread: Tid) {
-        self.register_robust_list(thread, 0);
         self.helpers.end(thread);
     }
 
@@ -156,23 +262,45 @@ impl Host for Live {
         self.helpers.interrupt(thread);
     }
 
-    fn call_on_helper(&mut self, thread: Tid, call: Call) -> Option<Reply> {
-        self.helpers.call(thread, call)
+    fn call_as_thread(&mut self, call: Call, scope: ThreadScope) -> Reply {
+        self.helpers.call_as_thread(call, scope)
     }
 
-    fn register_robust_list(&mut self, thread: Tid, head: u64) {
-        if !self.helpers.tell(thread, robust_list_call(head)) {
-            let _ = raw::call(robust_list_call(head));
+    fn notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Running(thread) => self.helpers.switch_to(thread),
+            Notice::Mask(thread, mask) => self.helpers.set_mask(thread, mask),
+            Notice::HandlerReturned => {
+                if let Some((signal, taken)) = self.timer_signal.take() {
+                    let now = Instant::now();
+                    self.postponed = Some((signal, now + (2 * (now - taken)).min(LONGEST_POSTPONEMENT)));
+                }
+            }
+            Notice::Command { arguments, environment } => {
+                _ = super::handover::show_command(arguments, environment)
+            }
+            Notice::Filters(filters) => self.filters_for_exec = filters,
         }
     }
 
+    fn register_robust_list(&mut self, thread: Tid, head: u64) {
+        self.helpers.set_robust_list(thread, head);
+    }
+
     fn next_event(&mut self) -> Option<Event> {
+        if self.postponed.is_some_and(|(_, until)| Instant::now() >= until) {
+            self.end_postponement();
+        }
         let Some(info) = inbox::take() else { return self.helpers.next_event() };
         self.blocked = None;
+        if info.is_from_timer() {
+            self.timer_signal = Some((info.number(), Instant::now()));
+        }
         Some(Event::Signal { info, thread: None })
     }
 
     fn await_event(&mut self, deadline: Option<u64>) {
+        self.end_postponement();
         let seen = inbox::EVENT_COUNT.load(Acquire);
         if !self.helpers.has_events() {
             let time = deadline.map(|deadline| [deadline / NANOSECONDS, deadline % NANOSECONDS]);
@@ -193,8 +321,10 @@ impl Host for Live {
     }
 
     fn set_signal_mask(&mut self, blocked: SignalSet) {
+        self.wanted_mask = blocked;
+        let postponed = self.postponed.map_or(SignalSet::EMPTY, |(signal, _)| SignalSet::of(signal));
         // A signal that is still in the inbox stays blocked, or the next of its kind would be lost.
-        let held = SignalSet(inbox::ARRIVED.load(Acquire)) & !inbox::NEVER_BLOCKED;
+        let held = (SignalSet(inbox::ARRIVED.load(Acquire)) | postponed) & !inbox::NEVER_BLOCKED;
         if self.blocked.replace(blocked | held) != Some(blocked | held) {
             inbox::set_mask(blocked | held);
         }
@@ -203,15 +333,20 @@ impl Host for Live {
     fn fork(&mut self, flags: u64, pidfd: u64) -> Reply {
         self.block_every_signal();
         let wants_pidfd = flags & libc::CLONE_PIDFD as u64 != 0;
-        let is_plain = flags & !(libc::CLONE_PIDFD as u64) == libc::SIGCHLD as u64;
-        let child = if is_plain { raw::fork() } else { raw::call(call!(SYS_clone, flags, 0, pidfd)) };
+        let is_plain =
+            flags & !(libc::CLONE_PIDFD as u64) == libc::SIGCHLD as u64 && self.helpers.own().is_none();
+        let make = || if is_plain { raw::fork() } else { raw::call(call!(SYS_clone, flags, 0, pidfd)) };
+        let child = self.helpers.clone_process(flags, pidfd, make);
+        if child == Ok(0) {
+            inbox::clear();
+        }
         self.allow_faults();
         let child = child?;
         if child == 0 {
-            // Their channels may have been in use by threads that the child does not have.
-            std::mem::forget(std::mem::take(&mut self.helpers));
+            // Their locks may be held by threads that the child does not have.
+            let own = self.helpers.for_child();
+            std::mem::forget(std::mem::replace(&mut self.helpers, own));
             std::mem::forget(std::mem::take(&mut self.parents_helpers));
-            inbox::ARRIVED.store(0, Release);
         } else if is_plain && wants_pidfd {
             Live::store_pidfd(child, pidfd);
         }
@@ -220,10 +355,11 @@ impl Host for Live {
 
     fn vfork(&mut self, flags: u64, pidfd: u64) -> Result<(), i32> {
         self.block_every_signal();
-        let started = raw::vfork(flags, pidfd);
+        let started = self.helpers.clone_process(flags, pidfd, || raw::vfork(flags, pidfd));
         self.allow_faults();
         started?;
-        self.parents_helpers.push(std::mem::take(&mut self.helpers));
+        let own = self.helpers.for_child();
+        self.parents_helpers.push(std::mem::replace(&mut self.helpers, own));
         Ok(())
     }
 }

@@ -75,6 +75,18 @@ pub enum Input {
     HasAio,
     /// The number that `--modify-fds` gives to a new descriptor.
     Renumbered(i32),
+    /// The seccomp filters that the program starts with.
+    Filters,
+    /// Whether the running thread may add one.
+    MayFilter,
+    /// The highest descriptor that is open.
+    HighestDescriptor,
+    /// The sizes of the keys and values in a BPF map.
+    MapSizes(i32),
+    /// Whether closing a socket waits for its data to be sent.
+    Lingers(i32),
+    /// Whether a tracee runs under shadowemu.
+    IsEmulated,
 }
 
 /// The recording of a run, as it is written or read. The `recall` methods answer only in a replay.

@@ -5,28 +5,36 @@
 
 mod descriptors;
 pub(crate) mod handover;
+mod helper;
 mod helpers;
 mod inbox;
+mod inherited;
 mod live;
 mod log;
 mod nonblocking;
 mod operation;
+mod os_thread;
 mod raw;
 mod sockets;
 
 pub use descriptors::{Hidden, with_spare_descriptors};
+pub(crate) use descriptors::{as_file, highest_descriptor, lingers};
 pub use handover::{limit, restart, take_over};
 pub(crate) use inbox::NEVER_BLOCKED;
+pub(crate) use inherited::closed_standard_descriptors;
 pub use live::Live;
 pub use log::{EventLog, Input, Stamp};
 pub use operation::{Buffers, ClockCall, FileName, Flags, IdCall, Operation, Timeout};
+pub(crate) use raw::provoke;
 
 use crate::StartError;
 pub use crate::ending::on_abrupt_end;
+pub use crate::seccomp::Filter;
 pub use crate::signal::{SignalInfo, SignalSet};
 pub use crate::start::{Headers, Start};
 pub use crate::threads::Tid;
 use std::ffi::OsString;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 /// A system call for the host.
@@ -85,6 +93,32 @@ pub enum Disposition {
     Ignore,
     /// Turn the signal into an [`Event`].
     Catch,
+}
+
+/// What a call about the calling thread can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ThreadScope {
+    /// Nothing that its other calls depend on: its name, say, or its priority.
+    Attributes,
+    Credentials,
+    /// Its namespaces, its sandbox, or what it shares with the other threads.
+    Isolation,
+}
+
+/// What the host must know of the guest's threads. It gives no answer, so no recording holds it.
+#[derive(Clone, Debug)]
+pub enum Notice {
+    /// The calls that follow are this thread's.
+    Running(Tid),
+    Mask(Tid, SignalSet),
+    HandlerReturned,
+    /// Where other processes should find the command line and the environment.
+    Command {
+        arguments: Range<u64>,
+        environment: Range<u64>,
+    },
+    /// The coming exec must pass on these seccomp filters, oldest first.
+    Filters(Vec<Filter>),
 }
 
 /// What a process takes over from the program that ran before it.
@@ -180,8 +214,12 @@ pub trait Host {
     /// Cuts short the call submitted for `thread`.
     fn interrupt(&mut self, thread: Tid);
 
-    /// Makes a call that does not block on `thread`'s helper, if it has one.
-    fn call_on_helper(&mut self, thread: Tid, call: Call) -> Option<Reply>;
+    /// Makes a call that does not block, on the host thread that has the running thread's attributes.
+    fn call_as_thread(&mut self, call: Call, _scope: ThreadScope) -> Reply {
+        self.call(call)
+    }
+
+    fn notice(&mut self, _notice: Notice) {}
 
     /// Has the host walk `thread`'s robust list if the process dies.
     fn register_robust_list(&mut self, thread: Tid, head: u64);
@@ -251,7 +289,7 @@ impl dyn Host + '_ {
 
     /// The path by which `fd` was opened.
     pub fn path_of(&mut self, fd: i32) -> Result<Vec<u8>, i32> {
-        self.link_target(libc::AT_FDCWD, format!("/proc/self/fd/{fd}\0").as_bytes())
+        self.link_target(libc::AT_FDCWD, format!("/proc/thread-self/fd/{fd}\0").as_bytes())
     }
 }
 

@@ -251,6 +251,14 @@ impl Call {
         }
     }
 
+    /// Whether it aims a signal at a thread, now or when a descriptor is ready.
+    pub fn may_signal_one_thread(self) -> bool {
+        match self.number as i64 {
+            libc::SYS_fcntl => self.args[1] as u32 == linux_raw_sys::general::F_SETOWN_EX,
+            number => [libc::SYS_tkill, libc::SYS_tgkill, libc::SYS_rt_tgsigqueueinfo].contains(&number),
+        }
+    }
+
     /// The positions of the arguments that name a process, a thread or a group.
     pub fn id_arguments(self) -> impl Iterator<Item = usize> {
         let varying = if let Operation::Ids(IdCall::Takes(position)) = self.operation() {

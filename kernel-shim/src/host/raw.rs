@@ -9,11 +9,12 @@
 #![allow(unsafe_code)]
 
 use super::{Call, Completion, Reply};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 std::arch::global_asm!(
     ".globl shadowemu_blocking_call, shadowemu_call_window, shadowemu_call_made",
     ".globl shadowemu_call_not_started, shadowemu_call_restartable, shadowemu_vfork",
+    ".globl shadowemu_resume_vfork_parent",
     "shadowemu_blocking_call:",
     "push rbx", "push rbp", "push r12", "push r13", "push r14", "push r15",
     "mov rbp, rsi",
@@ -43,9 +44,10 @@ std::arch::global_asm!(
     "mov eax, {clone}",
     "syscall",
     "test rax, rax",
-    "jg 3f",
+    "jg shadowemu_resume_vfork_parent",
     "ret",
-    "3: mov rbx, r9",
+    "shadowemu_resume_vfork_parent:",
+    "mov rbx, r9",
     "cmp qword ptr [rbx], 0",
     "je 4f",
     "mov rsp, [rbx]",
@@ -74,7 +76,7 @@ unsafe extern "C" {
 
 thread_local! {
     /// The stack pointer of the blocking call in progress, or zero.
-    static RESUME_AT: AtomicU64 = const { AtomicU64::new(0) };
+    pub(super) static RESUME_AT: AtomicU64 = const { AtomicU64::new(0) };
 }
 
 /// The child died in the middle of the emulator's code, so their memory is in no known state.
@@ -86,7 +88,7 @@ extern "C" fn abandon() -> ! {
     }
 }
 
-fn reply(result: i64) -> Reply {
+pub(super) fn reply(result: i64) -> Reply {
     if (-4095..0).contains(&result) { Err(-result as i32) } else { Ok(result as u64) }
 }
 
@@ -157,13 +159,31 @@ pub(super) fn clock(clock: i32) -> Result<libc::timespec, i32> {
     if unsafe { libc::clock_gettime(clock, &mut time) } == 0 { Ok(time) } else { Err(libc::EINVAL) }
 }
 
-/// A thread's id, without waiting for it to run. Linux builds a thread's CPU clock id from it.
-pub(super) fn thread_id<T>(thread: &std::thread::JoinHandle<T>) -> i32 {
-    use std::os::unix::thread::JoinHandleExt;
-    let mut clock = 0;
-    // SAFETY: the handle keeps the thread joinable, and `clock` is valid for the write.
-    unsafe { libc::pthread_getcpuclockid(thread.as_pthread_t() as libc::pthread_t, &mut clock) };
-    !(clock >> 3)
+/// The call that sleeps while `word` holds `seen`, for at most `patience`, which must outlive the call.
+pub(super) fn sleep_call(word: &AtomicU32, seen: u32, patience: Option<&[u64; 2]>) -> Call {
+    let patience = patience.map_or(std::ptr::null(), |time| time.as_ptr());
+    super::call!(SYS_futex, word.as_ptr(), libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, seen, patience)
+}
+
+/// Wakes a thread that sleeps on `word`.
+pub(super) fn wake(word: &AtomicU32) {
+    let _ = call(super::call!(SYS_futex, word.as_ptr(), libc::FUTEX_WAKE | libc::FUTEX_PRIVATE_FLAG, 1));
+}
+
+/// Has the processor raise `signal`, if it is one that an instruction can.
+pub(crate) fn provoke(signal: i32) {
+    // SAFETY: each instruction faults before it changes anything, and the caller has no handler left.
+    unsafe {
+        match signal {
+            libc::SIGSEGV => std::arch::asm!("hlt", options(nostack)),
+            libc::SIGILL => std::arch::asm!("ud2", options(nostack)),
+            libc::SIGTRAP => std::arch::asm!("int3", options(nostack)),
+            libc::SIGFPE => {
+                std::arch::asm!("div {0:e}", in(reg) 0, out("eax") _, out("edx") _, options(nostack))
+            }
+            _ => {}
+        }
+    }
 }
 
 pub fn timestamp() -> u64 {

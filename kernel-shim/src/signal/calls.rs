@@ -1,7 +1,7 @@
 //! The system calls that send, mask, await and return from signals.
 
 use super::{Action, STOPPING, SignalInfo, SignalSet, UNBLOCKABLE};
-use crate::host::{NEVER_BLOCKED, call};
+use crate::host::{NEVER_BLOCKED, Notice, call};
 use crate::syscall::{Answer, Detour, Syscall, fail, wait};
 use crate::table::prelude::*;
 use crate::threads::{Awaited, Tid};
@@ -18,7 +18,7 @@ rows! {
     14 rt_sigprocmask(how: Int, set: Maybe(&In(SET)), oldset: Maybe(&Out(SET)), sigsetsize: Long).by(change_mask);
     15 rt_sigreturn().by(return_from_handler);
     34 pause().by(|_| wait(Awaited::Time, None));
-    62 kill(pid: Pid, signal: Int).does(|args| Operation::signal(args[0], args[1]));
+    62 kill(pid: Pid, signal: Int).by(send_to_process).does(|args| Operation::signal(args[0], args[1]));
     127 rt_sigpending(set: Out(SET), sigsetsize: Long).stateless(list_pending);
     128 rt_sigtimedwait(set: In(SET), info: Maybe(&Custom(|call, name, info| call.may_write(name, info, INFO_SIZE, Extent::SignalInfo, ON_SUCCESS))), timeout: Maybe(&In(TIMESPEC)), sigsetsize: Long).waits(Always).by(await_signal).does(|args| Operation::Ids(IdCall::StoresSignal(args[1]))).times_out(|_| Timeout::relative(2, false));
     129 rt_sigqueueinfo(pid: Pid, sig: Int, uinfo: Custom(sent_info)).by(queue_to_process);
@@ -103,6 +103,7 @@ fn change_mask(call: &mut Syscall) -> Answer {
 }
 
 fn return_from_handler(call: &mut Syscall) -> Answer {
+    call.kernel.host.notice(Notice::HandlerReturned);
     let signals = &mut call.kernel.threads.current.signals;
     match signals.pop_frame(call.guest) {
         Ok(mask) => call.kernel.set_mask(mask),
@@ -180,6 +181,13 @@ fn make_descriptor(call: &mut Syscall) -> Answer {
     Ok(fd)
 }
 
+fn send_to_process(call: &mut Syscall) -> Answer {
+    if call.int(0) == call.kernel.threads.process {
+        call.kernel.submit_to_tracer();
+    }
+    call.forward()
+}
+
 /// Only the emulator's own thread may send the process a signal that claims to come from the kernel.
 fn queue_to_process(call: &mut Syscall) -> Answer {
     if call.kernel.threads.get(call.int(0)).is_some() {
@@ -208,7 +216,9 @@ fn send_within(call: &mut Syscall, info: Option<SignalInfo>) -> Answer {
 fn send_to_thread(call: &mut Syscall, tid: Tid, signal: i32, info: Option<SignalInfo>) -> Answer {
     let kernel = &mut *call.kernel;
     let is_valid = SignalSet::ALL.contains(signal);
-    if kernel.threads.get(tid).is_none() || !is_valid || UNBLOCKABLE.contains(signal) {
+    // A tracer sees only the signals that pass through the host.
+    let is_traced = tid == kernel.threads.process && kernel.submit_to_tracer();
+    if kernel.threads.get(tid).is_none() || !is_valid || is_traced || UNBLOCKABLE.contains(signal) {
         return call.forward();
     }
     if signal == libc::SIGCONT {

@@ -100,6 +100,12 @@ impl SignalInfo {
         (self.code() == libc::SI_TIMER).then_some(self.0[2] as i32)
     }
 
+    /// Whether a timer of any kind sent it.
+    pub fn is_from_timer(&self) -> bool {
+        let is_alarm = matches!(self.number(), libc::SIGALRM | libc::SIGVTALRM | libc::SIGPROF);
+        self.timer().is_some() || is_alarm && self.code() == libc::SI_KERNEL
+    }
+
     /// The whole `siginfo_t`.
     pub fn padded(&self) -> [u64; 16] {
         std::array::from_fn(|word| self.0.get(word).copied().unwrap_or(0))

@@ -9,16 +9,16 @@ mod fault;
 mod float_state;
 mod frame;
 mod info;
+pub(crate) mod routing;
 pub(crate) mod values;
 
 pub use info::{SignalInfo, SignalSet, signal_name};
 
-use crate::host::{Disposition, Host, NEVER_BLOCKED, call};
-use crate::threads::{Thread, Tid};
+use crate::host::{Disposition, Host, NEVER_BLOCKED, Notice, call};
+use crate::threads::Thread;
 use crate::{Ending, FatalSignal, Kernel, Observer};
 use cpu::{Cpu, Slot};
 use frame::{AlternateStack, Exception, FrameNote};
-use rustc_hash::FxHashMap;
 use shadow::Guest;
 use std::collections::VecDeque;
 
@@ -69,6 +69,17 @@ impl Pending {
             self.set |= SignalSet::of(info.number());
             self.queue.push_back(info);
         }
+    }
+
+    /// Counts an expiry in the timer's signal that is already waiting, if there is one.
+    fn add_overrun(&mut self, info: SignalInfo) -> bool {
+        let Some(timer) = info.timer() else { return false };
+        let Some(waiting) = self.queue.iter_mut().find(|waiting| waiting.timer() == Some(timer)) else {
+            return false;
+        };
+        let overruns = ((waiting.0[2] >> 32) + (info.0[2] >> 32) + 1).min(i32::MAX as u64);
+        waiting.0[2] = overruns << 32 | u64::from(timer as u32);
+        true
     }
 
     /// The oldest instance of the lowest signal in `wanted`.
@@ -130,29 +141,31 @@ impl ThreadSignals {
     }
 }
 
+impl Thread {
+    pub fn mask_notice(&self) -> Notice {
+        Notice::Mask(self.tid, self.signals.mask)
+    }
+}
+
 pub(crate) struct ProcessSignals {
     actions: [Action; 64],
     /// Signals for the process that came in while no thread wanted them.
     pending: Pending,
     /// The signals that any `signalfd` was made for.
     read_from_descriptors: SignalSet,
-    /// By signal, the thread whose own signal was last left with the host for a `signalfd` to read.
-    lenders: FxHashMap<i32, Tid>,
-    /// The threads that timers are aimed at, by timer id.
-    pub timer_threads: FxHashMap<i32, Tid>,
+    pub routes: routing::Routes,
     pub sent_values: values::SentValues,
     pub host_mask_is_stale: bool,
 }
 
 impl ProcessSignals {
     fn with(actions: [Action; 64], read_from_descriptors: SignalSet) -> ProcessSignals {
-        let (pending, lenders, timer_threads) = Default::default();
+        let (pending, routes) = Default::default();
         ProcessSignals {
             actions,
             pending,
             read_from_descriptors,
-            lenders,
-            timer_threads,
+            routes,
             sent_values: Default::default(),
             host_mask_is_stale: true,
         }
@@ -194,14 +207,14 @@ impl Kernel {
     }
 
     /// The signals that are blocked, ignored and caught, by their labels in `/proc/self/status`.
-    pub(crate) fn signal_status(&self) -> [(&'static str, u64); 3] {
+    pub(crate) fn signal_status(&self, thread: &Thread) -> [(&'static str, u64); 3] {
         let those = |is_wanted: fn(u64) -> bool| {
             let signals =
                 SignalSet::ALL.iter().filter(|&signal| is_wanted(self.signals.action(signal).handler));
             signals.fold(0, |set, signal| set | SignalSet::of(signal).0)
         };
         [
-            ("SigBlk", self.threads.current.signals.mask.0),
+            ("SigBlk", thread.signals.mask.0),
             ("SigIgn", those(|handler| handler == Action::IGNORE.handler)),
             ("SigCgt", those(|handler| handler > Action::IGNORE.handler)),
         ]
@@ -223,7 +236,18 @@ impl Kernel {
 
     fn set_mask(&mut self, mask: SignalSet) {
         self.threads.current.signals.mask = mask & !UNBLOCKABLE;
+        self.announce_mask();
+    }
+
+    /// Call when the current thread's mask has changed, or it is a new process's.
+    pub(crate) fn announce_mask(&mut self) {
         self.signals.host_mask_is_stale = true;
+        self.host.notice(self.threads.current.mask_notice());
+    }
+
+    /// Raises a signal that can be neither blocked nor ignored.
+    pub(crate) fn force_signal(&mut self, info: SignalInfo) {
+        self.threads.current.signals.fault = Some(info);
     }
 
     fn blocked_by_every_thread(&self) -> SignalSet {
@@ -247,7 +271,7 @@ impl Kernel {
             let readable = blocked & self.signals.read_from_descriptors;
             for thread in self.threads.all_mut().take_while(|_| readable != SignalSet::EMPTY) {
                 while let Some(info) = thread.signals.pending.take(readable) {
-                    self.signals.lenders.insert(info.number(), thread.tid);
+                    self.signals.routes.lenders.insert(info.number(), thread.tid);
                     self.signals.pending.push(info);
                 }
             }
@@ -276,37 +300,6 @@ impl Kernel {
         self.host.set_signal_mask(mask);
         self.return_to_host(mask & !NEVER_BLOCKED);
         self.signals.host_mask_is_stale = true;
-    }
-
-    pub(crate) fn post_from_host(&mut self, info: SignalInfo, thread: Option<Tid>) {
-        self.signals.host_mask_is_stale = true;
-        let timer_thread = info.timer().and_then(|timer| self.signals.timer_threads.get(&timer).copied());
-        let is_lent = info.code() == libc::SI_TKILL && info.sender() as Tid == self.threads.process;
-        let lender = self.signals.lenders.get(&info.number()).copied().filter(|_| is_lent);
-        let wants = |thread: &&Thread| thread.signals.wants(info.number());
-        // Linux offers a signal to the main thread first.
-        let willing =
-            || self.threads.get(self.threads.process).filter(wants).or(self.threads.all().find(wants));
-        match thread.or(timer_thread).or(lender).or_else(|| willing().map(|thread| thread.tid)) {
-            Some(tid) => self.post(tid, info),
-            None => self.signals.pending.push(info),
-        }
-    }
-
-    /// Sends a signal to one of the guest's threads.
-    fn post(&mut self, tid: Tid, info: SignalInfo) {
-        let signal = info.number();
-        let is_ignored = self.signals.action(signal).ignores(signal);
-        let Some(thread) = self.threads.get_mut(tid).map(|thread| &mut thread.signals) else { return };
-        if is_ignored && !thread.mask.contains(signal) {
-            return;
-        }
-        thread.pending.push(info);
-        if thread.wants(signal) {
-            self.interrupt(tid);
-        } else if self.signals.read_from_descriptors.contains(signal) {
-            self.signals.host_mask_is_stale = true;
-        }
     }
 
     fn take_pending(&mut self, wanted: SignalSet) -> Option<SignalInfo> {
@@ -352,15 +345,17 @@ impl Kernel {
             self.step();
             let (signal, action) = (info.number(), self.signals.action(info.number()));
             observer.signal_taken(guest, self.threads.current.number, info, action.handler);
-            let is_refused = mask.contains(signal) || action.ignores(signal);
-            if fault.is_some() && is_refused || action.is_default() && FATAL_BY_DEFAULT.contains(signal) {
+            let is_refused = mask.contains(signal) || self.ignores(signal);
+            if is_refused && fault.is_none() {
+                continue;
+            } else if is_refused || action.is_default() && FATAL_BY_DEFAULT.contains(signal) {
                 let fatal = fault::describe_fatal(guest.cpu, info, fault.is_some());
                 self.end(guest, observer, Ending::Killed(fatal));
                 return false;
             } else if action.is_default() && STOPPING.contains(signal) {
                 self.update_host_mask();
                 let _ = self.host.call(call!(SYS_kill, self.threads.process, signal));
-            } else if !is_refused {
+            } else {
                 self.run_handler(guest, info, action);
             }
         }

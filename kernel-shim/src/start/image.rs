@@ -13,6 +13,7 @@ pub(super) struct Image {
     /// What was added to each of the file's addresses.
     pub bias: u64,
     pub entry: u64,
+    pub end: u64,
     pub program_headers: u64,
 }
 
@@ -43,6 +44,7 @@ pub(super) fn load(mapper: &mut Mapper, elf: &Elf, base: Option<u64>) -> Result<
     let program_headers = holder.map_or(0, |segment| segment.p_vaddr + (table - segment.p_offset));
     Ok(Image {
         bias,
+        end: start + length,
         entry: elf.header.e_entry.wrapping_add(bias),
         program_headers: program_headers.wrapping_add(bias),
     })

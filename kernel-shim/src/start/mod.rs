@@ -3,15 +3,17 @@
 
 mod image;
 mod program;
+mod vdso;
 
 pub use program::Headers;
 pub(crate) use program::Program;
 
 use crate::address_space::AddressSpace;
-use crate::host::{Host, Input, call, handover};
+use crate::host::{Host, Input, Notice, call, handover};
 use crate::model::{Layout, Schedule};
 use crate::procfs::Identity;
 use crate::scheduler::TimeSlices;
+use crate::seccomp::Sandbox;
 use crate::signal::ProcessSignals;
 use crate::syscall::Detour;
 use crate::table::limits::WithheldLimits;
@@ -22,6 +24,7 @@ use cpu::Slot;
 use goblin::elf::program_header::{PF_X, PT_GNU_STACK, program_header64::SIZEOF_PHDR};
 use image::Image;
 use program::Elf;
+use shadow::mappings::MappingKind;
 use shadow::{Fault, Guest, Memory};
 use std::ffi::{OsStr, OsString};
 use std::ops::Range;
@@ -54,6 +57,8 @@ pub struct Launch {
     pub renumbers_from: Option<u32>,
     pub layout: Layout,
     pub schedule: Schedule,
+    /// At most [`crate::model::REVISION`].
+    pub revision: u32,
 }
 
 /// A program that has been found and opened.
@@ -160,6 +165,7 @@ impl Kernel {
         let mut kernel = Kernel {
             host,
             model: launch.model,
+            is_legacy: launch.revision == 0,
             threads: Threads::new(Thread::new(process, 1, guest.cpu, thread_signals)),
             signals,
             futexes: Default::default(),
@@ -168,6 +174,7 @@ impl Kernel {
             identity: Identity { executable, sysroot: launch.sysroot.clone(), ..Default::default() },
             limits,
             highest_descriptor: 0,
+            knows_inherited_descriptors: false,
             rings: Default::default(),
             aio: Default::default(),
             vfork_parents: Vec::new(),
@@ -184,6 +191,11 @@ impl Kernel {
         // They may be among the spare descriptors, and must not stay hidden once they are closed.
         crate::with_spare_descriptors(|_| drop(open_files));
         guest.memory.mappings.limit = limits.address_space();
+        kernel.threads.current.sandbox = Sandbox::inherit(&mut *kernel.host);
+        kernel.announce_mask();
+        for fd in crate::host::closed_standard_descriptors() {
+            let _ = kernel.host.probe(call!(SYS_close, fd));
+        }
         Ok(kernel)
     }
 
@@ -196,12 +208,21 @@ impl Kernel {
         observer: &mut dyn Observer,
     ) -> Result<(), Detour> {
         let Layout { program_base, stack_top, .. } = self.space.layout;
-        let mut mapper = self.mapper(guest, observer);
+        let (is_legacy, mut mapper) = (self.is_legacy, self.mapper(guest, observer));
         let main = image::load(&mut mapper, elf, Some(program_base))?;
         let interpreter = interpreter.map(|elf| image::load(&mut mapper, elf, None)).transpose()?;
         let runs_code_on_stack = elf.segment(PT_GNU_STACK).is_some_and(|segment| segment.p_flags & PF_X != 0);
         let strings: usize = arguments.iter().chain(environment).map(|string| string.len() + 9).sum();
         let stack = mapper.map_main_stack(strings as u64, runs_code_on_stack)?;
+        if !is_legacy {
+            self.space.keep_break_above(main.end);
+            self.identity.vdso = vdso::load(self, guest, observer)?;
+        }
+        if let Some(&MappingKind::File { device, inode, .. }) =
+            guest.memory.mappings.at(main.entry).map(|at| &at.kind)
+        {
+            self.identity.file = [device, inode];
+        }
 
         let mut writer = StackWriter { memory: &mut guest.memory, pointer: stack_top - 8 };
         let (name, _) = writer.push_strings(&[path.into()])?;
@@ -232,6 +253,10 @@ impl Kernel {
         guest.cpu.rip = interpreter.unwrap_or(main).entry;
         guest.cpu.set(Slot::RSP, pointer);
         (guest.cpu.stack.start, guest.cpu.stack.end) = (stack.start, stack.end);
+        self.host.notice(Notice::Command {
+            arguments: argument_text.clone(),
+            environment: environment_text.clone(),
+        });
         let identity = &mut self.identity;
         (identity.arguments, identity.environment) = (argument_text, environment_text);
         (identity.auxiliary_vector, identity.first_stack_pointer) = (auxiliary, pointer);
@@ -240,7 +265,7 @@ impl Kernel {
         Ok(())
     }
 
-    /// The entries that hold no stack address. There is no vDSO: time must come through the host interface.
+    /// The entries that hold no stack address.
     fn auxiliary_vector(
         &mut self,
         elf: &Elf,
@@ -268,6 +293,7 @@ impl Kernel {
             [libc::AT_SECURE, 0],
             [libc::AT_HWCAP2, HWCAP2_FSGSBASE],
         ];
-        Ok(entries.concat())
+        let vdso = Some([libc::AT_SYSINFO_EHDR, self.identity.vdso.start]).filter(|_| !self.is_legacy);
+        Ok(vdso.into_iter().chain(entries).flatten().collect())
     }
 }

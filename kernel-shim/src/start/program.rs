@@ -249,8 +249,12 @@ impl Program {
                         || machine != header::EM_X86_64.to_le_bytes()
                 })
             }
-            Err(_) => path.is_file() && is_executable(path),
+            Err(_) => Program::may_run(path),
         }
+    }
+
+    pub(crate) fn may_run(path: &Path) -> bool {
+        path.is_file() && is_executable(path)
     }
 
     /// Whether the emulator should be able to run `path`, as far as can be told without a descriptor.

@@ -24,6 +24,15 @@ pub(crate) enum Extent {
         address: u64,
         skip: u64,
     },
+    /// The integer at `address` times `unit`.
+    Counted {
+        address: u64,
+        unit: u64,
+    },
+    /// A string and its terminator.
+    Text,
+    /// Up to the last word that has changed.
+    Changed,
     /// All of it, with new descriptors.
     Descriptors,
     /// As many events of this AIO context as the result says.
@@ -46,6 +55,7 @@ pub(crate) enum Outcomes {
     Interrupted,
     /// Any result, or this error.
     SuccessOr(i32),
+    Always,
     /// None, as far as definedness goes.
     Never,
 }
@@ -71,7 +81,7 @@ pub(crate) struct Output {
     extent: Extent,
     when: Outcomes,
     effect: Effect,
-    /// In a recorded run, what a small buffer held before the call.
+    /// What a small buffer held before the call, if a recording or its extent depends on that.
     before: Option<Box<[u8]>>,
 }
 
@@ -284,7 +294,8 @@ impl Syscall<'_> {
     }
 
     fn add_output(&mut self, address: u64, capacity: u64, extent: Extent, when: Outcomes) {
-        let is_compared = capacity <= LARGEST_COMPARED && self.kernel.host.is_recording();
+        let is_compared = capacity <= LARGEST_COMPARED
+            && (matches!(extent, Extent::Changed) || self.kernel.host.is_recording());
         let before =
             is_compared.then(|| self.guest.memory.bytes(address, capacity).ok().map(Box::from)).flatten();
         self.outputs.push(Output {
@@ -307,6 +318,34 @@ impl Syscall<'_> {
     /// For an argument that may be a pointer to anything. Only a recording looks at what happens there.
     pub fn may_change(&mut self, address: u64) {
         self.may_change_up_to(address, LARGEST_COMPARED);
+    }
+
+    /// The same for a call that is likely to fill a structure there. What it changes becomes defined.
+    pub fn may_fill(&mut self, address: u64) {
+        self.writes_unchecked(address, LARGEST_COMPARED, Extent::Changed);
+    }
+
+    /// For a buffer whose size the kernel is not told. It writes at most `most` bytes.
+    pub fn writes_unchecked(&mut self, address: u64, most: u64, extent: Extent) {
+        let end =
+            self.guest.memory.mappings.extent(address..address.saturating_add(most), Mapping::is_writable);
+        if end > address {
+            self.with_effect(Effect::OnlyDefines, |call| {
+                call.add_output(address, end - address, extent, ON_SUCCESS)
+            });
+        }
+    }
+
+    fn changed_length(&self, output: &Output) -> u64 {
+        let now = self.guest.memory.bytes(output.address, output.capacity).unwrap_or_default();
+        let last =
+            output.before.as_deref().unwrap_or_default().iter().zip(now).rposition(|(old, new)| old != new);
+        let length = last.map_or(0, |last| (last as u64 + 1).next_multiple_of(4).min(output.capacity));
+        // Past the end of its block, a change is another thread's.
+        self.guest
+            .memory
+            .first_unaddressable(output.address, length)
+            .map_or(length, |end| end - output.address)
     }
 
     pub fn may_change_up_to(&mut self, address: u64, length: u64) {
@@ -348,7 +387,7 @@ impl Syscall<'_> {
             let Output { address, capacity, extent, when, .. } = output;
             let is_written = match (when, reply) {
                 (Outcomes::AtLeast(least), Ok(result)) => result >= least,
-                (Outcomes::SuccessOr(_), Ok(_)) => true,
+                (Outcomes::SuccessOr(_), Ok(_)) | (Outcomes::Always, _) => true,
                 (Outcomes::SuccessOr(expected), Err(error)) => error == expected,
                 (Outcomes::Interrupted, Err(error)) => error == libc::EINTR,
                 _ => false,
@@ -366,6 +405,9 @@ impl Syscall<'_> {
                 Extent::AioEvents { .. } => reply.unwrap_or(0).saturating_mul(aio::EVENT_SIZE),
                 Extent::Stored { address, skip } => stored(address).saturating_sub(skip),
                 Extent::Control { length } => stored(length),
+                Extent::Counted { address, unit } => stored(address).saturating_mul(unit),
+                Extent::Text => self.guest.memory.text_length(address).map_or(0, |length| length + 1),
+                Extent::Changed => self.changed_length(&output),
             });
             self.take_write(address, length, output.effect);
             self.note_stray_write(&output, length, reply == Err(libc::EFAULT));

@@ -10,7 +10,7 @@ pub(crate) use check::{Effect, Extent, ON_SUCCESS, Outcomes, Output};
 pub(crate) use renumbering::Renumbering;
 pub(crate) use row::{Action, Field, Kind, Row, Size, Waits, rows};
 
-use crate::host::{Call, Completion, Input, Reply, call};
+use crate::host::{Call, Completion, Input, Reply, ThreadScope, call};
 use crate::signal::Interruption;
 use crate::threads::{Awaited, Wait};
 use crate::user_memory::UserMemory;
@@ -115,6 +115,12 @@ impl Kernel {
         if let Some(log) = self.host.log() {
             log.enter_syscall(Call { number: number.into(), args });
         }
+        if !self.threads.is_alone() {
+            self.slices.charge_syscall();
+        }
+        if let Some(answer) = self.apply_sandbox(guest, observer, number, args) {
+            return self.leave_syscall(answer);
+        }
         let Some(row) = table::row(number) else {
             self.warn(guest, observer, format!("unknown syscall {} fails with ENOSYS", number as i32));
             guest.cpu.set(Slot::RAX, -libc::ENOSYS as u64);
@@ -122,8 +128,14 @@ impl Kernel {
         };
         self.exchange_rings(guest, observer);
         let mut call = Syscall::new(self, guest, observer, row, args);
-        call.check_parameters();
-        let answer = call.require_tame().and_then(|()| match row.action {
+        let action = match row.legacy_error.filter(|_| call.kernel.is_legacy) {
+            Some(error) => Action::Refuse(error, "the release that made this recording lacked it"),
+            None => {
+                call.check_parameters();
+                row.action
+            }
+        };
+        let answer = call.require_tame().and_then(|()| match action {
             Action::Forward => call.forward(),
             Action::Shim(handler) => handler(&mut call),
             Action::Stateless(handler) => call.at_boundary(handler),
@@ -253,6 +265,7 @@ impl<'a> Syscall<'a> {
     pub fn forward_as(&mut self, may_block: bool) -> Answer {
         self.at_boundary(|this| {
             let call = this.host_call();
+            crate::procfs::refresh(this, call);
             if may_block && !this.kernel.threads.is_alone() {
                 this.kernel.host.submit(this.kernel.threads.current.tid, call)?;
                 return wait(Awaited::Helper, None);
@@ -273,31 +286,17 @@ impl<'a> Syscall<'a> {
         })
     }
 
-    fn complete(&mut self, completion: Completion) -> Answer {
+    pub fn complete(&mut self, completion: Completion) -> Answer {
         self.take_host_answer(completion.into());
         completion.into()
     }
 
-    /// Forwards a call about the calling thread to the host thread that has its id.
-    pub fn forward_to_own_thread(&mut self) -> Answer {
+    /// Forwards a call about the calling thread to the host thread that has its attributes.
+    pub fn forward_as_thread(&mut self, scope: ThreadScope) -> Answer {
         self.at_boundary(|this| {
-            let (tid, call) = (this.kernel.threads.current.tid, this.host_call());
-            let is_main = tid == this.kernel.threads.process;
-            let Some(reply) = (!is_main).then(|| this.kernel.host.call_on_helper(tid, call)).flatten() else {
-                return this.forward();
-            };
-            this.define_outputs(reply);
-            Ok(reply?)
-        })
-    }
-
-    /// Forwards a change to the calling thread's rights, which its helper needs too.
-    pub fn forward_to_both_threads(&mut self) -> Answer {
-        self.at_boundary(|this| {
-            let result = this.forward()?;
             let call = this.host_call();
-            this.kernel.host.call_on_helper(this.kernel.threads.current.tid, call);
-            Ok(result)
+            let reply = this.kernel.host.call_as_thread(call, scope);
+            this.complete(Completion::Returned(reply))
         })
     }
 

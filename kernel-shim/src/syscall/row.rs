@@ -84,6 +84,8 @@ pub(crate) struct Row {
     /// Whether the result is a new descriptor.
     pub opens: bool,
     pub operation: fn([u64; 6]) -> Operation,
+    /// The error with which revision 0 of the guest model refuses it, if it does.
+    pub legacy_error: Option<i32>,
     pub timeout: Option<fn([u64; 6]) -> Timeout>,
 }
 
@@ -97,6 +99,7 @@ impl Row {
             action: Action::Forward,
             opens: false,
             operation: |_| Operation::Other,
+            legacy_error: None,
             timeout: None,
         }
     }
@@ -123,6 +126,10 @@ impl Row {
 
     pub const fn refused(self, error: i32, reason: &'static str) -> Row {
         Row { action: Action::Refuse(error, reason), ..self }
+    }
+
+    pub const fn once_refused(self, error: i32) -> Row {
+        Row { legacy_error: Some(error), ..self }
     }
 
     pub const fn absent(self, reason: &'static str) -> Row {

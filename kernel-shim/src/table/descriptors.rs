@@ -101,7 +101,12 @@ fn spliced(call: &mut Syscall, name: &'static str, vector: u64) {
 }
 
 fn close(call: &mut Syscall) -> Answer {
-    let (answer, fd) = (call.forward(), call.int(0));
+    let fd = call.int(0);
+    let may_block = !call.kernel.threads.is_alone()
+        && call.kernel.host.fact(Input::Lingers(fd), &mut || crate::host::lingers(fd).into()) != 0;
+    let answer = call.forward_as(may_block);
+    // Linux frees the descriptor whatever interrupts the wait.
+    call.settled_result = may_block.then_some(0);
     if answer != fail(libc::EBADF) {
         call.observer.descriptor(call.guest, DescriptorEvent::Closed(fd));
     }

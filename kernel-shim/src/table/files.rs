@@ -2,7 +2,9 @@
 
 use super::prelude::*;
 use crate::host::Flags;
-use crate::procfs::{list_directory, look_up, open, open_flags, open_may_block, read_link};
+use crate::procfs::{
+    list_directory, look_up, open, open_flags, open_may_block, overwrite, read_link, status,
+};
 
 const STAT: Kind = Out(Bytes(144));
 const STATFS: Kind = Out(Bytes(120));
@@ -10,15 +12,14 @@ const VALUE_IN: Kind = In(Count("size", 1));
 const VALUE_OUT: Kind = Filled(Count("size", 1));
 const OPTIONAL_TEXT: Kind = Maybe(&Text);
 const CREAT_FLAGS: u64 = (libc::O_CREAT | libc::O_WRONLY | libc::O_TRUNC) as u64;
-const NO_QUOTAS: &str = "its many request formats are not modelled";
 
 rows! {
     2 open(filename: Text, flags: Int, mode: Varies(creation_mode)).waits(When(open_may_block)).by(open).opens().does(|[path, flags, ..]| Operation::open(FileName::plain(path), flags));
     4 stat(file_name: Text, buf: STAT).stateless(look_up).does(|[_, address, ..]| Operation::Status { address });
-    5 fstat(fd: Fd, buf: STAT).does(|[_, address, ..]| Operation::Status { address });
-    6 lstat(file_name: Text, buf: STAT).does(|[_, address, ..]| Operation::Status { address });
+    5 fstat(fd: Fd, buf: STAT).stateless(status).does(|[_, address, ..]| Operation::Status { address });
+    6 lstat(file_name: Text, buf: STAT).stateless(status).does(|[_, address, ..]| Operation::Status { address });
     21 access(pathname: Text, mode: Int).stateless(look_up);
-    76 truncate(path: Text, length: Long).does(|[path, ..]| Operation::Truncate(FileName::plain(path)));
+    76 truncate(path: Text, length: Long).stateless(overwrite).does(|[path, ..]| Operation::Truncate(FileName::plain(path)));
     78 getdents(fd: Fd, dirp: Filled(Count("count", 1)), count: Int);
     79 getcwd(buf: Filled(Count("size", 1)), size: Long);
     80 chdir(path: Text);
@@ -26,7 +27,7 @@ rows! {
     82 rename(oldpath: Text, newpath: Text);
     83 mkdir(pathname: Text, mode: Int).does(create);
     84 rmdir(pathname: Text);
-    85 creat(pathname: Text, mode: Int).waits(When(open_may_block)).opens().does(|[path, ..]| Operation::open(FileName::plain(path), CREAT_FLAGS));
+    85 creat(pathname: Text, mode: Int).waits(When(open_may_block)).stateless(overwrite).opens().does(|[path, ..]| Operation::open(FileName::plain(path), CREAT_FLAGS));
     86 link(oldpath: Text, newpath: Text);
     87 unlink(pathname: Text);
     88 symlink(oldpath: Text, newpath: Text).does(|[_, path, ..]| Operation::Create(FileName::plain(path)));
@@ -47,7 +48,7 @@ rows! {
     162 sync().does(|_| Operation::Sync);
     165 mount(source: OPTIONAL_TEXT, target: Text, type: OPTIONAL_TEXT, flags: Long, data: Maybe(&In(Bytes(1))));
     166 umount2(path: Text, flags: Int);
-    179 quotactl().refused(ENOSYS, NO_QUOTAS);
+    179 quotactl(cmd: Int, special: OPTIONAL_TEXT, id: Int, addr: Varies(|call, name, address| quota(call, name, address, call.int(0)))).once_refused(ENOSYS);
     188 setxattr(path: Text, name: Text, value: VALUE_IN, size: Long, flags: Int);
     189 lsetxattr(path: Text, name: Text, value: VALUE_IN, size: Long, flags: Int);
     190 fsetxattr(fd: Fd, name: Text, value: VALUE_IN, size: Long, flags: Int);
@@ -95,7 +96,7 @@ rows! {
     437 openat2(dfd: DirFd, filename: Text, how: In(Count("size", 1)), size: Long).waits(When(open_may_block)).by(open).opens().does(|[directory, path, how, ..]| Operation::Open { name: FileName::at(directory, path), flags: Flags::StoredAt(how) });
     439 faccessat2(dfd: DirFd, pathname: Text, mode: Int, flags: Int).stateless(look_up);
     442 mount_setattr(dfd: DirFd, path: Text, flags: Int, attr: In(Count("size", 1)), size: Long);
-    443 quotactl_fd().refused(ENOSYS, NO_QUOTAS);
+    443 quotactl_fd(fd: Fd, cmd: Int, id: Int, addr: Varies(|call, name, address| quota(call, name, address, call.int(1)))).once_refused(ENOSYS);
     452 fchmodat2(dfd: DirFd, path: Text, mode: Int, flags: Int);
     457 statmount(req: In(Bytes(24)), buf: Out(Count("bufsize", 1)), bufsize: Long, flags: Int);
     458 listmount(req: In(Bytes(24)), mnt_ids: Filled(Count("nr_mnt_ids", 8)), nr_mnt_ids: Long, flags: Int);
@@ -122,6 +123,30 @@ fn touch([path, ..]: [u64; 6]) -> Operation {
 
 fn touch_at([directory, path, ..]: [u64; 6]) -> Operation {
     Operation::Touch(FileName::at(directory, path))
+}
+
+fn quota(call: &mut Syscall, name: &'static str, address: u64, command: i32) {
+    const XFS: u32 = (b'X' as u32) << 8;
+    let kind = match command as u32 >> 8 {
+        // Q_QUOTAON, then Q_GETFMT, Q_GETINFO, Q_SETINFO, Q_GETQUOTA, Q_SETQUOTA and Q_GETNEXTQUOTA.
+        0x80_0002 => OPTIONAL_TEXT,
+        0x80_0004 => Out(INT),
+        0x80_0005 => Out(Bytes(24)),
+        0x80_0006 => Fields(&[("dqi_valid", 20, 4)]),
+        0x80_0007 | 0x80_0009 => Out(Bytes(72)),
+        0x80_0008 => Fields(&[("dqb_valid", 64, 4)]),
+        // Q_XQUOTAON, Q_XQUOTAOFF and Q_XQUOTARM, then the quotas, and the two forms of statistics.
+        other => match other ^ XFS {
+            1 | 2 | 6 => In(INT),
+            3 | 9 => Out(Bytes(112)),
+            4 => Fields(&[("d_fieldmask", 2, 2)]),
+            5 => Out(Bytes(80)),
+            8 => Out(Bytes(160)),
+            _ => return,
+        },
+    };
+    call.uses_long(3, name);
+    call.points_to(name, address, kind);
 }
 
 fn creation_mode(call: &mut Syscall, name: &'static str, _: u64) {

@@ -32,7 +32,6 @@ rows! {
     239 get_mempolicy(policy: Maybe(&Out(INT)), nodemask: Maybe(&Custom(written_nodes)), maxnode: Long, addr: Long, flags: Long);
     256 migrate_pages(pid: Pid, maxnode: Long, old_nodes: Custom(read_nodes), new_nodes: Custom(read_nodes));
     279 move_pages(pid: Pid, nr_pages: Long, pages: In(Count("nr_pages", 8)), nodes: Maybe(&In(Count("nr_pages", 4))), status: Out(Count("nr_pages", 4)), flags: Int);
-    323 userfaultfd().refused(ENOSYS, "a fault that one guest thread serves for another would stop them both");
     324 membarrier(cmd: Int, flags: Int, cpu_id: Ignored);
     325 mlock2(addr: Long, len: Long, flags: Int).by(forward_if_mapped);
     329 pkey_mprotect(addr: Long, len: Long, prot: Int, pkey: Int).by(|call| if call.int(3) == -1 { protect(call) } else { fail(EINVAL) });
@@ -161,6 +160,10 @@ fn advise(call: &mut Syscall) -> Answer {
     if advice == MADV_GUARD_INSTALL {
         return fail(EINVAL);
     }
+    // Programs ask about no pages to learn whether the kernel knows the advice.
+    if range.is_empty() && !call.kernel.is_legacy {
+        return call.at_boundary(|call| Ok(call.kernel.host.call(call!(SYS_madvise, 0, 0, advice))?));
+    }
     let mut mapper = mapper(call);
     let mappings = mapper.guest.memory.mappings.overlapping(range.clone());
     for mapping in mappings.map(|mapping| mapping.clipped(&range)).collect::<Vec<_>>() {
@@ -185,6 +188,7 @@ fn advise(call: &mut Syscall) -> Answer {
 fn remap(call: &mut Syscall) -> Answer {
     let ([start, old_size, new_size, _, target, _], flags) = (call.args, call.int(3));
     let (old, new_size) = (pages(start, old_size)?, page_up(new_size)?);
+    let is_legacy = call.kernel.is_legacy;
     let must_move = flags & (MREMAP_FIXED | MREMAP_DONTUNMAP) != 0;
     let is_known = flags & !(MREMAP_MAYMOVE | MREMAP_FIXED | MREMAP_DONTUNMAP) == 0;
     if new_size == 0 || !is_known || must_move && flags & MREMAP_MAYMOVE == 0 {
@@ -194,7 +198,14 @@ fn remap(call: &mut Syscall) -> Answer {
     let (old_size, kept) = (old.end - start, new_size.min(old.end - start));
     let source =
         mapper.guest.memory.mappings.at(start).filter(|_| !HEAP.contains(&start)).ok_or(libc::EFAULT)?;
-    let source = source.clipped(&(start..source.end));
+    // The table never joins shared anonymous neighbours. The host knows whether they are one mapping.
+    let is_alike =
+        |next: &Mapping| next.shared && (&next.kind, next.protection) == (&source.kind, source.protection);
+    let end = match source.shared && source.kind == MappingKind::Anonymous && !is_legacy {
+        true => source.end.max(mapper.guest.memory.mappings.extent(start..old.end, is_alike)),
+        false => source.end,
+    };
+    let source = Mapping { end, ..source.clipped(&(start..source.end)) };
     if !must_move && new_size <= old_size {
         return mapper.unmap(start + new_size..old.end).map(|()| start);
     }

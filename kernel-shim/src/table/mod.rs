@@ -1,6 +1,7 @@
 //! A row for every x86-64 system call. Rows for threads, signals and futexes are with their code.
 
 pub(crate) mod aio;
+mod bpf;
 mod deferred;
 mod descriptors;
 mod files;
@@ -16,6 +17,8 @@ mod process;
 pub(crate) mod rings;
 mod system;
 pub(crate) mod time;
+pub(crate) mod tracing;
+mod userfault;
 
 use crate::syscall::Row;
 use std::sync::LazyLock;
@@ -40,7 +43,9 @@ fn all_rows() -> impl Iterator<Item = &'static Row> {
         [descriptors::ROWS, files::ROWS, ioctl::ROWS, ipc::ROWS, limits::ROWS, memory::ROWS, network::ROWS];
     let more = [aio::ROWS, polling::ROWS, process::ROWS, rings::ROWS, system::ROWS, time::ROWS];
     let others = [crate::children::ROWS, crate::exec::ROWS, crate::futex::ROWS, crate::signal::calls::ROWS];
-    own.into_iter().chain(more).chain(others).flatten()
+    let special =
+        [bpf::ROWS, crate::futex::futex2::ROWS, crate::seccomp::ROWS, tracing::ROWS, userfault::ROWS];
+    own.into_iter().chain(more).chain(others).chain(special).flatten()
 }
 
 /// The name of a system call, and how many parameters it has.

@@ -2,6 +2,7 @@
 
 use super::descriptors::{buffers, fills_buffers, reads_buffers, returned_after};
 use super::prelude::*;
+use crate::syscall::Effect;
 
 const MESSAGE_SIZE: u64 = 56;
 /// A `struct mmsghdr`: a message, and how many bytes of it were transferred.
@@ -36,7 +37,10 @@ fn stored_option(call: &mut Syscall, name: &'static str, value: u64) {
     // This option's length counts instructions.
     if (call.int(1), call.int(2)) == (libc::SOL_SOCKET, libc::SO_GET_FILTER) {
         let count = call.guest.memory.u32_at(call.args[4]).unwrap_or(0).min(libc::BPF_MAXINSNS as u32);
-        call.may_change_up_to(value, 8 * u64::from(count));
+        let extent = Extent::Counted { address: call.args[4], unit: 8 };
+        call.with_effect(Effect::OnlyDefines, |call| {
+            call.may_write(name, value, 8 * u64::from(count), extent, ON_SUCCESS)
+        });
     }
 }
 
@@ -84,7 +88,7 @@ pub(super) fn reads_address(call: &mut Syscall, name: &str, address: u64, length
 }
 
 /// Checks a `struct sock_fprog`, and the filter that it points to.
-pub(super) fn reads_filter(call: &mut Syscall, name: &str, program: u64) {
+pub(crate) fn reads_filter(call: &mut Syscall, name: &str, program: u64) {
     call.reads_fields(name, program, &[("len", 0, 2), ("filter", 8, 8)]);
     if let Ok([length, filter]) = call.guest.memory.words(program) {
         call.reads(format_args!("{name}.filter[]"), filter, 8 * (length & 0xffff));

@@ -1,6 +1,7 @@
 //! Waiting for any of several descriptors.
 
 use super::prelude::*;
+use crate::host::Completion;
 use crate::signal::calls::wait_under_mask;
 use crate::syscall::Effect;
 
@@ -12,10 +13,10 @@ const MASK: Kind = Maybe(&In(LONG));
 const MOST_POLLED: u64 = 1 << 20;
 
 rows! {
-    7 poll(ufds: Custom(poll_entries), nfds: Int, timeout: Int).waits(When(|call| must_wait(call, 2))).times_out(|_| Timeout::Milliseconds(2));
+    7 poll(ufds: Custom(poll_entries), nfds: Int, timeout: Int).waits(When(|call| must_wait(call, 2))).stateless(forward).times_out(|_| Timeout::Milliseconds(2));
     23 select(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT).waits(Always).times_out(|_| Timeout::Relative { position: 4, unit: 1000, is_updated: true });
     213 epoll_create(size: Int).opens();
-    232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3))).times_out(|_| Timeout::Milliseconds(3));
+    232 epoll_wait(epfd: Fd, events: EVENTS, maxevents: Int, timeout: Int).waits(When(|call| must_wait(call, 3))).stateless(forward).times_out(|_| Timeout::Milliseconds(3));
     233 epoll_ctl(epfd: Fd, op: Int, fd: Fd, event: Varies(registered_event));
     270 pselect6(n: Int, readfds: SET, writefds: SET, exceptfds: SET, timeout: TIME_LEFT, sig: Maybe(&Custom(mask_and_size))).waits(Always).by(under_indirect_mask).times_out(|_| Timeout::relative(4, true));
     271 ppoll(ufds: Custom(poll_entries), nfds: Int, tsp: TIME_LEFT, sigmask: MASK, sigsetsize: Ignored).waits(Always).by(|call| under_mask(call, 3)).times_out(|_| Timeout::relative(2, true));
@@ -41,6 +42,15 @@ fn must_wait(call: &mut Syscall, timeout: usize) -> bool {
     !is_ready
 }
 
+/// Another process can take the input between `must_wait` and the call, which must not time out then.
+fn forward(call: &mut Syscall) -> Answer {
+    let given = call.args;
+    call.at_boundary(|call| match call.forward() {
+        Ok(0) if call.args != given && !call.kernel.is_legacy => Err(Detour::Restart),
+        answer => answer,
+    })
+}
+
 fn poll_entries(call: &mut Syscall, name: &'static str, entries: u64) {
     for index in 0..call.count("nfds").min(MOST_POLLED) {
         let entry = entries.saturating_add(8 * index);
@@ -59,9 +69,25 @@ fn poll_entries(call: &mut Syscall, name: &'static str, entries: u64) {
     }
 }
 
+/// Linux cuts `n` to the size of the descriptor table, so programs pass limits far above `FD_SETSIZE`.
+/// The host's table is larger than the guest's would be.
+fn cut_to_table(call: &mut Syscall) {
+    if call.count("n") <= libc::FD_SETSIZE as u64 || call.kernel.is_legacy {
+        return;
+    }
+    let kernel = &mut *call.kernel;
+    if !std::mem::replace(&mut kernel.knows_inherited_descriptors, true) {
+        let highest =
+            kernel.host.fact(Input::HighestDescriptor, &mut || crate::host::highest_descriptor() as u64);
+        kernel.highest_descriptor = kernel.highest_descriptor.max(highest as i32);
+    }
+    let table = (kernel.highest_descriptor as u64 + 1).next_power_of_two().max(libc::FD_SETSIZE as u64);
+    call.args[0] = call.count("n").min(table);
+}
+
 /// Bits from `n` up mean nothing, but whole words are written back.
 fn descriptor_set(call: &mut Syscall, name: &'static str, set: u64) {
-    // Linux cuts `n` to the size of the descriptor table, so programs pass limits far above `FD_SETSIZE`.
+    cut_to_table(call);
     let bits = call.count("n");
     let is_partial = call.guest.memory.first_undefined(set, bits / 8).is_some();
     let within = |table: u64| if is_partial { bits.min(table.max(libc::FD_SETSIZE as u64)) } else { bits };
@@ -102,14 +128,48 @@ pub(super) fn mask_and_size(call: &mut Syscall, name: &'static str, pair: u64) {
 /// For calls with a signal mask at `position` and its size next. The mask is the shim's to apply.
 fn under_mask(call: &mut Syscall, position: usize) -> Answer {
     let mask = std::mem::take(&mut call.args[position]);
-    wait_under_mask(call, mask, call.args[position + 1])?;
-    call.forward()
+    forward_under(call, mask, call.args[position + 1])
 }
 
 /// For calls whose last argument points to a signal mask's address and size.
 pub(super) fn under_indirect_mask(call: &mut Syscall) -> Answer {
     let pair = std::mem::take(&mut call.args[5]);
     let [mask, size] = if pair == 0 { [0, 0] } else { call.guest.memory.words(pair)? };
-    wait_under_mask(call, mask, size)?;
-    call.forward()
+    forward_under(call, mask, size)
+}
+
+fn forward_under(call: &mut Syscall, mask: u64, size: u64) -> Answer {
+    match wait_under_mask(call, mask, size) {
+        Err(Detour::Interrupted { .. }) if !call.kernel.is_legacy => call.at_boundary(look_before_signal),
+        outcome => outcome.and_then(|()| forward(call)),
+    }
+}
+
+/// Linux reports what is ready, and takes a signal only where it would wait.
+fn look_before_signal(call: &mut Syscall) -> Answer {
+    let (mut request, no_time) = (call.host_call(), [0u64; 2]);
+    let is_at_once = match request.timeout() {
+        Some(Timeout::Milliseconds(position)) => std::mem::take(&mut request.args[position]) as i32 == 0,
+        Some(Timeout::Relative { position, .. }) => {
+            let given = std::mem::replace(&mut request.args[position], no_time.as_ptr() as u64);
+            call.guest.memory.words(given) == Ok(no_time)
+        }
+        _ => false,
+    };
+    // An interrupted `select` leaves its sets alone.
+    let sets = ["readfds", "writefds", "exceptfds"].map(|name| {
+        let address = call.args[call.row.position(name)?];
+        Some((address, call.guest.memory.bytes(address, call.count("n").div_ceil(64) * 8).ok()?.to_vec()))
+    });
+    let reply = match call.kernel.host.call(request) {
+        Ok(0) if is_at_once && call.row.name.starts_with("epoll") => Ok(0),
+        Ok(0) => {
+            for (address, bytes) in sets.into_iter().flatten() {
+                call.guest.memory.bytes_mut(address, bytes.len() as u64)?.copy_from_slice(&bytes);
+            }
+            Err(libc::EINTR)
+        }
+        reply => reply,
+    };
+    call.complete(Completion::Returned(reply))
 }

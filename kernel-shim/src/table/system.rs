@@ -1,18 +1,18 @@
 //! The machine as a whole, its administration, and numbers that Linux no longer serves.
 
 use super::prelude::*;
+use crate::host::ThreadScope;
 
 const REMOVED: &str = "Linux has removed it, or never had it";
 const NO_PORTS: &str = "the emulated processor has no I/O ports";
 const NO_KERNELS: &str = "loading a kernel is not modelled";
-const NO_SECURITY_MODULES: &str = "its records are not modelled; /proc/self/attr has the same data";
 
 rows! {
     63 uname(buf: Out(Bytes(390)));
     99 sysinfo(info: Out(Bytes(112))).does(|_| Operation::Clock(ClockCall::SystemInfo));
     103 syslog(type: Int, bufp: Varies(kernel_log), len: Int).waits(Always);
     134 uselib().absent(REMOVED);
-    139 sysfs().refused(ENOSYS, "it is obsolete; /proc/filesystems has the same data");
+    139 sysfs(option: Int, arg1: Varies(file_system_query), arg2: Ignored).once_refused(ENOSYS);
     153 vhangup();
     156 _sysctl().absent(REMOVED);
     163 acct(filename: Maybe(&Text));
@@ -46,12 +46,32 @@ rows! {
     313 finit_module(fd: Fd, params: Text, flags: Int);
     318 getrandom(buf: Filled(Count("count", 1)), count: Long, flags: Int).does(|_| Operation::Clock(ClockCall::GetRandom));
     320 kexec_file_load().refused(ENOSYS, NO_KERNELS);
-    321 bpf().refused(ENOSYS, "the pointers in its many request formats are not modelled");
     335 uretprobe().absent("only the kernel's own trampolines may make it");
     336 uprobe().absent("only the kernel's own trampolines may make it");
-    459 lsm_get_self_attr().refused(ENOSYS, NO_SECURITY_MODULES);
-    460 lsm_set_self_attr().refused(ENOSYS, NO_SECURITY_MODULES);
-    461 lsm_list_modules().refused(ENOSYS, NO_SECURITY_MODULES);
+    459 lsm_get_self_attr(attr: Int, ctx: Maybe(&Custom(security_contexts)), size: Custom(needed_size), flags: Int).once_refused(ENOSYS);
+    460 lsm_set_self_attr(attr: Int, ctx: In(Count("size", 1)), size: Int, flags: Int).by(|call| call.forward_as_thread(ThreadScope::Isolation)).once_refused(ENOSYS);
+    461 lsm_list_modules(ids: Maybe(&Custom(|call, name, ids| call.writes_measured(name, ids, call.args[1], ON_SUCCESS))), size: Custom(needed_size), flags: Int).once_refused(ENOSYS);
+}
+
+fn file_system_query(call: &mut Syscall, name: &'static str, argument: u64) {
+    const LONGEST_NAME: u64 = 64;
+    match call.int(0) {
+        1 => call.reads_text(name, argument),
+        2 => {
+            call.passes(call.args[2]);
+            call.writes_unchecked(call.args[2], LONGEST_NAME, Extent::Text);
+        }
+        _ => {}
+    }
+}
+
+fn needed_size(call: &mut Syscall, name: &'static str, size: u64) {
+    call.reads(name, size, 4);
+    call.may_write(name, size, 4, Extent::Whole, Outcomes::SuccessOr(libc::E2BIG));
+}
+
+fn security_contexts(call: &mut Syscall, name: &'static str, contexts: u64) {
+    call.writes_measured(name, contexts, call.args[2], ON_SUCCESS);
 }
 
 fn kernel_log(call: &mut Syscall, name: &'static str, buffer: u64) {

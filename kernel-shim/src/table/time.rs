@@ -1,6 +1,7 @@
 //! Clocks, sleeps and timers.
 
 use super::prelude::*;
+use crate::signal::routing::TimerTarget;
 use crate::syscall::wait;
 use crate::threads::{Awaited, Tid};
 use crate::user_memory::NANOSECONDS;
@@ -51,7 +52,13 @@ fn time_left_unless_absolute(call: &mut Syscall, name: &'static str, time: u64) 
 
 /// Each bit of `modes` says that one more field is read.
 fn adjustment(call: &mut Syscall, name: &'static str, timex: u64) {
-    let modes = call.guest.memory.u32_at(timex).unwrap_or(0);
+    let modes = match call.guest.memory.u32_at(timex).unwrap_or(0) {
+        // These are the two forms of `adjtime`.
+        modes if modes & libc::ADJ_OFFSET_SS_READ == libc::ADJ_OFFSET_SS_READ => 0,
+        modes if modes & libc::ADJ_OFFSET_SINGLESHOT == libc::ADJ_OFFSET_SINGLESHOT => libc::ADJ_OFFSET,
+        modes if modes & libc::ADJ_TAI != 0 => modes | libc::ADJ_TIMECONST,
+        modes => modes,
+    };
     let fields = [
         ("offset", 8, 8),
         ("freq", 16, 8),
@@ -66,6 +73,9 @@ fn adjustment(call: &mut Syscall, name: &'static str, timex: u64) {
     }
     if modes & libc::ADJ_TICK != 0 {
         call.reads_fields(name, timex, &[("tick", 88, 8)]);
+    }
+    if modes & libc::ADJ_SETOFFSET != 0 {
+        call.reads_fields(name, timex, &[("time", 72, 16)]);
     }
     call.writes(name, timex, 208);
 }
@@ -164,7 +174,15 @@ fn create_timer(call: &mut Syscall) -> Answer {
     }
     let [_, event, id, ..] = call.args;
     if event == 0 || call.guest.memory.u32_at(event + 12)? as i32 != libc::SIGEV_THREAD_ID {
-        return call.forward();
+        call.forward()?;
+        if matches!(call.int(0), ..0 | libc::CLOCK_PROCESS_CPUTIME_ID | CLOCK_THREAD_CPUTIME_ID) {
+            call.kernel
+                .signals
+                .routes
+                .timers
+                .insert(call.guest.memory.u32_at(id)? as i32, TimerTarget::Running);
+        }
+        return Ok(0);
     }
     let tid = call.guest.memory.u32_at(event + 16)? as i32;
     call.kernel.threads.get(tid).ok_or(libc::EINVAL)?;
@@ -172,11 +190,11 @@ fn create_timer(call: &mut Syscall) -> Answer {
     for_process[12..16].copy_from_slice(&libc::SIGEV_SIGNAL.to_le_bytes());
     call.args[1] = call.keep(for_process);
     call.forward()?;
-    call.kernel.signals.timer_threads.insert(call.guest.memory.u32_at(id)? as i32, tid);
+    call.kernel.signals.routes.timers.insert(call.guest.memory.u32_at(id)? as i32, TimerTarget::Thread(tid));
     Ok(0)
 }
 
 fn delete_timer(call: &mut Syscall) -> Answer {
-    call.kernel.signals.timer_threads.remove(&(call.args[0] as i32));
+    call.kernel.signals.routes.timers.remove(&(call.args[0] as i32));
     call.forward()
 }

@@ -134,8 +134,16 @@ impl Machine {
     }
 
     pub fn run_engine(&mut self) -> Stop {
+        let is_traced = self.kernel.is_traced();
         let mut hooks = EngineHooks { checker: &mut self.checker, kernel: &mut self.kernel };
-        let stop = self.engine.run(&mut self.guest, &mut hooks);
+        let stop = loop {
+            // A tracer would be told of the traps in compiled code.
+            if !is_traced {
+                break self.engine.run(&mut self.guest, &mut hooks);
+            } else if let Some(stop) = self.engine.step(&mut self.guest, &mut hooks) {
+                break stop;
+            }
+        };
         hooks.settle_ticks(&mut self.guest, Some(stop));
         stop
     }
@@ -228,6 +236,7 @@ fn launch(options: &Options) -> Launch {
         renumbers_from: options.renumber_fds_from,
         layout: options.guest_model.layout.clone(),
         schedule: options.guest_model.schedule,
+        revision: options.guest_model.kernel_revision,
     }
 }
 

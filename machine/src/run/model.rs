@@ -2,7 +2,7 @@
 
 use cpu::cpuid;
 use cpu::vector::vendor_estimates;
-use kernel_shim::model::{Layout, Schedule};
+use kernel_shim::model::{Layout, REVISION, Schedule};
 use shadow::heap::Placement;
 
 use crate::intercept::replaceable_functions;
@@ -14,6 +14,7 @@ impl GuestModel {
         GuestModel {
             layout: Layout::default(),
             schedule: Schedule::default(),
+            kernel_revision: REVISION,
             placement: Placement::default(),
             replaced: replaceable_functions().map(String::from).collect(),
             cpuid: cpu.table(),
@@ -28,6 +29,7 @@ impl GuestModel {
         let is_unknown = |name: &&String| replaceable_functions().all(|known| known != *name);
         match model.replaced.iter().find(is_unknown) {
             Some(name) => Err(format!("no replacement for `{name}`")),
+            None if model.kernel_revision > REVISION => Err("a newer kernel revision".into()),
             None if model.layout.is_valid() && model.schedule.is_valid() && model.placement.is_valid() => {
                 Ok(model)
             }

@@ -17,7 +17,8 @@ use std::os::fd::AsRawFd;
 use std::sync::atomic::Ordering::SeqCst;
 
 use kernel_shim::host::{
-    Call, Completion, Disposition, Event, Host, InheritedSignals, Live, Operation, Reply, SignalSet, Tid,
+    Call, Completion, Disposition, Event, Host, InheritedSignals, Live, Notice, Operation, Reply, SignalSet,
+    ThreadScope, Tid,
 };
 
 use crate::raw;
@@ -86,10 +87,10 @@ impl Deterministic {
     }
 
     fn new(file: File, seat: usize) -> io::Result<Deterministic> {
-        let (live, timers, waiting, completed, parents) = Default::default();
+        let (timers, waiting, completed, parents) = Default::default();
         let world = raw::share(&file)?;
         Ok(Deterministic {
-            live,
+            live: Live::without_listeners(),
             file,
             world,
             seat,
@@ -106,8 +107,12 @@ impl Deterministic {
 
     /// Makes this a new process, and returns what the old one had.
     fn sit(&mut self, seat: usize, id: i32) -> Parent {
-        self.world.bind_id(id, std::process::id() as i32);
-        self.world.seat(seat).process.store(std::process::id() as i32, SeqCst);
+        // In a new PID namespace, /proc still has the id by which the others know this process.
+        let own = std::process::id() as i32;
+        let outer =
+            std::fs::read_link("/proc/self").ok().and_then(|id| id.to_str()?.parse().ok()).unwrap_or(own);
+        self.world.bind_id(id, if own == 1 { outer } else { own });
+        self.world.seat(seat).process.store(outer, SeqCst);
         Parent {
             seat: std::mem::replace(&mut self.seat, seat),
             timers: std::mem::take(&mut self.timers),
@@ -182,7 +187,7 @@ impl Deterministic {
         if let Some(reply) = self.answer_virtually(call) {
             return Ok(Completion::Returned(reply));
         }
-        let mut waiting = Box::new(Waiting::new(call, self.world));
+        let mut waiting = Box::new(Waiting::new(self.live.running_thread(), call, self.world));
         self.attempt(&mut waiting).ok_or(waiting)
     }
 
@@ -248,6 +253,9 @@ impl Host for Deterministic {
         }
         self.timers.fire(self.world);
         self.attempt_waiting_calls();
+        if self.world.signals_threads.load(SeqCst) {
+            self.live.collect_thread_signals();
+        }
     }
 
     fn time_after(&mut self, deadline: u64) -> Option<u64> {
@@ -259,6 +267,9 @@ impl Host for Deterministic {
             return reply;
         }
         self.note_network(call);
+        if call.may_signal_one_thread() {
+            self.world.signals_threads.store(true, SeqCst);
+        }
         let real = self.world.to_real(call);
         let reply = self.world.with_real_ids(call, || self.live.call(real.call));
         self.world.note_change();
@@ -325,9 +336,24 @@ impl Host for Deterministic {
         }
     }
 
-    fn call_on_helper(&mut self, thread: Tid, call: Call) -> Option<Reply> {
+    fn call_as_thread(&mut self, call: Call, scope: ThreadScope) -> Reply {
+        if let Some(reply) = self.answer_virtually(call) {
+            return reply;
+        }
         let (world, real) = (self.world, self.world.to_real(call));
-        world.with_real_ids(call, || self.live.call_on_helper(world.real_id(thread), real.call))
+        let reply = world.with_real_ids(call, || self.live.call_as_thread(real.call, scope));
+        world.note_change();
+        world.to_virtual(&real, reply)
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.live.notice(match notice {
+            Notice::Running(thread) => Notice::Running(self.world.real_id(thread)),
+            Notice::Mask(thread, mask) => Notice::Mask(self.world.real_id(thread), mask),
+            // Virtual timers are never too fast.
+            Notice::HandlerReturned => return,
+            other => other,
+        });
     }
 
     fn register_robust_list(&mut self, thread: Tid, head: u64) {
@@ -338,8 +364,9 @@ impl Host for Deterministic {
     fn next_event(&mut self) -> Option<Event> {
         self.timers.fire(self.world);
         match self.live.next_event() {
-            Some(Event::Signal { info, .. }) => {
-                let thread = crate::raiser(info, &self.completed);
+            Some(Event::Signal { info, thread }) => {
+                let receiver = thread.map(|thread| self.world.virtual_id(thread));
+                let thread = receiver.or_else(|| crate::raiser(info, &self.completed));
                 Some(Event::Signal { info: self.world.to_virtual_signal(info), thread })
             }
             _ => self.completed.pop_front(),

@@ -1,7 +1,7 @@
 //! Calls that wait. None is left waiting in the host, where real time would decide when it goes on.
 //! Each is attempted, and attempted again whenever something has changed.
 
-use kernel_shim::host::{Buffers, Call, Completion, Live, Operation, Timeout, call};
+use kernel_shim::host::{Buffers, Call, Completion, Live, Operation, Tid, Timeout, call};
 use libc::*;
 
 use super::ids::RealCall;
@@ -10,6 +10,8 @@ use super::world::{NEVER, World};
 use crate::raw::{self, system};
 
 pub struct Waiting {
+    /// The real id of the thread that waits.
+    thread: Tid,
     real: RealCall,
     timeout: Option<Timeout>,
     /// On the world's clock.
@@ -21,7 +23,7 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub fn new(call: Call, world: &World) -> Waiting {
+    pub fn new(thread: Tid, call: Call, world: &World) -> Waiting {
         let timeout = call.timeout();
         let after = |duration: u64| world.now().saturating_add(duration);
         let deadline = timeout.and_then(|timeout| match timeout {
@@ -50,7 +52,7 @@ impl Waiting {
         });
         let timeout = timeout.filter(|_| deadline.is_some());
         let (real, deadline) = (world.to_real(call), deadline.unwrap_or(NEVER));
-        Waiting { real, timeout, deadline, written: 0, interrupted: Completion::NotStarted }
+        Waiting { thread, real, timeout, deadline, written: 0, interrupted: Completion::NotStarted }
     }
 
     /// `None` if the call must go on waiting.
@@ -71,7 +73,7 @@ impl Waiting {
             .is_ok_and(|flags| flags as i32 & O_NONBLOCK == 0);
         (call.args[1], call.args[2]) =
             (call.args[1].wrapping_add(self.written), call.args[2].wrapping_sub(self.written));
-        let reply = match world.with_real_ids(call, || live.attempt(call)) {
+        let reply = match world.with_real_ids(call, || live.attempt(self.thread, call)) {
             Completion::Returned(Ok(count @ 1..)) if is_plain_write && count < call.args[2] => {
                 world.note_change();
                 self.written += count;

@@ -29,6 +29,8 @@ pub struct World {
     changes: AtomicU64,
     /// Whether some process has connected or listened, so that outsiders may have something to say.
     pub is_networked: AtomicBool,
+    /// Whether a signal may be waiting on some helper, where it is costly to look.
+    pub signals_threads: AtomicBool,
     /// The device and inode of the first standard output and error.
     pub outputs: [[AtomicU64; 2]; 2],
     /// The real time that has gone by, waiting for them, since the clock last jumped.
@@ -253,7 +255,7 @@ impl World {
         let seat = self.seat(running as usize);
         let process = seat.process.load(SeqCst);
         let state = if process < 0 { 'R' } else { crate::raw::state_of(process) };
-        if !"ZXT".contains(state)
+        if !"ZXTt".contains(state)
             || self.running.compare_exchange(running, own as u32, SeqCst, SeqCst).is_err()
         {
             return false;
@@ -261,7 +263,7 @@ impl World {
         self.note_change();
         seat.idle_until.store(NEVER, SeqCst);
         seat.seen.store(self.changes(), SeqCst);
-        if state != 'T' {
+        if "ZX".contains(state) {
             seat.process.store(0, SeqCst);
         }
         true

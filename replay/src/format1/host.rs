@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use kernel_shim::StartError;
 use kernel_shim::host::{
     Call, Completion, Disposition, Event, Hidden, Host, InheritedSignals, Input, Operation, Reply,
-    SignalInfo, SignalSet, Start, Tid, call,
+    SignalInfo, SignalSet, Start, ThreadScope, Tid, call,
 };
 use shadow::layout::GUEST_END;
 
@@ -239,10 +239,9 @@ impl Host for Replayer {
 
     fn interrupt(&mut self, _thread: Tid) {}
 
-    fn call_on_helper(&mut self, _thread: Tid, call: Call) -> Option<Reply> {
-        Some(self.repeat(call))
-            .filter(|outcome| !matches!(outcome, CallResult::NoHelper))
-            .map(CallResult::reply)
+    /// A change of rights was made twice: on the emulator's thread, and on the helper.
+    fn call_as_thread(&mut self, call: Call, scope: ThreadScope) -> Reply {
+        self.call(call).inspect(|_| _ = (scope != ThreadScope::Attributes).then(|| self.repeat(call)))
     }
 
     fn register_robust_list(&mut self, _thread: Tid, _head: u64) {}

@@ -37,7 +37,14 @@ pub fn for_options(options: &[ByteBuf]) -> String {
             stack_top: 0xff0_0000_0000,
             largest_stack: 4 << 30,
         },
-        schedule: Schedule { slice: 50_000, bytes_per_tick: 0, seeded_doublings: 16, first_slice: 0 },
+        schedule: Schedule {
+            slice: 50_000,
+            bytes_per_tick: 0,
+            ticks_per_syscall: 0,
+            seeded_doublings: 16,
+            first_slice: 0,
+        },
+        kernel_revision: 0,
         placement: Placement {
             gap_percent: 150,
             matching_gap: 0,

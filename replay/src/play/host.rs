@@ -221,10 +221,6 @@ impl Host for Replayer {
 
     fn interrupt(&mut self, _thread: Tid) {}
 
-    fn call_on_helper(&mut self, _thread: Tid, _call: Call) -> Option<Reply> {
-        None
-    }
-
     fn register_robust_list(&mut self, _thread: Tid, _head: u64) {}
 
     fn next_event(&mut self) -> Option<host::Event> {

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use kernel_shim::StartError;
 use kernel_shim::host::{
-    self, Call, Completion, Disposition, EventLog, Hidden, Host, InheritedSignals, Input, Operation, Reply,
-    SignalSet, Stamp, Start, Tid,
+    self, Call, Completion, Disposition, EventLog, Hidden, Host, InheritedSignals, Input, Notice, Operation,
+    Reply, SignalSet, Stamp, Start, ThreadScope, Tid,
 };
 use shadow::mappings::Mappings;
 
@@ -228,6 +228,9 @@ impl Host for Recorder {
     /// Output is written at once, since helpers could write it in another order than they complete.
     fn submit(&mut self, thread: Tid, mut call: Call) -> Result<(), i32> {
         if !self.writes_output(call) {
+            if let closing @ Operation::Close { .. } = call.operation() {
+                self.descriptors.follow(closing, 0);
+            }
             self.bounces.remove(&thread);
             self.bounces.extend(Bounce::new(&mut call, &self.shared).map(|bounce| (thread, bounce)));
             return self.inner.submit(thread, call);
@@ -241,8 +244,12 @@ impl Host for Recorder {
         self.inner.interrupt(thread);
     }
 
-    fn call_on_helper(&mut self, thread: Tid, call: Call) -> Option<Reply> {
-        self.inner.call_on_helper(thread, call)
+    fn call_as_thread(&mut self, call: Call, scope: ThreadScope) -> Reply {
+        self.inner.call_as_thread(call, scope)
+    }
+
+    fn notice(&mut self, notice: Notice) {
+        self.inner.notice(notice);
     }
 
     fn register_robust_list(&mut self, thread: Tid, head: u64) {

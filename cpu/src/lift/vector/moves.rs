@@ -18,6 +18,8 @@ impl Lifter {
             Movsd if self.instruction.is_string_instruction() => return false,
             Movss | Vmovss => self.move_first_lane(W32),
             Movsd | Vmovsd => self.move_first_lane(W64),
+            Vmovsh => self.move_first_lane(W16),
+            Vmovw => self.move_extended(W16),
             Movd | Vmovd => self.move_extended(W32),
             Movq | Vmovq => self.move_extended(W64),
             Movlps | Movlpd | Vmovlps | Vmovlpd if self.is_memory(0) => self.move_whole(),

@@ -89,7 +89,7 @@ pub(super) static REQUESTS: &[(u32, &str, Kind)] = &[
 ];
 
 /// A structure of `SIZE` bytes that the kernel fills, once it has read `LENGTH` of them from `START`.
-fn query<const START: u64, const LENGTH: u64, const SIZE: u64>(
+pub(super) fn query<const START: u64, const LENGTH: u64, const SIZE: u64>(
     call: &mut Syscall,
     name: &'static str,
     address: u64,

@@ -102,28 +102,55 @@ fn indirect(call: &mut Syscall, name: &'static str, request: u64, kind: Kind) {
 }
 
 fn ethtool(call: &mut Syscall, name: &'static str, request: u64) {
-    /// The queries whose answers have a fixed size: `ETHTOOL_GSET`, `GDRVINFO`, `GWOL`, `GMSGLVL`,
-    /// `GLINK`, `GCOALESCE`, `GRINGPARAM`, `GPAUSEPARAM`, `GCHANNELS` and `GET_TS_INFO`.
-    const ANSWERS: [(u32, u64); 10] = [
-        (1, 44),
-        (3, 196),
-        (5, 20),
-        (7, 8),
-        (0xa, 8),
-        (0xe, 92),
-        (0x10, 36),
-        (0x12, 16),
-        (0x3c, 36),
-        (0x41, 44),
-    ];
-    let command = |call: &mut Syscall, name, command| {
-        call.reads(name, command, 4);
-        let asked = call.guest.memory.u32_at(command);
-        if let Some((_, size)) = ANSWERS.into_iter().find(|&(known, _)| asked == Ok(known)) {
-            call.writes(name, command, size);
+    indirect(call, name, request, Custom(ethtool_command));
+}
+
+/// Each answer has a fixed part. Some go on with an array, whose length is in that part.
+fn ethtool_command(call: &mut Syscall, name: &'static str, command: u64) {
+    /// For the arrays that the caller has sized by an earlier query.
+    const LARGEST_ARRAY: u64 = 1 << 20;
+    call.reads(name, command, 4);
+    let Ok(number) = call.guest.memory.u32_at(command) else { return };
+    let counted = |offset, unit| Some((LARGEST_ARRAY, Extent::Counted { address: command + offset, unit }));
+    let (size, array) = match number {
+        // GMSGLVL, GLINK, GRXCSUM, GTXCSUM, GSG, GTSO, GUFO, GGSO, GFLAGS, GPFLAGS and GGRO.
+        0x7 | 0xa | 0x14 | 0x16 | 0x18 | 0x1e | 0x21 | 0x23 | 0x25 | 0x27 | 0x2b => (8, None),
+        // GSET, GET_TS_INFO and GMODULEINFO, then GDRVINFO, GWOL, GCOALESCE, GPAUSEPARAM and GEEE.
+        0x1 | 0x41 | 0x42 => (44, None),
+        0x3 => (196, None),
+        0x5 => (20, None),
+        0xe => (92, None),
+        0x12 => (16, None),
+        0x44 => (40, None),
+        // GRINGPARAM and GCHANNELS.
+        0x10 | 0x3c => (36, None),
+        // GREGS, GEEPROM and GMODULEEEPROM, GSTRINGS, GSTATS, and GPERMADDR.
+        0x4 => (12, counted(8, 1)),
+        0xb | 0x43 => (16, counted(12, 1)),
+        0x1b => (12, counted(8, 32)),
+        0x1d => (8, counted(4, 8)),
+        0x20 => (8, counted(4, 1)),
+        // GSSET_INFO has a word for each bit of its mask.
+        0x37 => {
+            let sets = call.guest.memory.u64_at(command + 8).unwrap_or(0).count_ones();
+            (16, Some((4 * u64::from(sets), Extent::Whole)))
         }
+        // GFEATURES has as many blocks as the caller has room for.
+        0x3a => {
+            let room = 16 * u64::from(call.guest.memory.u32_at(command + 4).unwrap_or(0));
+            (8, Some((room, Extent::Counted { address: command + 4, unit: 16 })))
+        }
+        // GLINKSETTINGS has three masks, of a length that the first call negotiates.
+        0x4c => {
+            let words = call.guest.memory.u32_at(command + 12).map_or(0, |word| (word as i32 >> 24).max(0));
+            (48, Some((12 * words as u64, Extent::Whole)))
+        }
+        _ => return call.may_fill(command),
     };
-    indirect(call, name, request, Custom(command));
+    call.writes(name, command, size);
+    if let Some((most, extent)) = array {
+        call.writes_unchecked(command + size, most, extent);
+    }
 }
 
 /// A `struct rtentry`. Other families than `AF_INET` have other structures.

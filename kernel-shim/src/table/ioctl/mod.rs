@@ -2,6 +2,7 @@
 
 mod devices;
 mod interfaces;
+mod irregular;
 
 use super::prelude::*;
 use crate::syscall::Effect;
@@ -13,7 +14,7 @@ const TERMIOS: Size = Bytes(36);
 const NOTHING: Kind = Ignored;
 
 rows! {
-    16 ioctl(fd: Fd, request: Int, arg: Varies(argument)).waits(When(may_block)).does(operation);
+    16 ioctl(fd: Fd, request: Int, arg: Varies(argument)).waits(When(may_block)).by(control).does(operation);
 }
 
 macro_rules! requests {
@@ -83,6 +84,18 @@ fn operation([_, request, argument, ..]: [u64; 6]) -> Operation {
     }
 }
 
+fn control(call: &mut Syscall) -> Answer {
+    use linux_raw_sys::ioctl::{NS_GET_PARENT, NS_GET_USERNS, TIOCGPTPEER};
+    let request = call.args[1] as u32;
+    if let Some(answer) = super::userfault::control(call, request) {
+        return answer;
+    }
+    if [NS_GET_PARENT, NS_GET_USERNS, TIOCGPTPEER].contains(&request) && !call.kernel.is_legacy {
+        return call.forward_as(false).inspect(|&fd| call.note_opened(fd as i32));
+    }
+    call.forward()
+}
+
 fn may_block(call: &mut Syscall) -> bool {
     let request = call.args[1] as u32;
     known(request).is_none() || [libc::TCSETSW, libc::TCSETSF, libc::TCSBRK].contains(&(request as _))
@@ -92,8 +105,12 @@ fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
     const TO_KERNEL: u32 = 1;
     const FROM_KERNEL: u32 = 2;
     let request = call.args[1] as u32;
-    if let Some(&(_, request_name, kind)) =
-        devices::REQUESTS.iter().chain(interfaces::REQUESTS).find(|(number, ..)| *number == request)
+    if let Some(&(_, request_name, kind)) = devices::REQUESTS
+        .iter()
+        .chain(interfaces::REQUESTS)
+        .chain(irregular::REQUESTS)
+        .chain(super::userfault::REQUESTS)
+        .find(|(number, ..)| *number == request)
     {
         call.uses_long(2, name);
         return call.with_effect(Effect::OnlyDefines, |call| call.points_to(request_name, argument, kind));
@@ -101,7 +118,7 @@ fn argument(call: &mut Syscall, name: &'static str, argument: u64) {
     let size = Bytes((request >> 16 & 0x3fff).into());
     let (request_name, kind) = known(request).unwrap_or_else(|| match request >> 30 {
         0 => {
-            call.may_change(argument);
+            call.may_fill(argument);
             // It may be a pointer, or only what the register last held, so the call must not simply fail.
             if (GUEST_END..1 << 47).contains(&argument) {
                 call.args[2] = GUEST_END;

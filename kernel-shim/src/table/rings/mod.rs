@@ -176,7 +176,7 @@ fn set_up(call: &mut Syscall) -> Answer {
     let parameters = call.args[1];
     let flags = call.guest.memory.u32_at(parameters + 8)?;
     if flags & HIDING != 0 {
-        return fail(libc::EINVAL);
+        return call.refuse(libc::EINVAL, "a ring with these flags would hide its requests from the checks");
     }
     call.guest.memory.write_u32(parameters + 8, flags & !SINGLE_THREADED)?;
     let answer = call.forward();
@@ -265,5 +265,9 @@ fn registered(call: &mut Syscall, name: &'static str, argument: u64) {
 
 /// The other operations fail as on an older kernel, which libraries expect.
 fn register(call: &mut Syscall) -> Answer {
-    if registration(call).is_some() { call.forward() } else { fail(libc::EINVAL) }
+    if registration(call).is_some() {
+        call.forward()
+    } else {
+        call.refuse(libc::EINVAL, "the operation is not modelled")
+    }
 }

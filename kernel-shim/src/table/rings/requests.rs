@@ -145,6 +145,11 @@ fn store_early(call: &mut Syscall, mut outputs: Vec<Output>) -> Vec<Output> {
     definitions
 }
 
+/// For an output that format 1 recordings do not hold.
+fn defines(call: &mut Syscall, name: &'static str, address: u64, kind: Kind) {
+    call.with_effect(Effect::OnlyDefines, |call| call.points_to(name, address, kind));
+}
+
 /// Checks the memory that a request names, and notes what it may write.
 pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour> {
     let [first, second_address, address, length, user_data, group] = call.guest.memory.words(entry)?;
@@ -190,7 +195,25 @@ pub(super) fn describe(call: &mut Syscall, entry: u64) -> Result<Request, Detour
             call.with_effect(Effect::OnlyStores, |call| call.writes("sqe.buf", address, fd * length))
         }
         // FGETXATTR and GETXATTR.
-        43 | 44 => call.may_change_up_to(second_address, length),
+        43 | 44 => defines(call, "sqe.value", second_address, Filled(Bytes(length))),
+        // WAITID.
+        50 if second_address != 0 => call.with_effect(Effect::OnlyDefines, |call| {
+            crate::children::wait_info(call, "sqe.infop", second_address)
+        }),
+        // EPOLL_WAIT, READV_FIXED and PIPE.
+        59 => call.with_effect(Effect::OnlyDefines, |call| {
+            call.may_write(
+                "sqe.events",
+                address,
+                12 * length,
+                Extent::Returned { unit: 12, skip: 0 },
+                ON_SUCCESS,
+            )
+        }),
+        60 => call.with_effect(Effect::OnlyDefines, |call| {
+            fills_buffers(call, "sqe.iov", [address, length], ON_SUCCESS, returned_after)
+        }),
+        62 => defines(call, "sqe.fds", address, FdPair),
         _ => [address, second_address].into_iter().for_each(|pointer| call.may_change(pointer)),
     }
     let (mut outputs, mut unwritten, group) = (call.take_outputs(), Vec::new(), group as u16);

@@ -73,8 +73,6 @@ impl Lifter {
             Vplzcntq => self.with_one_source(extension(Extension::LeadingZeros), W64),
             Vpconflictd => self.with_one_source(extension(Extension::Conflicts), W32),
             Vpconflictq => self.with_one_source(extension(Extension::Conflicts), W64),
-            Vpmadd52luq => self.accumulate_product(false),
-            Vpmadd52huq => self.accumulate_product(true),
             Vpmultishiftqb => {
                 let [positions, data] = self.sources();
                 self.output_of(extension(Extension::Multishift), W8, &[data, positions]);
@@ -175,11 +173,5 @@ impl Lifter {
         } else {
             self.output_of(Lanes(Equal), lane, &[common, Slot::ZERO]);
         }
-    }
-
-    fn accumulate_product(&mut self, high: bool) {
-        let [sum, a, b] = self.three_sources();
-        let product = self.intermediate(VectorKind::Extension(Extension::Multiply52 { high }), W64, &[a, b]);
-        self.output_of(Lanes(Add), W64, &[sum, product]);
     }
 }

@@ -15,10 +15,10 @@ impl Lifter {
             Vmovdqu16 => self.move_selected(W16),
             Vmovdqu32 | Vmovdqa32 | Vmovups | Vmovaps => self.move_selected(W32),
             Vmovdqu64 | Vmovdqa64 | Vmovupd | Vmovapd => self.move_selected(W64),
-            Vmovss | Vmovsd if self.involves_masks() && self.is_memory(0) => {
+            Vmovsh | Vmovss | Vmovsd if self.involves_masks() && self.is_memory(0) => {
                 self.move_selected(self.width(0))
             }
-            Vmovss | Vmovsd if self.involves_masks() && self.is_memory(1) => {
+            Vmovsh | Vmovss | Vmovsd if self.involves_masks() && self.is_memory(1) => {
                 let (lane, loaded) = (self.width(1), self.last_input());
                 self.output_of(VectorKind::Shuffle(Insert), lane, &[Slot::ZERO, loaded]);
             }

@@ -1,22 +1,35 @@
-//! VNNI, GFNI, SHA and SSE4a, in each of their encodings.
+//! VNNI, IFMA, GFNI, SHA and SSE4a, in each of their encodings.
 
 use super::Lifter;
 use crate::Slot;
 use crate::ir::LaneOp::{self, *};
 use crate::ir::VectorKind::{self, Lanes};
-use crate::ir::Width::*;
+use crate::ir::Width::{self, *};
 use crate::ir::{BinaryOp, Extension, ShaStep, Shuffle, VectorOp};
 use iced_x86::Mnemonic;
 
 const SATURATING: LaneOp = AddSaturating { signed: true };
+/// The shifts that widen the upper half of a lane.
+const SIGNED: LaneOp = ShiftRightSigned;
+const UNSIGNED: LaneOp = ShiftRight;
 
 impl Lifter {
     pub(super) fn lift_special_purpose(&mut self) -> bool {
         use Mnemonic::*;
         let extension = VectorKind::Extension;
         match self.instruction.mnemonic() {
-            Vpdpbusd => self.accumulate_bytes(LaneOp::Add),
-            Vpdpbusds => self.accumulate_bytes(SATURATING),
+            Vpdpbusd => self.accumulate_bytes(LaneOp::Add, [UNSIGNED, SIGNED]),
+            Vpdpbusds => self.accumulate_bytes(SATURATING, [UNSIGNED, SIGNED]),
+            Vpdpbsud => self.accumulate_bytes(LaneOp::Add, [SIGNED, UNSIGNED]),
+            Vpdpbsuds => self.accumulate_bytes(SATURATING, [SIGNED, UNSIGNED]),
+            Vpdpbssd => self.accumulate_bytes(LaneOp::Add, [SIGNED, SIGNED]),
+            Vpdpbssds => self.accumulate_bytes(SATURATING, [SIGNED, SIGNED]),
+            Vpdpbuud => self.accumulate_bytes(LaneOp::Add, [UNSIGNED, UNSIGNED]),
+            Vpdpwsud => self.accumulate_mixed_words([SIGNED, UNSIGNED]),
+            Vpdpwusd => self.accumulate_mixed_words([UNSIGNED, SIGNED]),
+            Vpdpwuud => self.accumulate_mixed_words([UNSIGNED, UNSIGNED]),
+            Vpmadd52luq => self.accumulate_product(false),
+            Vpmadd52huq => self.accumulate_product(true),
             Vpdpwssd => self.accumulate_words(false),
             Vpdpwssds => self.accumulate_words(true),
             Gf2p8mulb | Vgf2p8mulb => self.with_two_sources(extension(Extension::GaloisMultiply), W8),
@@ -41,17 +54,31 @@ impl Lifter {
         true
     }
 
-    /// Adds the four products of unsigned and signed bytes, each widened to a word.
-    fn accumulate_bytes(&mut self, add: LaneOp) {
-        let [sum, unsigned, signed] = self.three_sources();
-        let [even_unsigned, even_signed] =
-            [unsigned, signed].map(|bytes| self.shifted(ShiftLeft, W16, bytes, 8));
-        let [even, odd] = [(even_unsigned, even_signed), (unsigned, signed)].map(|(a, b)| {
-            let (a, b) = (self.shifted(ShiftRight, W16, a, 8), self.shifted(ShiftRightSigned, W16, b, 8));
-            self.combine(MultiplyAddWords, W32, a, b)
+    /// Adds to the destination what `multiply` makes of the even halves of each `lane` of the sources, and
+    /// of the odd ones.
+    fn accumulate_halves(&mut self, add: LaneOp, multiply: LaneOp, lane: Width, widen: [LaneOp; 2]) {
+        let ([sum, a, b], half) = (self.three_sources(), lane.bits() / 2);
+        let even = [a, b].map(|source| self.shifted(ShiftLeft, lane, source, half));
+        let [even, odd] = [even, [a, b]].map(|sources| {
+            let [a, b] = [0, 1].map(|at| self.shifted(widen[at], lane, sources[at], half));
+            self.combine(multiply, W32, a, b)
         });
         let products = self.combine(Add, W32, even, odd);
         self.output_of(Lanes(add), W32, &[sum, products]);
+    }
+
+    fn accumulate_bytes(&mut self, add: LaneOp, widen: [LaneOp; 2]) {
+        self.accumulate_halves(add, MultiplyAddWords, W16, widen);
+    }
+
+    fn accumulate_mixed_words(&mut self, widen: [LaneOp; 2]) {
+        self.accumulate_halves(Add, Multiply, W32, widen);
+    }
+
+    fn accumulate_product(&mut self, high: bool) {
+        let [sum, a, b] = self.three_sources();
+        let product = self.intermediate(VectorKind::Extension(Extension::Multiply52 { high }), W64, &[a, b]);
+        self.output_of(Lanes(Add), W64, &[sum, product]);
     }
 
     fn accumulate_words(&mut self, saturating: bool) {

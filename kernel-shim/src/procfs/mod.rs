@@ -1,17 +1,19 @@
 //! Paths that mean something else to the guest than to the host: its own entries in `/proc`, which
 //! must describe the guest and not the emulator, and files that a sysroot stands in for.
 
+mod generated;
+
+pub(crate) use generated::refresh;
+
 use crate::DescriptorEvent;
-use crate::host::{self, Input, call};
+use crate::host::{self, Input, Operation, call};
 use crate::syscall::{Answer, Detour, Syscall, fail};
-use crate::user_memory::{UserMemory, to_bytes};
-use shadow::mappings::{Mapping, MappingKind};
+use crate::user_memory::UserMemory;
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-const GENERATED: [&str; 7] = ["maps", "smaps", "cmdline", "environ", "auxv", "stat", "status"];
 /// Only libraries and what they load come from a sysroot; the user's own files stay the host's.
 const SYSROOT_DIRECTORIES: [&str; 6] =
     ["/lib", "/lib64", "/usr", "/opt", "/etc/ld.so.cache", "/etc/ld-musl-x86_64.path"];
@@ -23,6 +25,10 @@ pub(crate) const DELETED: &[u8] = b" (deleted)";
 #[derive(Default)]
 pub(crate) struct Identity {
     pub executable: PathBuf,
+    /// Its device and inode.
+    pub file: [u64; 2],
+    pub vdso: Range<u64>,
+    pub generated: generated::OpenFiles,
     pub arguments: Range<u64>,
     pub environment: Range<u64>,
     pub auxiliary_vector: Vec<u64>,
@@ -139,7 +145,7 @@ pub(crate) fn look_up(call: &mut Syscall) -> Answer {
     if !keeps_links {
         redirect(call, 0, path_of_call(call).1)?;
     }
-    call.forward()
+    status(call)
 }
 
 pub(crate) fn open(call: &mut Syscall) -> Answer {
@@ -155,11 +161,11 @@ fn open_on_host(call: &mut Syscall, is_own_memory: &mut bool) -> Answer {
     let flags = open_flags(call);
     if flags & (libc::O_ACCMODE | libc::O_PATH | libc::O_DIRECTORY) == libc::O_RDONLY
         && let Ok(path) = call.text(position)
-        && let Some(name) = own_entry(call, directory, &path, &GENERATED)
+        && let Some(name) = own_entry(call, directory, &path, &generated::NAMES)
     {
         redirect(call, 0, position)?;
         let fd = call.forward_as(false)? as i32;
-        return replace_contents(call, fd, name, flags).inspect_err(|_| {
+        return generated::replace(call, fd, name, flags).inspect_err(|_| {
             let _ = call.kernel.host.call(call!(SYS_close, fd));
         });
     }
@@ -169,7 +175,54 @@ fn open_on_host(call: &mut Syscall, is_own_memory: &mut bool) -> Answer {
         *is_own_memory = own_entry(call, directory, &path, &["mem"]).is_some();
     }
     redirect(call, 0, position)?;
+    let changes_it =
+        flags & (libc::O_ACCMODE | libc::O_TRUNC) != 0 && flags & (libc::O_EXCL | libc::O_PATH) == 0;
+    if changes_it { overwrite(call) } else { call.forward() }
+}
+
+fn probe_status(call: &mut Syscall, directory: i32, path: u64) -> Option<host::FileStatus> {
+    let mut status = host::FileStatus([0; _]);
+    call.kernel
+        .host
+        .probe(call!(SYS_newfstatat, directory, path, status.0.as_mut_ptr(), 0))
+        .ok()
+        .map(|_| status)
+}
+
+/// For calls that change a file through a path. The host does not know that the program's is in use.
+pub(crate) fn overwrite(call: &mut Syscall) -> Answer {
+    let (directory, position) = path_of_call(call);
+    let (path, program) = (call.args[position], call.kernel.identity.file);
+    if probe_status(call, directory, path).is_some_and(|file| [file.device(), file.inode()] == program) {
+        call.kernel.host.probe(call!(SYS_faccessat, directory, path, libc::W_OK))?;
+        return fail(libc::ETXTBSY);
+    }
     call.forward()
+}
+
+/// Forwards a call that may give a file's status. `/proc/self/task` has a link for each thread.
+pub(crate) fn status(call: &mut Syscall) -> Answer {
+    use linux_raw_sys::general::{stat, statx};
+    use std::mem::offset_of;
+    let result = call.forward()?;
+    let (address, fields) = match call.host_call().operation() {
+        Operation::Status { address } => {
+            (address, [offset_of!(stat, st_mode), offset_of!(stat, st_ino), offset_of!(stat, st_nlink)])
+        }
+        Operation::ExtendedStatus { address } => {
+            (address, [offset_of!(statx, stx_mode), offset_of!(statx, stx_ino), offset_of!(statx, stx_nlink)])
+        }
+        _ => return Ok(result),
+    };
+    let ([mode, inode, links], memory) = (fields.map(|offset| address + offset as u64), &call.guest.memory);
+    let (is_alike, inode) = (memory.u32_at(mode)? & 0xffff == libc::S_IFDIR | 0o555, memory.u64_at(inode)?);
+    if is_alike
+        && probe_status(call, libc::AT_FDCWD, c"/proc/self/task".as_ptr() as u64)
+            .is_some_and(|own| own.inode() == inode)
+    {
+        call.write_for_host(links, &(2 + generated::thread_count(call.kernel) as u32).to_le_bytes())?;
+    }
+    Ok(result)
 }
 
 /// `write` and `pwrite64`. Through `/proc/self/mem` they change memory, even code that is read-only.
@@ -210,78 +263,6 @@ pub(crate) fn open_may_block(call: &mut Syscall) -> bool {
         call.kernel.host.query(|out| call!(SYS_newfstatat, directory, path, out, 0)).map(host::FileStatus);
     open_flags(call) & libc::O_NONBLOCK == 0
         && status.is_ok_and(|status| [libc::S_IFIFO, libc::S_IFCHR].contains(&status.kind()))
-}
-
-/// Makes `fd`, which is open on the host's entry `name`, read as the guest's.
-fn replace_contents(call: &mut Syscall, fd: i32, name: &str, flags: i32) -> Answer {
-    let (identity, memory) = (&call.kernel.identity, &call.guest.memory);
-    let bytes =
-        |range: &Range<u64>| memory.bytes(range.start, range.end - range.start).unwrap_or_default().to_vec();
-    let contents = match name {
-        "cmdline" => bytes(&identity.arguments),
-        "environ" => bytes(&identity.environment),
-        "auxv" => to_bytes(&identity.auxiliary_vector),
-        "maps" | "smaps" => {
-            memory.mappings.iter().flat_map(|mapping| describe(mapping, name == "smaps")).collect()
-        }
-        _ => {
-            let mut text = vec![0; 16 << 10];
-            let length = call.kernel.host.call(call!(SYS_read, fd, text.as_mut_ptr(), text.len()))? as usize;
-            call.kernel.host.wrote(&mut text[..length]);
-            correct_status(call, name, &String::from_utf8_lossy(&text[..length])).into_bytes()
-        }
-    };
-    let host = &mut *call.kernel.host;
-    host.call(call!(SYS_close, fd))?;
-    let close_on_exec = if flags & libc::O_CLOEXEC != 0 { libc::MFD_CLOEXEC } else { 0 };
-    let fd = host.call(call!(SYS_memfd_create, c"proc".as_ptr(), close_on_exec))?;
-    host.call(call!(SYS_pwrite64, fd, contents.as_ptr(), contents.len(), 0))?;
-    Ok(fd)
-}
-
-/// Puts the guest's signals, its number of threads and its stack into the host's `stat` or `status`.
-fn correct_status(call: &Syscall, name: &str, text: &str) -> String {
-    let threads = call.kernel.threads.all().count();
-    if name == "status" {
-        let signals = call.kernel.signal_status().map(|(label, set)| (label, format!("{set:016x}")));
-        let own: Vec<_> = signals.into_iter().chain([("Threads", threads.to_string())]).collect();
-        let correct = |line: &str| {
-            let own = own.iter().find(|(label, _)| line.split(':').next() == Some(label));
-            own.map_or(line.into(), |(label, value)| format!("{label}:\t{value}\n"))
-        };
-        return text.split_inclusive('\n').map(correct).collect();
-    }
-    let (command, rest) = text.split_at(text.rfind(") ").map_or(0, |end| end + 2));
-    let fields = rest.split(' ').zip(3..).map(|(field, number)| match number {
-        20 => threads.to_string(),
-        28 => call.kernel.identity.first_stack_pointer.to_string(),
-        _ => field.into(),
-    });
-    command.to_owned() + &fields.collect::<Vec<_>>().join(" ")
-}
-
-/// A mapping's line in `maps`, or its entry in `smaps`.
-fn describe(mapping: &Mapping, with_size: bool) -> Vec<u8> {
-    let (name, offset, device, inode) = match &mapping.kind {
-        MappingKind::File { path, offset, device, inode } => {
-            (path.as_os_str().as_bytes(), *offset, *device, *inode)
-        }
-        MappingKind::Stack => (&b"[stack]"[..], 0, 0, 0),
-        MappingKind::Brk => (&b"[heap]"[..], 0, 0, 0),
-        MappingKind::Anonymous | MappingKind::Heap => (&b""[..], 0, 0, 0),
-    };
-    let mut permissions: String = [(libc::PROT_READ, 'r'), (libc::PROT_WRITE, 'w'), (libc::PROT_EXEC, 'x')]
-        .map(|(bit, letter)| if mapping.protection & bit != 0 { letter } else { '-' })
-        .iter()
-        .collect();
-    permissions.push(if mapping.shared { 's' } else { 'p' });
-    let (major, minor, Mapping { start, end, .. }) = (libc::major(device), libc::minor(device), mapping);
-    let columns =
-        format!("{start:08x}-{end:08x} {permissions} {offset:08x} {major:02x}:{minor:02x} {inode} ");
-    let columns = if name.is_empty() { columns } else { format!("{columns:<73}") };
-    let size =
-        if with_size { format!("Size:           {:>8} kB\n", (end - start) >> 10) } else { String::new() };
-    [columns.as_bytes(), name, b"\n", size.as_bytes()].concat()
 }
 
 pub(crate) fn read_link(call: &mut Syscall) -> Answer {

@@ -1,6 +1,8 @@
 //! Futexes. Threads of this process queue here; a futex in shared memory is the host's to keep,
 //! since other processes use it too.
 
+pub(crate) mod futex2;
+
 use crate::table::prelude::*;
 use crate::threads::{Awaited, Tid};
 use crate::{Kernel, syscall::wait};
@@ -11,6 +13,7 @@ use libc::{FUTEX_LOCK_PI, FUTEX_LOCK_PI2, FUTEX_TRYLOCK_PI, FUTEX_UNLOCK_PI, FUT
 use libc::{FUTEX_WAIT, FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET};
 use rustc_hash::FxHashMap;
 use shadow::{Fault, Memory};
+use smallvec::SmallVec;
 use std::collections::VecDeque;
 
 const ANY: u32 = u32::MAX;
@@ -18,52 +21,66 @@ const ANY: u32 = u32::MAX;
 const SHARED_LOCK_POLL: u64 = 500_000;
 /// Linux gives up on a robust list after this many entries, in case it is a cycle.
 const ROBUST_LIST_LIMIT: usize = 2048;
-const NEWER_INTERFACE: &str = "only the original futex call is modelled, which its users fall back on";
 
 rows! {
     202 futex(futex: Long, op: Int, val: Varies(describe), utime: Ignored, uaddr2: Ignored, val3: Ignored).by(futex).times_out(timeout);
     218 set_tid_address(tidptr: Long).by(set_tid_address);
     273 set_robust_list(head: Maybe(&In(Bytes(24))), len: Long).by(set_robust_list);
     274 get_robust_list(pid: Pid, head_ptr: Out(Bytes(8)), len_ptr: Out(Bytes(8))).by(get_robust_list);
-    449 futex_waitv().refused(ENOSYS, NEWER_INTERFACE);
-    454 futex_wake().refused(ENOSYS, NEWER_INTERFACE);
-    455 futex_wait().refused(ENOSYS, NEWER_INTERFACE);
-    456 futex_requeue().refused(ENOSYS, NEWER_INTERFACE);
+}
+
+#[derive(Clone, Copy)]
+struct Waiter {
+    tid: Tid,
+    bitset: u32,
+    /// What its call returns if it is woken here.
+    index: u8,
 }
 
 #[derive(Default)]
 pub(crate) struct Futexes {
-    /// The waiters at each address, oldest first, with their bitsets.
-    queues: FxHashMap<u64, VecDeque<(Tid, u32)>>,
-    addresses: FxHashMap<Tid, u64>,
+    /// The waiters at each address, oldest first.
+    queues: FxHashMap<u64, VecDeque<Waiter>>,
+    addresses: FxHashMap<Tid, SmallVec<[u64; 1]>>,
 }
 
 impl Futexes {
-    fn join(&mut self, address: u64, tid: Tid, bitset: u32) {
-        self.queues.entry(address).or_default().push_back((tid, bitset));
-        self.addresses.insert(tid, address);
+    fn join(&mut self, address: u64, waiter: Waiter) {
+        self.queues.entry(address).or_default().push_back(waiter);
+        self.addresses.entry(waiter.tid).or_default().push(address);
     }
 
-    pub fn leave(&mut self, tid: Tid) {
-        let Some(address) = self.addresses.remove(&tid) else { return };
-        let queue = self.queues.entry(address).or_default();
-        queue.iter().position(|&(waiter, _)| waiter == tid).map(|at| queue.remove(at));
+    /// Takes the oldest waiter that `matches` from one queue.
+    fn dequeue(&mut self, address: u64, matches: impl Fn(&Waiter) -> bool) -> Option<Waiter> {
+        let queue = self.queues.get_mut(&address)?;
+        let waiter = queue.remove(queue.iter().position(matches)?);
         if queue.is_empty() {
             self.queues.remove(&address);
         }
+        waiter
     }
 
-    /// The oldest waiter that matches, with its own bitset.
-    fn take(&mut self, address: u64, bitset: u32) -> Option<(Tid, u32)> {
-        let &(tid, its_bitset) = self.queues.get(&address)?.iter().find(|(_, bits)| bits & bitset != 0)?;
-        self.leave(tid);
-        Some((tid, its_bitset))
+    pub fn leave(&mut self, tid: Tid) {
+        for address in self.addresses.remove(&tid).unwrap_or_default() {
+            self.dequeue(address, |waiter| waiter.tid == tid);
+        }
+    }
+
+    /// Takes the oldest waiter that matches from all of its queues.
+    fn take(&mut self, address: u64, bitset: u32) -> Option<Waiter> {
+        let waiter = *self.queues.get(&address)?.iter().find(|waiter| waiter.bitset & bitset != 0)?;
+        self.leave(waiter.tid);
+        Some(waiter)
     }
 
     /// Moves up to `count` waiters to another address, and says how many there were.
     fn transfer(&mut self, from: u64, to: u64, count: usize) -> u64 {
-        let moved: Vec<(Tid, u32)> = std::iter::from_fn(|| self.take(from, ANY)).take(count).collect();
-        moved.iter().for_each(|&(tid, bitset)| self.join(to, tid, bitset));
+        let moved: Vec<Waiter> = std::iter::from_fn(|| self.dequeue(from, |_| true)).take(count).collect();
+        for &waiter in &moved {
+            let addresses = self.addresses.entry(waiter.tid).or_default();
+            addresses.iter().position(|&address| address == from).map(|at| addresses.swap_remove(at));
+            self.join(to, waiter);
+        }
         moved.len() as u64
     }
 
@@ -181,7 +198,7 @@ fn sleep_on(call: &mut Syscall, address: u64, bitset: u32) -> Answer {
     if call.guest.memory.u32_at(address)? != call.args[2] as u32 {
         return fail(EAGAIN);
     }
-    call.kernel.futexes.join(address, call.kernel.threads.current.tid, bitset);
+    call.kernel.futexes.join(address, Waiter { tid: call.kernel.threads.current.tid, bitset, index: 0 });
     wait(Awaited::Futex, deadline)
 }
 
@@ -246,7 +263,7 @@ fn lock(call: &mut Syscall, address: u64, shared: bool) -> Answer {
         return if has_expired { fail(libc::ETIMEDOUT) } else { wait(Awaited::Retry, Some(retry)) };
     }
     update(&mut call.guest.memory, address, |word| word | FUTEX_WAITERS)?;
-    call.kernel.futexes.join(address, tid, ANY);
+    call.kernel.futexes.join(address, Waiter { tid, bitset: ANY, index: 0 });
     wait(Awaited::Lock, deadline)
 }
 
@@ -287,7 +304,7 @@ fn get_robust_list(call: &mut Syscall) -> Answer {
 impl Kernel {
     fn wake_queued(&mut self, address: u64, count: u64, bitset: u32) -> u64 {
         let woken = (0..count).map_while(|_| self.futexes.take(address, bitset));
-        woken.map(|(tid, _)| self.threads.wake(tid, Ok(0))).count() as u64
+        woken.map(|waiter| self.threads.wake(waiter.tid, Ok(waiter.index.into()))).count() as u64
     }
 
     fn wake_one(&mut self, memory: &Memory, address: u64) {
@@ -298,7 +315,7 @@ impl Kernel {
 
     /// Gives a priority-inheritance lock to its oldest waiter, or to nobody.
     fn hand_over_lock(&mut self, memory: &mut Memory, address: u64, flags: u32) -> Result<(), Fault> {
-        let heir = self.futexes.take(address, ANY).map(|(tid, _)| tid);
+        let heir = self.futexes.take(address, ANY).map(|waiter| waiter.tid);
         let waiters = if self.futexes.has_waiters(address) { FUTEX_WAITERS } else { 0 };
         heir.inspect(|&tid| self.threads.wake(tid, Ok(0)));
         update(memory, address, |_| heir.unwrap_or(0) as u32 | waiters | flags).map(drop)
