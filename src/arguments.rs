@@ -8,37 +8,23 @@ use clap::error::{ContextKind, ErrorKind};
 use clap::{ArgAction, ArgMatches, CommandFactory, FromArgMatches, Parser, ValueHint};
 use machine::options::{EngineChoice, HarmlessBranches, HeapTree, Heuristics, LeakCheck, Model, TrackFds};
 use replay::Endpoint;
-use report::{Colour, LeakKinds};
+use report::{Ancestry, Colour, ErrorFormat, LeakKinds};
 
 use crate::compatibility;
 use crate::values::{self, keyword, number, yes_no};
 
-const USAGE: &str = "\
-shadowemu [OPTIONS] PROGRAM [ARGS...]                   run and check
-       shadowemu record [-o FILE] [OPTIONS] PROGRAM [ARGS...]  the same, and save the run
-       shadowemu replay [OPTIONS] FILE                         the same run again
-       shadowemu debug [OPTIONS] FILE [MOMENT] [-- GDB_ARGS]   open gdb on the recording
-       shadowemu why [OPTIONS] FILE [N]                        the history of the value behind error N";
-
-const EXAMPLES: &str = "\
-Examples:
-  shadowemu ./server --port 8080                     check a program
-  shadowemu -q --error-exitcode=1 --leak-check=full ./tests
-                                                     fail a CI job on errors and leaks
-  shadowemu --trace-children=yes --log-file=log.%p make check
-                                                     one log for each process
-
-Options are also read from ~/.valgrindrc, $VALGRIND_OPTS and ./.valgrindrc.
-Valgrind's tuning options, such as --smc-check, are accepted and ignored.";
+pub const USAGE: &str = "\
+shadowemu [OPTIONS] PROGRAM [ARGS...]
+       shadowemu COMMAND [OPTIONS] ...";
 
 const CHECKS: &str = "Checks";
 const LEAKS: &str = "Leaks";
 const HEAP: &str = "Heap";
 const REPORTS: &str = "Reports";
 const OUTPUT: &str = "Output (file names expand %p, %n and %q{VAR})";
-const PROCESS: &str = "Process";
-const DEBUGGING: &str = "Debugging";
-const GENERAL: &str = "General";
+pub const PROCESS: &str = "Process";
+pub const DEBUGGING: &str = "Debugging";
+pub const GENERAL: &str = "General";
 /// The groups that a replay takes over from its recording.
 pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
 
@@ -48,7 +34,6 @@ pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
     name = "shadowemu",
     version,
     override_usage = USAGE,
-    after_help = EXAMPLES,
     term_width = 130,
     no_binary_name = true,
     args_override_self = true,
@@ -202,6 +187,12 @@ pub struct Arguments {
     #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = REPORTS)]
     pub default_suppressions: Flag,
 
+    /// Leave each process's findings in DIR, for `shadowemu summary`
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, help_heading = OUTPUT)]
+    pub report_dir: Option<OsString>,
+    /// gnu logs errors as file:line:column: error: lines, for editors
+    #[arg(long, value_parser = keyword(values::ERROR_FORMAT), default_value = "text", help_heading = OUTPUT)]
+    pub error_format: ErrorFormat,
     /// Write the log to FILE
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, overrides_with_all = ["log_fd", "log_socket"], help_heading = OUTPUT)]
     pub log_file: Option<OsString>,
@@ -232,6 +223,12 @@ pub struct Arguments {
     /// Also write SARIF 2.1.0
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = OUTPUT)]
     pub sarif_file: Option<OsString>,
+    /// Also write a page that needs no other file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, help_heading = OUTPUT)]
+    pub html_file: Option<OsString>,
+    /// What source paths are relative to, in SARIF and HTML
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, default_value = ".", help_heading = OUTPUT)]
+    pub source_root: PathBuf,
     /// Write the heap's use as a call tree, for KCachegrind
     #[arg(long, value_parser = keyword(values::HEAP_TREE), default_value = "none", help_heading = OUTPUT)]
     pub xtree_memory: HeapTree,
@@ -260,7 +257,7 @@ pub struct Arguments {
     #[arg(long, alias = "colour", value_parser = keyword(values::COLOUR), default_value = "auto", help_heading = OUTPUT)]
     pub color: Colour,
 
-    /// Check the programs that exec starts
+    /// Check the programs that exec starts; --report-dir turns this on
     #[arg(long, value_parser = yes_no(), default_value = "no", help_heading = PROCESS)]
     pub trace_children: Flag,
     /// Except those with a matching path
@@ -350,6 +347,12 @@ pub struct Arguments {
     /// Given to a child that is followed, but not checked.
     #[arg(long, hide = true)]
     pub traced_unchecked: bool,
+    /// Given to a traced child: the commands that led to it.
+    #[arg(long, hide = true)]
+    pub traced_ancestry: Option<Ancestry>,
+    /// Given by `summary` to a replay, which then prints nothing and exits with 0 unless it fails.
+    #[arg(long, hide = true)]
+    pub findings_only: bool,
     /// For tests: changes to the guest model, as a JSON object.
     #[arg(long, hide = true)]
     pub guest_model: Option<String>,
@@ -371,12 +374,12 @@ pub struct Arguments {
 pub type Flag = bool;
 
 pub fn parse(options: &[OsString]) -> Result<(Arguments, ArgMatches), String> {
-    let explain = |error: clap::Error| explain(&error, options);
+    let explain = |error: clap::Error| explain(&error, options, &Arguments::command());
     let matches = Arguments::command().try_get_matches_from(options).map_err(explain)?;
     Ok((Arguments::from_arg_matches(&matches).map_err(explain)?, matches))
 }
 
-fn explain(error: &clap::Error, options: &[OsString]) -> String {
+pub fn explain(error: &clap::Error, options: &[OsString], definition: &clap::Command) -> String {
     let context = |kind| error.get(kind).map(ToString::to_string).filter(|text| !text.is_empty());
     let argument = context(ContextKind::InvalidArg).unwrap_or_default();
     let name = argument.split(['=', '[', ' ']).next().unwrap_or_default();
@@ -385,7 +388,6 @@ fn explain(error: &clap::Error, options: &[OsString]) -> String {
             let mut words = options.iter().map(|word| word.to_string_lossy());
             let word = words.find(|word| word.split('=').next() == Some(name)).unwrap_or(name.into());
             let is_listed = |similar: &String| {
-                let definition = Arguments::command();
                 let mut listed = definition.get_arguments().filter(|option| !option.is_hide_set());
                 listed.any(|option| option.get_long() == similar.strip_prefix("--"))
             };

@@ -19,7 +19,7 @@ pub enum Command {
 }
 
 /// The options that the guest can observe, so that a replay cannot change them.
-const GUEST_VISIBLE: [&str; 13] = [
+pub const GUEST_VISIBLE: [&str; 13] = [
     "modify_fds",
     "realloc_zero_bytes_frees",
     "redzone_size",
@@ -47,6 +47,11 @@ const NOT_INHERITED: [&str; 7] = [
 
 pub fn is_option(word: &OsString) -> bool {
     word != "--" && word != "-" && word.as_bytes().starts_with(b"-")
+}
+
+/// The first word that is no option, which may be a subcommand.
+pub fn name(words: &[OsString]) -> Option<(usize, String)> {
+    words.iter().position(|word| !is_option(word)).map(|at| (at, words[at].to_string_lossy().into()))
 }
 
 /// Takes the subcommand out of `words`, and leaves the options before everything else.

@@ -3,17 +3,17 @@
 mod arguments;
 mod commands;
 mod compatibility;
+mod help;
 mod recordings;
 mod settings;
 mod sources;
+mod summary;
 mod values;
 
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
-
-use clap::CommandFactory;
 
 use crate::arguments::Arguments;
 use crate::commands::Command;
@@ -52,10 +52,28 @@ impl From<replay::Error> for Failure {
 
 /// Returns an exit status, unless a guest runs and ends this process.
 fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
+    let (position, name) = commands::name(&words).unwrap_or_default();
+    if name == "summary" {
+        words.remove(position);
+        return Ok(summary::run(words)?);
+    } else if name == "help" {
+        let topic = words.get(position + 1).filter(|word| !commands::is_option(word) && *word != "help");
+        let text =
+            topic.map_or(Ok(help::overview()), |topic| help::of_command(&topic.to_string_lossy(), false))?;
+        let _ = std::io::stdout().write_all(&text);
+        return Ok(0);
+    }
     let command = commands::split(&mut words)?;
-    let line = sources::gather(words)?;
+    let mut line = sources::gather(words)?;
+    // A folder of findings is for a whole tree of processes. A replay keeps what was recorded.
+    let is_live = !matches!(command, Command::Replay | Command::Debug | Command::Why);
+    let has =
+        |option: &str| line.options.iter().any(|word| word.as_encoded_bytes().starts_with(option.as_bytes()));
+    if is_live && has("--report-dir=") && !has("--trace-children=") {
+        line.options.push("--trace-children=yes".into());
+    }
     let (arguments, matches) = arguments::parse(&line.options)?;
-    if let Some(text) = information(&arguments, own_name) {
+    if let Some(text) = information(&arguments, own_name, if command == Command::Run { "" } else { &name }) {
         // `shadowemu --help | head` is no failure.
         let _ = std::io::stdout().write_all(&text);
         return Ok(0);
@@ -86,21 +104,19 @@ fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
 }
 
 /// The text for an option that prints something in place of running a program.
-fn information(arguments: &Arguments, own_name: &OsString) -> Option<Vec<u8>> {
-    let mut text = Vec::new();
+fn information(arguments: &Arguments, own_name: &OsString, subcommand: &str) -> Option<Vec<u8>> {
     if arguments.help {
-        text = Arguments::command().render_help().to_string().into();
+        help::of_command(subcommand, false).ok()
     } else if arguments.help_dyn_options {
-        text = format!("{}\n", settings::CHANGEABLE.join("\n")).into();
+        Some(format!("{}\n", settings::CHANGEABLE.join("\n")).into())
     } else if arguments.version {
         let as_valgrind = Path::new(own_name).file_name().is_some_and(|name| name == "valgrind");
         let version =
             if as_valgrind { VALGRIND_VERSION } else { concat!("shadowemu ", env!("CARGO_PKG_VERSION")) };
-        text = format!("{version}\n").into();
+        Some(format!("{version}\n").into())
     } else if arguments.man_page {
-        clap_mangen::Man::new(Arguments::command()).render(&mut text).ok()?;
+        help::of_command(subcommand, true).ok()
     } else {
-        clap_complete::generate(arguments.completions?, &mut Arguments::command(), "shadowemu", &mut text);
+        arguments.completions.map(help::completions)
     }
-    Some(text)
 }

@@ -40,9 +40,13 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
         first_error: arguments.vgdb_error.unwrap_or(1),
         checkpoint_memory: arguments.checkpoint_memory << 20,
     };
+    let findings_only = arguments.findings_only;
     let mut options = settings::options(arguments, &matches, own_name, line)?;
     options.report.suppression_files.extend(recording.suppression_files());
 
+    if findings_only {
+        return Ok(recording.write_findings(options).map(|()| 0)?);
+    }
     if command == Command::Why {
         let number = more.map_or(Ok(NonZeroU64::MIN), |text| {
             text.trim().parse().map_err(|_| format!("`{text}` is no error's number; they count from 1"))

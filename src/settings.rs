@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use clap::ArgMatches;
 use machine::GuestModel;
 use machine::options::{ChildOptions, DebugSearch, HeapOptions, LeakCheck, LeakOptions, Options, Traces};
-use report::{Destination, LeakKind, LeakKinds, Verbosity};
+use report::{Ancestry, Destination, LeakKind, LeakKinds, Verbosity};
 
 use crate::arguments::Arguments;
 use crate::sources::CommandLine;
@@ -184,6 +184,15 @@ fn report_options(given: &Arguments, matches: &ArgMatches) -> Result<report::Opt
     if given.xml && xml.is_none() {
         return Err("Bad option: --xml=yes\nit needs --xml-file, --xml-fd or --xml-socket".into());
     }
+    if given.traced_from.is_none() && !given.source_root.is_dir() {
+        return Err(format!(
+            "Bad option: --source-root={}\nit is not a directory",
+            given.source_root.display()
+        ));
+    }
+    if given.report_dir.as_ref().is_some_and(|name| name.is_empty()) {
+        return Err("Bad option: --report-dir=\nit needs a folder's name".into());
+    }
     let mut markers = given.error_markers.iter().flat_map(|markers| markers.splitn(2, ','));
     Ok(report::Options {
         log: destination(&given.log_file, given.log_fd, &given.log_socket)
@@ -191,6 +200,14 @@ fn report_options(given: &Arguments, matches: &ArgMatches) -> Result<report::Opt
         xml,
         json_file: given.json_file.clone(),
         sarif_file: given.sarif_file.clone(),
+        html_file: given.html_file.clone(),
+        report_directory: given.report_dir.clone(),
+        ancestry: match given.report_dir.is_some() || given.html_file.is_some() {
+            true => given.traced_ancestry.clone().unwrap_or_else(Ancestry::of_first_process),
+            false => Ancestry::default(),
+        },
+        source_root: given.source_root.clone(),
+        error_format: given.error_format,
         leak_tree_file: given.xtree_leak.then(|| given.xtree_leak_file.clone()),
         xml_comment: given.xml_user_comment.clone(),
         directory: given.traced_from.clone().or_else(|| std::env::current_dir().ok()).unwrap_or_default(),

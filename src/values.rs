@@ -7,7 +7,7 @@ use clap::Arg;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use machine::options::{EngineChoice, HarmlessBranches, HeapTree, LeakCheck, TrackFds};
 use replay::Endpoint;
-use report::Colour;
+use report::{Colour, ErrorFormat};
 
 type Keywords<T> = &'static [(&'static str, T)];
 
@@ -27,6 +27,7 @@ pub const LEAK_CHECK: Keywords<LeakCheck> = &[
 pub const LEAK_RESOLUTION: Keywords<usize> = &[("low", 2), ("med", 4), ("high", usize::MAX)];
 pub const COLOUR: Keywords<Colour> =
     &[("auto", Colour::Auto), ("always", Colour::Always), ("never", Colour::Never)];
+pub const ERROR_FORMAT: Keywords<ErrorFormat> = &[("text", ErrorFormat::Text), ("gnu", ErrorFormat::Gnu)];
 pub const HARMLESS_BRANCHES: Keywords<HarmlessBranches> =
     &[("hide", HarmlessBranches::Hide), ("report", HarmlessBranches::Report)];
 pub const ENGINE: Keywords<EngineChoice> =

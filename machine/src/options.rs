@@ -87,6 +87,7 @@ impl Options {
         let report = &mut self.report;
         (report.xml, report.json_file, report.sarif_file) = (None, None, None);
         report.log = report::Destination::File("/dev/null".into());
+        (report.html_file, report.report_directory) = (None, None);
         (report.leak_tree_file, self.heap.tree) = (None, HeapTree::None);
     }
 }

@@ -138,6 +138,9 @@ pub struct Replay {
 }
 
 impl Replay {
+    /// How every recording begins.
+    pub const SIGNATURE: &[u8] = recording::SIGNATURE;
+
     pub fn open(path: &Path) -> Result<Replay, Error> {
         let recording =
             Recording::open(path).map_err(|source| Error::Unreadable { path: path.into(), source })?;
@@ -155,6 +158,26 @@ impl Replay {
 
     pub fn command(&self) -> Vec<OsString> {
         self.recording.streams[&0].process.command.iter().cloned().map(recording::to_text).collect()
+    }
+
+    /// The process id and the command of each program, and of each forked child.
+    pub fn processes(&self) -> impl Iterator<Item = (u32, Vec<OsString>)> {
+        let processes = self.recording.streams.values().map(|stream| &stream.process);
+        processes
+            .map(|process| (process.id, process.command.iter().cloned().map(recording::to_text).collect()))
+    }
+
+    /// When the run began, in seconds since 1970.
+    pub fn date(&self) -> u64 {
+        self.recording.date()
+    }
+
+    /// Replays the run with no output but that of `--report-dir`.
+    pub fn write_findings(self, options: Options) -> Result<(), Error> {
+        let directory = options.report.report_directory.clone();
+        let mut stage = self.silent_stage(options)?;
+        stage.options.report.report_directory = directory;
+        play::find_error(&mut stage, u64::MAX, |_| {}).map(drop)
     }
 
     pub fn suppression_files(&self) -> impl Iterator<Item = PathBuf> {

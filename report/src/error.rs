@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::frame::{SourceLine, Stack};
 use crate::leak::Loss;
@@ -34,6 +34,35 @@ pub struct Details {
     /// Other events that bear on the error, such as where a descriptor was closed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<Note>,
+    /// The object that holds the undefined bits. Only the HTML report shows it.
+    #[serde(skip)]
+    pub object: Option<ObjectMap>,
+}
+
+/// An object's members, and which of its bits are undefined.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ObjectMap {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub type_name: Option<String>,
+    pub size: u64,
+    /// The offset of the first undefined byte that mattered.
+    pub used: u64,
+    /// In order. Of a large object, only those near that byte.
+    pub members: Vec<MemberMap>,
+    /// In hex, the undefined bits of each byte from the offset `shadow_start` on.
+    pub shadow: String,
+    pub shadow_start: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemberMap {
+    /// `None` for padding.
+    pub name: Option<String>,
+    #[serde(rename = "type")]
+    pub type_name: Option<String>,
+    pub bytes: Range<u64>,
+    pub undefined_bytes: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -1,6 +1,10 @@
 //! Symbolised stack frames.
 
-use serde::Serialize;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
 
 /// The name that Valgrind's reports and suppressions give to libc's start-up code.
 pub(crate) const BELOW_MAIN: &str = "(below main)";
@@ -17,13 +21,17 @@ pub enum FrameDetail {
 }
 
 /// One call. An inlined call is a frame of its own, with the address of the frame that holds it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Frame {
-    #[serde(serialize_with = "crate::format::json::hex")]
+    #[serde(serialize_with = "crate::format::json::hex", deserialize_with = "crate::format::json::from_hex")]
     pub address: u64,
     /// Full path of the executable or library.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
+    /// The bytes of that path, if they are not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object_bytes: Option<Vec<u8>>,
     /// The mangled name, which suppressions match.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub symbol: Option<String>,
@@ -40,16 +48,24 @@ pub struct Frame {
     pub intercepted: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SourceLine {
     /// With its directory, where the debug info gives one.
     pub path: String,
+    /// The bytes of the path, if they are not UTF-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path_bytes: Option<Vec<u8>>,
     pub line: u32,
     /// From 1, or 0 if unknown.
+    #[serde(default)]
     pub column: u32,
 }
 
 impl SourceLine {
+    pub(crate) fn exact_path(&self) -> &Path {
+        OsStr::from_bytes(self.path_bytes.as_deref().unwrap_or(self.path.as_bytes())).as_ref()
+    }
+
     pub(crate) fn file(&self) -> &str {
         self.path.rsplit_once('/').map_or(&self.path, |(_, file)| file)
     }
@@ -60,16 +76,24 @@ impl SourceLine {
 }
 
 impl Frame {
-    /// Stands in for an empty stack, where a reader needs at least one frame.
+    /// Takes the place of an empty stack, where a reader needs at least one frame.
     pub(crate) const NO_STACK: &[Self] = &[Self {
         address: 0,
         object: None,
+        object_bytes: None,
         symbol: None,
         demangled: None,
         inlined_as: None,
         source: None,
         intercepted: false,
     }];
+
+    pub(crate) fn exact_object(&self) -> Option<&Path> {
+        Some(
+            OsStr::from_bytes(self.object_bytes.as_deref().or(self.object.as_deref().map(str::as_bytes))?)
+                .as_ref(),
+        )
+    }
 
     pub(crate) fn is_below_main(&self) -> bool {
         matches!(

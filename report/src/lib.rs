@@ -1,31 +1,38 @@
-//! Errors as data, suppressions, and the text, XML, JSON and SARIF forms of a run's reports.
+//! Errors as data, suppressions, the formats of a run's reports, and the summary of many runs.
 //!
 //! This crate knows nothing of the emulator: it is given addresses to count and symbolised
 //! stacks to show. Text that comes from the guest is escaped here, for whichever form it enters.
 
 mod error;
+mod finding;
 mod format;
 mod frame;
+mod identity;
+mod journal;
 mod leak;
 mod options;
+mod paths;
 mod reporter;
 mod sink;
+pub mod summary;
 mod suppression;
 mod wording;
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use error::{
-    Address, AddressInfo, Details, Error, ErrorKind, FatalSignal, Fault, Note, Origin, OriginExtent,
-    OriginKind, ParameterProblem, StackPosition, UndefinedRange, Variable, VariableState,
+    Address, AddressInfo, Details, Error, ErrorKind, FatalSignal, Fault, MemberMap, Note, ObjectMap, Origin,
+    OriginExtent, OriginKind, ParameterProblem, StackPosition, UndefinedRange, Variable, VariableState,
 };
 pub use format::call_tree::CallTree;
 pub use format::{Invocation, printable};
 pub use frame::{Frame, FrameDetail, SourceLine, Stack};
+pub use journal::Ancestry;
 pub use leak::{
     Amount, HeapSummary, LeakKind, LeakKinds, LeakListing, LeakSearch, LeakTotals, Loss, LossRecord,
 };
-pub use options::{Colour, Destination, Options, Verbosity};
+pub use options::{Colour, Destination, ErrorFormat, Options, Verbosity};
+pub use paths::SourceRoot;
 pub use reporter::{CONTEXT_DEPTH, NewContext, Reporter};
 pub use sink::around_writes;
 

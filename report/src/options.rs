@@ -1,9 +1,12 @@
 //! What to report, and where to write it.
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
+use crate::journal::Ancestry;
 use crate::leak::LeakKinds;
+use crate::paths::SourceRoot;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Destination {
@@ -29,6 +32,25 @@ pub enum Colour {
     Never,
 }
 
+impl Colour {
+    pub fn applies_to(self, output: &impl IsTerminal) -> bool {
+        self.applies(output.is_terminal())
+    }
+
+    pub(crate) fn applies(self, is_terminal: bool) -> bool {
+        let wants_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        self == Colour::Always || self == Colour::Auto && is_terminal && !wants_plain
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorFormat {
+    Text,
+    /// `file:line:column: error:` lines.
+    Gnu,
+}
+
 #[derive(Clone, Debug)]
 pub struct Options {
     pub log: Destination,
@@ -36,6 +58,12 @@ pub struct Options {
     pub xml: Option<Destination>,
     pub json_file: Option<OsString>,
     pub sarif_file: Option<OsString>,
+    pub html_file: Option<OsString>,
+    pub report_directory: Option<OsString>,
+    pub ancestry: Ancestry,
+    /// What source paths are relative to, in SARIF and HTML. It is itself relative to `directory`.
+    pub source_root: PathBuf,
+    pub error_format: ErrorFormat,
     /// Where the last leak search is written as a call tree. The log then leaves its records out.
     pub leak_tree_file: Option<OsString>,
     /// Copied into the XML document as it is.
@@ -66,6 +94,17 @@ pub struct Options {
     pub errors_for_leak_kinds: LeakKinds,
 }
 
+impl Options {
+    /// Whether some output names each process's ancestors and draws objects.
+    pub fn keeps_findings(&self) -> bool {
+        self.report_directory.is_some() || self.html_file.is_some()
+    }
+
+    pub(crate) fn source_root(&self) -> SourceRoot {
+        SourceRoot::new(&self.directory.join(&self.source_root))
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -73,6 +112,11 @@ impl Default for Options {
             xml: None,
             json_file: None,
             sarif_file: None,
+            html_file: None,
+            report_directory: None,
+            ancestry: Ancestry::default(),
+            source_root: ".".into(),
+            error_format: ErrorFormat::Text,
             leak_tree_file: None,
             xml_comment: None,
             directory: PathBuf::new(),

@@ -13,6 +13,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use crate::OpenError;
 use crate::error::{Details, Error, ErrorKind, FatalSignal};
 use crate::format::json::Json;
+use crate::format::page::Page;
+use crate::format::report_dir::ReportDirectory;
 use crate::format::sarif::Sarif;
 use crate::format::text::Text;
 use crate::format::xml::Xml;
@@ -92,8 +94,16 @@ impl Reporter {
         if let Some(pattern) = &options.json_file {
             formats.push(Box::new(Json(Sink::open(&Destination::File(pattern.clone()), &output, keep)?)));
         }
+        let program = invocation.command.first().map_or("", String::as_str);
         if let Some(pattern) = &options.sarif_file {
-            formats.push(Box::new(Sarif::open(pattern, &output, keep)?));
+            formats.push(Box::new(Sarif::open(pattern, program, &options, &output)?));
+        }
+        if let Some(pattern) = &options.html_file {
+            formats.push(Box::new(Page::open(pattern, &options, &output)?));
+        }
+        if let Some(pattern) = &options.report_directory {
+            // It goes first, so that an error which has been seen in the log is on disk too.
+            formats.insert(0, Box::new(ReportDirectory::open(pattern, program, &options.ancestry, &output)?));
         }
         Ok(Self {
             options,
@@ -180,7 +190,7 @@ impl Reporter {
             return false;
         }
         let error = Error { kind, thread, stack, details: details.clone() };
-        let id = self.show(&error);
+        let id = self.show(&error, true);
         self.contexts.insert(key, Verdict::Shown(self.shown.len()));
         self.shown.push(Shown { id, count: 1, error });
         self.count_context();
@@ -231,16 +241,19 @@ impl Reporter {
             }
             *totals.of(record.kind) += record.direct;
             self.last_unsuppressed.push(record);
+            let error = || Error {
+                kind,
+                thread,
+                stack: frames(FrameDetail::Lines).to_vec(),
+                details: Details::default(),
+            };
             if is_listed
                 && self.options.show_leak_kinds.contains(record.kind)
                 && record.rank() >= self.least_shown_loss
             {
-                self.show(&Error {
-                    kind,
-                    thread,
-                    stack: frames(FrameDetail::Lines).to_vec(),
-                    details: Details::default(),
-                });
+                self.show(&error(), is_error);
+            } else if is_error && self.options.keeps_findings() {
+                self.emit(&Event::UnlistedLeak(&error()));
             }
             if is_error {
                 self.count_context();
@@ -339,8 +352,9 @@ impl Reporter {
 
     /// Call before an `exec`, after which nothing more may be written. Returns the value of
     /// [`Options::closes_xml`] for a traced successor.
-    pub fn before_exec(&mut self) -> bool {
-        self.emit(&Event::Replacing);
+    pub fn before_exec(&mut self, path: &str, is_checked: bool) -> bool {
+        let counts = self.counts();
+        self.emit(&Event::Replacing { path, is_checked, counts: &counts });
         self.formats.iter().any(|format| format.closes_xml())
     }
 
@@ -352,7 +366,7 @@ impl Reporter {
     /// In a forked child: falls silent if asked to, or moves to the child's own files.
     pub fn enter_child(&mut self) -> Result<(), OpenError> {
         if self.options.child_silent_after_fork {
-            self.formats.clear();
+            self.formats.retain(|format| format.outlasts_silence());
         }
         for format in &mut self.formats {
             if format.forked(&self.output)? {
@@ -373,20 +387,25 @@ impl Reporter {
         error_list.sort_by_key(|&(count, _)| count);
         let closing = Closing {
             tally: self.tally,
-            counts: self.shown.iter().map(|shown| (shown.id, shown.count)).collect(),
+            counts: self.counts(),
             error_list,
             suppressions_used: self.suppressions.used(),
         };
         emit(&mut self.formats, &Event::Finished(&closing));
     }
 
-    fn show(&mut self, error: &Error) -> usize {
+    fn show(&mut self, error: &Error, is_error: bool) -> usize {
         let id = self.next_id;
         self.next_id += 1;
         let suppression =
             self.options.generate_suppressions.then(|| Generated::new(&error.kind, &error.stack));
-        self.emit(&Event::Error { id, error, suppression: suppression.as_ref() });
+        self.emit(&Event::Error { id, error, is_error, suppression: suppression.as_ref() });
         id
+    }
+
+    /// Each error's id, and how often it has occurred.
+    fn counts(&self) -> Vec<(usize, u64)> {
+        self.shown.iter().map(|shown| (shown.id, shown.count)).collect()
     }
 
     fn count_context(&mut self) {

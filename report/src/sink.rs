@@ -80,6 +80,12 @@ impl Sink {
         Ok(Self { file, name, has_failed: false })
     }
 
+    /// For a file that is open already. It is never reopened.
+    pub fn of_file(file: &File, path: PathBuf, context: &OutputContext) -> io::Result<Self> {
+        let file = duplicate_above(file.as_raw_fd(), context.first_private_fd)?;
+        Ok(Self { file, name: Some((OsString::new(), path)), has_failed: false })
+    }
+
     /// In a forked child: moves to a new file if the name now expands differently, and says whether it did.
     pub fn reopen(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
         let Some((pattern, path)) = &self.name else { return Ok(false) };
@@ -145,7 +151,7 @@ impl OutputContext {
 
 /// A close-on-exec copy of `fd`, numbered `floor` or higher.
 #[allow(unsafe_code)]
-fn duplicate_above(fd: RawFd, floor: RawFd) -> io::Result<File> {
+pub(crate) fn duplicate_above(fd: RawFd, floor: RawFd) -> io::Result<File> {
     // SAFETY: `fcntl` only reads its arguments, and fails if `fd` is not open.
     match unsafe { libc::fcntl(fd, libc::F_DUPFD_CLOEXEC, floor) } {
         -1 => Err(io::Error::last_os_error()),

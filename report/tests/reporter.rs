@@ -46,8 +46,9 @@ fn stack(symbols: &str) -> Stack {
         object: Some("/bin/app".into()),
         symbol: (symbol != "?").then(|| symbol.trim_start_matches('!').into()),
         demangled: None,
+        object_bytes: None,
         inlined_as: (symbol == "_ZN5alloc5alloc5alloc17h0E").then(|| "alloc".into()),
-        source: Some(SourceLine { path: "/src/app.c".into(), line, column: 0 }),
+        source: Some(SourceLine { path: "/src/app.c".into(), line, ..SourceLine::default() }),
         intercepted: symbol.starts_with('!'),
     };
     symbols.split(' ').zip(1..).map(frame).collect()

@@ -10,6 +10,7 @@ crate::trials! {
     the_guest_keeps_its_arguments_and_status,
     the_version_follows_the_name_of_the_link,
     help_completions_and_man_page_list_the_options,
+    each_subcommand_has_its_own_help,
     bad_options_are_refused_with_a_reason,
     tuning_options_are_ignored,
     a_full_disk_is_mentioned,
@@ -52,6 +53,29 @@ fn help_completions_and_man_page_list_the_options() {
     }
     let help = workspace.check("--help").stdout;
     assert!(help.contains("--tool") && help.lines().count() <= 150, "{help}");
+}
+
+fn each_subcommand_has_its_own_help() {
+    let workspace = Workspace::new();
+    let overview = workspace.check("help").stdout;
+    for (name, own, foreign) in [
+        ("summary", "--baseline", "--leak-check"),
+        ("record", "--output", "--baseline"),
+        ("replay", "--leak-check", "--redzone-size"),
+        ("debug", "--process", "--leak-check"),
+        ("why", "--checkpoint-memory", "--xml"),
+    ] {
+        assert_holds(&overview, &format!("  {name} "));
+        let help = workspace.check(&format!("{name} --help")).assert_status("0").stdout.clone();
+        assert_holds(&help, &format!("Usage: shadowemu {name} "));
+        assert!(help.contains(own) && !help.contains(foreign), "{help}");
+        assert_eq!(workspace.check(&format!("help {name}")).stdout, help);
+        assert_holds(
+            &workspace.check(&format!("{name} --man-page")).stdout,
+            &format!(".TH shadowemu-{name} 1"),
+        );
+    }
+    workspace.check("help nothing").assert_status("1").assert_says("there is no command `nothing`");
 }
 
 fn bad_options_are_refused_with_a_reason() {

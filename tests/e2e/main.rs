@@ -15,6 +15,7 @@ mod kernel;
 mod models;
 mod outputs;
 mod recordings;
+mod summary;
 mod suppressions;
 mod tools;
 mod valgrind_options;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
         kernel::trials(),
         models::trials(),
         outputs::trials(),
+        summary::trials(),
         suppressions::trials(),
         debug_files::trials(),
         clients::trials(),

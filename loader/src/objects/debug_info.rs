@@ -32,6 +32,8 @@ pub struct Call {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Line {
     pub path: String,
+    /// The bytes of the path, if they are not UTF-8.
+    pub path_bytes: Option<Vec<u8>>,
     pub number: u32,
     /// Zero if unknown.
     pub column: u32,
@@ -88,10 +90,32 @@ impl DebugInfo {
                 entry.name().filter(|_| entry.tag() == gimli::DW_TAG_inlined_subroutine).map(String::from)
             }),
             line: frame.location.and_then(|at| {
-                Some(Line { path: at.file?.into(), number: at.line?, column: at.column.unwrap_or(0) })
+                let path = at.file?;
+                let path_bytes = path
+                    .contains(char::REPLACEMENT_CHARACTER)
+                    .then(|| self.exact_path(address, path))
+                    .flatten();
+                Some(Line { path: path.into(), path_bytes, number: at.line?, column: at.column.unwrap_or(0) })
             }),
         };
         frames.map(call).collect()
+    }
+
+    /// `addr2line` gives paths as lossy UTF-8. This finds the bytes of each component again, in the unit at `address`.
+    fn exact_path(&self, address: u64, path: &str) -> Option<Vec<u8>> {
+        let unit = self.unit(address)?;
+        let header = unit.line_program.as_ref()?.header();
+        let files = header.file_names().iter().map(|file| file.path_name());
+        let names = header.include_directories().iter().copied().chain(files);
+        let names = names.filter_map(|name| unit.attr_string(name).ok()).chain(unit.comp_dir);
+        let parts: Vec<_> = names.flat_map(|name| name.slice().split(|&byte| byte == b'/')).collect();
+        let exact = |lossy: &str| {
+            parts
+                .iter()
+                .find(|part| String::from_utf8_lossy(part) == lossy)
+                .map_or(lossy.into(), |part| part.to_vec())
+        };
+        Some(path.split('/').map(exact).collect::<Vec<Vec<u8>>>().join(&b'/'))
     }
 
     /// The compilation unit whose code holds a link-time address.

@@ -181,6 +181,6 @@ impl Variable {
     /// Its file, by base name, and line.
     pub fn declared(&self) -> Option<Line> {
         let [_, name] = self.file()?;
-        Some(Line { path: name?, number: self.line()?, column: 0 })
+        Some(Line { path: name?, path_bytes: None, number: self.line()?, column: 0 })
     }
 }

@@ -169,6 +169,10 @@ impl Tracer {
             inlined_as,
             address,
             object: object.map(|object| object.path().display().to_string()),
+            object_bytes: object
+                .map(Object::path)
+                .filter(|path| path.to_str().is_none())
+                .map(|path| path.as_os_str().as_encoded_bytes().into()),
             demangled: function.as_deref().and_then(|name: &str| loader::demangle(name.split('@').next()?)),
             symbol: function,
             source: line.map(source_line),

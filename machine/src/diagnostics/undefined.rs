@@ -39,6 +39,7 @@ impl ErrorContext<'_> {
         Details {
             variable: value.variable,
             undefined_bits: value.undefined_bits,
+            object: value.object,
             origin: self.origin(value.origin, value.length, value.created_in),
             ..Details::default()
         }
@@ -80,6 +81,7 @@ impl ErrorContext<'_> {
                 let (origin, created_in) =
                     (self.guest.origin_at(start), self.naming().name_origin_of(start, probe));
                 self.culprit = Some(origin);
+                details.object = self.naming().object_map(named.as_ref(), start, probe.bit);
                 details.origin = self.origin(origin, rest - start, created_in.map(|named| named.variable));
             }
             let bytes = start - buffer.start..rest - buffer.start;

@@ -7,6 +7,7 @@ mod arrays;
 mod code;
 mod context;
 mod data;
+mod object_map;
 mod origins;
 mod pointer_variables;
 mod pointers;
@@ -41,10 +42,12 @@ pub struct Named {
     is_pointer: bool,
     member: Option<&'static str>,
     holder: Option<&'static loader::Variable>,
+    /// The record that it is part of, or else itself, with its bits counted as `bits` are.
+    surroundings: Option<(data::Object, Range<i64>)>,
 }
 
 impl From<Part> for Named {
-    fn from(Part { object, is_padding, bits }: Part) -> Self {
+    fn from(Part { object, is_padding, bits, enclosing }: Part) -> Self {
         let variable = Variable {
             name: format!("{}{}", if is_padding { "padding after " } else { "" }, object.expression),
             type_name: object.of_type.name().filter(|_| !is_padding),
@@ -53,6 +56,7 @@ impl From<Part> for Named {
         };
         Self {
             variable,
+            surroundings: enclosing.or_else(|| Some((object.clone(), bits.clone()))),
             bits,
             is_pointer: !is_padding && object.of_type.is_pointer(),
             member: object.expression.member,
@@ -75,6 +79,7 @@ fn symbol_at(context: &Context<'_>, address: u64, probe: Probe) -> Option<Named>
         is_pointer: false,
         member: None,
         holder: None,
+        surroundings: None,
     })
 }
 
@@ -144,5 +149,10 @@ impl Context<'_> {
 }
 
 pub fn source_line(line: loader::Line) -> report::SourceLine {
-    report::SourceLine { path: line.path, line: line.number, column: line.column }
+    report::SourceLine {
+        path: line.path,
+        path_bytes: line.path_bytes,
+        line: line.number,
+        column: line.column,
+    }
 }

@@ -20,6 +20,7 @@ pub struct Explanation {
     pub origin: Origin,
     pub length: u64,
     pub created_in: Option<report::Variable>,
+    pub object: Option<report::ObjectMap>,
 }
 
 impl Context<'_> {
@@ -61,7 +62,11 @@ impl Context<'_> {
             }
             None => Some(usage.undefined),
         };
+        let in_memory = chosen.into_iter().chain(&stages).find(|stage| stage.address.is_some());
         Explanation {
+            object: in_memory.and_then(|stage| {
+                self.object_map(stage.named.as_ref(), stage.first_byte()?, stage.probe.bit % 8)
+            }),
             variable,
             undefined_bits: undefined_bits.filter(|&bits| bits != 0),
             origin,

@@ -216,7 +216,9 @@ impl Observer for KernelObserver<'_> {
     fn exec(&mut self, path: &Path, arguments: &[OsString]) -> Option<Vec<OsString>> {
         self.checker.warn_of_unchecked_heap();
         let diagnostics = &mut self.checker.diagnostics;
-        let closes_xml = diagnostics.reporter.before_exec();
+        let is_checked =
+            diagnostics.options.children.checks(path.as_os_str(), arguments.get(1..).unwrap_or_default());
+        let closes_xml = diagnostics.reporter.before_exec(&path.to_string_lossy(), is_checked);
         children::traced_command(&diagnostics.options, path, arguments, closes_xml)
     }
 }

@@ -37,6 +37,10 @@ pub fn traced_command(
     command.extend_from_slice(&options.tool_arguments);
     command.push(option("--traced-from", options.report.directory.as_os_str()));
     command.extend(arguments.first().map(|name| option("--traced-name", name)));
+    if options.report.keeps_findings() {
+        let ancestry = options.report.ancestry.through(&super::texts(&options.command));
+        command.push(option("--traced-ancestry", ancestry.to_json().as_ref()));
+    }
     command.extend(closes_xml.then(|| "--traced-closes-xml".into()));
     command.extend((!is_checked).then(|| "--traced-unchecked".into()));
     // `exec` does not search PATH, which shadowemu would do for a bare name.

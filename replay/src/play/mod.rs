@@ -108,6 +108,12 @@ pub fn start(
     let process = &recording.streams[&stream].process;
     report::assume_process_id(process.id);
     options.command = process.command.iter().cloned().map(to_text).collect();
+    // Whoever started the replay is no parent of the recorded program.
+    options.report.ancestry = report::Ancestry::default();
+    for ancestor in recording.programs_before(stream).into_iter().rev() {
+        let words = ancestor.command.iter().map(|word| String::from_utf8_lossy(word).into());
+        options.report.ancestry = options.report.ancestry.through(&words.collect::<Vec<_>>());
+    }
     if process.source != Source::First {
         options.report.continues_log = true;
         options.report.closes_xml = process.id == recording.streams[&0].process.id;

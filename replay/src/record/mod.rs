@@ -125,6 +125,10 @@ impl Beginning {
         member.tree.began.store(now.as_secs().saturating_sub(1), SeqCst);
         member.tree.size_limit.store(crate::raw::soft_limit(libc::RLIMIT_FSIZE), SeqCst);
         member.tree.compares_memory.store(compares_memory, SeqCst);
+        member.append_piece(
+            recording::DATE_KEY,
+            &recording::FilePiece { offset: 0, bytes: &now.as_secs().to_le_bytes() },
+        );
         Ok((Beginning { member, stream: 0, source: Source::First, descriptors }, draft))
     }
 

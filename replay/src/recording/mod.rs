@@ -7,7 +7,7 @@ mod chunks;
 mod events;
 mod reader;
 
-pub use chunks::{ChunkKind, encode, first_bytes};
+pub use chunks::{ChunkKind, SIGNATURE, encode, first_bytes};
 pub use events::{Event, MemoryChange, StampedEvent, StoredEvent};
 pub use reader::{ReadError, Recording, Stream};
 
@@ -21,6 +21,8 @@ use serde_bytes::ByteBuf;
 const FORMAT_VERSION: u32 = 2;
 /// The keys of the files that hold the host's tables for `rcpps` and `rsqrtps`. No mapped file has these.
 pub const ESTIMATE_KEYS: [u64; 2] = [0, 1];
+/// The key of the file that holds the time at which the run began.
+pub const DATE_KEY: u64 = u64::MAX;
 /// Larger runs of bytes are split into pieces of this size.
 pub const PIECE: usize = 256 << 10;
 

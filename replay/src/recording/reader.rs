@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
 use cpu::vector::vendor_estimates::Table;
@@ -215,9 +215,29 @@ impl Recording {
         Ok(Table::new(root, bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()))
     }
 
+    /// In seconds since 1970. For a recording that does not say, it is when the file was last changed.
+    pub fn date(&self) -> u64 {
+        let mut date = None;
+        _ = self.each_piece(super::DATE_KEY, |piece| {
+            date = piece.bytes.first_chunk().copied().map(u64::from_le_bytes);
+            Ok(())
+        });
+        date.or_else(|| self.file.metadata().ok()?.mtime().try_into().ok()).unwrap_or(0)
+    }
+
     /// The last program that a process ran.
     pub fn last_stream_of(&self, process: u32) -> Option<StreamId> {
         self.streams.iter().rfind(|(_, stream)| stream.process.id == process).map(|(&id, _)| id)
+    }
+
+    /// The programs whose `exec` calls lead to `stream`, nearest first.
+    pub fn programs_before(&self, mut stream: StreamId) -> Vec<&Process> {
+        let mut programs = Vec::new();
+        while let Source::Exec(caller) = self.streams[&self.lineage(stream)[0]].process.source {
+            programs.push(&self.streams[&caller].process);
+            stream = caller;
+        }
+        programs
     }
 
     pub fn main_stream(&self) -> StreamId {

@@ -1,6 +1,6 @@
 //! `--json-file`: one object a line, as docs/formats.md describes.
 
-use serde::Serializer;
+use serde::{Deserialize, Deserializer, Serializer};
 use serde_json::{Value, json};
 
 use super::{Event, Format};
@@ -30,7 +30,11 @@ impl Format for Json {
                 summary["counts"] = counts.collect();
                 ("error_summary", summary)
             }
-            Event::Trace(_) | Event::OptionsChanged(_) | Event::GuestEnded | Event::Replacing => return,
+            Event::Trace(_)
+            | Event::OptionsChanged(_)
+            | Event::UnlistedLeak(_)
+            | Event::GuestEnded
+            | Event::Replacing { .. } => return,
         };
         object["event"] = name.into();
         object["pid"] = crate::process_id().into();
@@ -68,6 +72,11 @@ fn error_object(id: usize, error: &Error) -> Value {
 /// Addresses and masks are strings, because many JSON readers round numbers beyond 53 bits.
 pub(crate) fn hex<S: Serializer>(value: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{value:#x}"))
+}
+
+pub(crate) fn from_hex<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let text = <&str>::deserialize(deserializer)?;
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).map_err(serde::de::Error::custom)
 }
 
 pub(crate) fn optional_hex<S: Serializer>(value: &Option<u64>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,7 +1,11 @@
 //! The output formats. Each one is told of every [`Event`] and writes those that it has a form for.
 
 pub(crate) mod call_tree;
+mod document;
+pub(crate) mod gnu;
 pub(crate) mod json;
+pub(crate) mod page;
+pub(crate) mod report_dir;
 pub(crate) mod sarif;
 mod short_names;
 mod source_line;
@@ -32,6 +36,11 @@ pub(crate) trait Format {
         String::new()
     }
 
+    /// Whether it goes on in a child that `--child-silent-after-fork` silences.
+    fn outlasts_silence(&self) -> bool {
+        false
+    }
+
     /// Whether this process has an XML document to close.
     fn closes_xml(&self) -> bool {
         false
@@ -52,8 +61,12 @@ pub(crate) enum Event<'a> {
     Error {
         id: usize,
         error: &'a Error,
+        /// False for a leak of a kind that is shown but is no error.
+        is_error: bool,
         suppression: Option<&'a Generated>,
     },
+    /// A leak that is an error, but of a kind that the log does not show.
+    UnlistedLeak(&'a Error),
     /// Something that shadowemu has to say, other than an error in the guest.
     Message {
         text: &'a str,
@@ -73,7 +86,11 @@ pub(crate) enum Event<'a> {
     HeapSummary(&'a HeapSummary),
     LeakSummary(&'a LeakSummary<'a>),
     /// An `exec` may be about to end this process's checking with no further event.
-    Replacing,
+    Replacing {
+        path: &'a str,
+        is_checked: bool,
+        counts: &'a [(usize, u64)],
+    },
     Finished(&'a Closing<'a>),
 }
 
@@ -121,4 +138,4 @@ fn clock(elapsed: Duration) -> String {
     format!("{days:02}:{hours:02}:{minutes:02}:{:02}.{:03}", seconds % 60, elapsed.subsec_millis())
 }
 
-const BANNER: &str = concat!("shadowemu ", env!("CARGO_PKG_VERSION"), ", a memory error detector");
+pub(crate) const BANNER: &str = concat!("shadowemu ", env!("CARGO_PKG_VERSION"), ", a memory error detector");

@@ -1,145 +1,182 @@
-//! `--sarif-file`: SARIF 2.1.0, for code-scanning annotations.
+//! SARIF 2.1.0, for code-scanning annotations.
 //!
-//! The file is one document, so each process of a tree adds its results under a lock as it ends.
+//! The results come last in the document, so each is added by overwriting its end. The file is therefore
+//! complete at every moment.
 
-use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Read, Seek, Write};
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
+use std::path::Path;
 
+use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 
+use super::document::Document;
 use super::{Event, Format};
 use crate::OpenError;
-use crate::error::{Error, ErrorKind};
-use crate::frame::{Frame, through_main};
-use crate::leak::LeakKind;
+use crate::finding::{Finding, KINDS};
+use crate::frame::Frame;
+use crate::identity::{Identity, own_frame};
+use crate::options::Options;
+use crate::paths::{SourceRoot, normalised};
 use crate::sink::OutputContext;
-use crate::wording::remarks;
+
+const END: &str = "\n]}]}\n";
 
 pub(crate) struct Sarif {
-    pattern: OsString,
-    path: PathBuf,
-    /// Paths under this directory are written relative to it, as code-scanning services expect.
-    root: PathBuf,
-    results: Vec<Value>,
+    document: Document,
+    root: SourceRoot,
+    program: String,
+    /// The bugs that this process has reported, with their fingerprints.
+    fingerprints: FxHashMap<Identity, String>,
+    /// Results that wait for the end of the process, because the file is a pipe.
+    pending: Vec<Value>,
 }
 
 impl Format for Sarif {
     fn write(&mut self, event: &Event<'_>) {
         match *event {
-            Event::Error { error, .. } => self.results.push(self.result(error)),
-            Event::FatalSignal(signal) if signal.fault.is_some() => {
-                let text = format!("Process terminating with signal {} ({})", signal.number, signal.name);
-                self.results.push(self.located("FatalSignal", "error", &text, &signal.stack));
+            Event::Error { error, is_error, .. } => {
+                self.add(&Finding::of_error(error, is_error), json!(error.details))
             }
-            // As with the log, a file that can no longer be written does not change the guest's fate.
-            Event::Replacing | Event::Finished(_) => drop(self.save()),
+            Event::FatalSignal(signal) if signal.fault.is_some() => {
+                self.add(&Finding::of_signal(signal), json!({}))
+            }
+            Event::Started(_) if self.document.is_regular => self.save(),
+            Event::Replacing { .. } | Event::Finished(_) if !self.document.is_regular => self.save(),
             _ => {}
         }
     }
 
     fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
-        *self = Self::open(&self.pattern, context, context.expand(&self.pattern)? == self.path)?;
-        Ok(false)
+        self.pending.clear();
+        self.document.reopen(context)
     }
 }
 
 impl Sarif {
-    pub fn open(pattern: &OsString, context: &OutputContext, keep: bool) -> Result<Self, OpenError> {
-        let path = context.expand(pattern)?;
-        let failed = |source| OpenError::Output { what: path.display().to_string(), source };
-        File::options().create(true).write(true).truncate(!keep).open(&path).map_err(failed)?;
-        Ok(Self { pattern: pattern.clone(), path, root: context.directory.clone(), results: Vec::new() })
-    }
-
-    fn save(&mut self) -> io::Result<()> {
-        let is_file = self.path.is_file();
-        let mut file = File::options().read(is_file).write(true).open(&self.path)?;
-        let mut results = Vec::new();
-        if is_file {
-            file.lock()?;
-            let mut earlier = Vec::new();
-            file.read_to_end(&mut earlier)?;
-            let earlier: Value = serde_json::from_slice(&earlier).unwrap_or_default();
-            results.extend(earlier["runs"][0]["results"].as_array().into_iter().flatten().cloned());
-            file.set_len(0)?;
-            file.rewind()?;
-        }
-        results.append(&mut self.results);
-        let mut rules: Vec<_> = results.iter().filter_map(|result| result["ruleId"].as_str()).collect();
-        rules.sort_unstable();
-        rules.dedup();
-        let rules: Vec<_> = rules.into_iter().map(|id| json!({ "id": id })).collect();
-        let driver = json!({ "name": "shadowemu", "version": env!("CARGO_PKG_VERSION"), "rules": rules });
-        let document = json!({
-            "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
-            "version": "2.1.0",
-            "runs": [{ "tool": { "driver": driver }, "results": results }],
-        });
-        file.write_all(format!("{document:#}\n").as_bytes())
-    }
-
-    fn result(&self, error: &Error) -> Value {
-        let level = match &error.kind {
-            ErrorKind::Leak(loss) if loss.record.kind == LeakKind::Reachable => "note",
-            ErrorKind::Leak(loss) if loss.record.kind != LeakKind::Definite => "warning",
-            _ => "error",
-        };
-        let remarks = remarks(&error.details);
-        let text = remarks.iter().fold(error.kind.headline(), |text, remark| text + "\n" + &remark.text);
-        let mut result = self.located(error.kind.name(), level, &text, &error.stack);
-        let related = remarks.iter().filter_map(|remark| Some((self.own_frame(remark.stack)?, &remark.text)));
-        let related = related.enumerate().map(|(id, (frame, text))| {
-            let mut location = self.location(frame);
-            location["id"] = id.into();
-            location["message"] = json!({ "text": text });
-            location
-        });
-        result["relatedLocations"] = related.collect();
-        result["properties"] = json!(error.details);
-        result
-    }
-
-    fn located(&self, rule: &str, level: &str, text: &str, stack: &[Frame]) -> Value {
-        let frames = through_main(stack).iter().map(|frame| json!({ "location": self.location(frame) }));
-        json!({
-            "ruleId": rule,
-            "level": level,
-            "message": { "text": text },
-            "locations": self.own_frame(stack).map(|frame| self.location(frame)).as_slice(),
-            "stacks": [{ "frames": frames.collect::<Value>() }],
+    pub fn open(
+        pattern: &OsStr,
+        program: &str,
+        options: &Options,
+        context: &OutputContext,
+    ) -> Result<Self, OpenError> {
+        Ok(Self {
+            document: Document::open(pattern, context, options.continues_log)?,
+            root: options.source_root(),
+            program: program.into(),
+            fingerprints: FxHashMap::default(),
+            pending: Vec::new(),
         })
     }
 
-    /// The frame to annotate: the innermost in the project, or else the innermost with a source file here.
-    fn own_frame<'a>(&self, stack: &'a [Frame]) -> Option<&'a Frame> {
-        let find = |wanted: &dyn Fn(&Path) -> bool| {
-            let mut frames = stack.iter().filter(|frame| !frame.intercepted);
-            frames.find(|frame| frame.source.as_ref().is_some_and(|at| wanted(Path::new(&at.path))))
-        };
-        find(&|path| path.starts_with(&self.root)).or_else(|| find(&Path::exists)).or(stack.first())
+    fn add(&mut self, finding: &Finding, properties: Value) {
+        let identity = &finding.identity;
+        let is_alike =
+            |other: &&Identity| (&other.function, &other.text) == (&identity.function, &identity.text);
+        let ordinal = self.fingerprints.keys().filter(is_alike).count();
+        let fingerprint =
+            self.fingerprints.entry(identity.clone()).or_insert_with(|| identity.fingerprint(ordinal));
+        let mut result = result(finding, fingerprint, &self.program, &self.root);
+        result["properties"] = properties;
+        self.pending.push(result);
+        if self.document.is_regular {
+            self.save();
+        }
     }
 
-    fn location(&self, frame: &Frame) -> Value {
-        let mut location = json!({ "logicalLocations": [{ "name": frame.function(true).unwrap_or("???") }] });
-        if let Some(at) = frame.source.as_ref().filter(|at| at.line > 0 && !frame.intercepted) {
-            let path = Path::new(&at.path);
-            location["physicalLocation"] = json!({
-                "artifactLocation": { "uri": uri(path.strip_prefix(&self.root).unwrap_or(path)) },
-                "region": { "startLine": at.line, "startColumn": at.column.max(1) },
-            });
-        }
-        location
+    fn save(&mut self) {
+        let results = std::mem::take(&mut self.pending);
+        self.document.update(END.len() as u64 + 1, |tail| match tail {
+            [] => document(&results).into(),
+            _ if results.is_empty() => tail.into(),
+            [b'[', ..] => format!("[{}{END}", lines(&results)).into(),
+            [last, ..] => [&[*last][..], format!(",{}{END}", lines(&results)).as_bytes()].concat(),
+        });
     }
 }
 
-fn uri(path: &Path) -> String {
-    let scheme = if path.is_absolute() { "file://" } else { "" };
-    path.as_os_str().as_encoded_bytes().iter().fold(scheme.into(), |uri: String, &byte| match byte {
-        b'/' | b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
-            format!("{uri}{}", byte as char)
-        }
-        _ => format!("{uri}%{byte:02X}"),
+fn lines(results: &[Value]) -> String {
+    results.iter().map(|result| format!("\n{result}")).collect::<Vec<_>>().join(",")
+}
+
+pub(crate) fn document(results: &[Value]) -> String {
+    let rules = KINDS.iter().map(|(id, text)| {
+        let text = json!({ "text": text });
+        let level = json!({ "level": level(id) });
+        json!({ "id": id, "shortDescription": text, "fullDescription": text, "help": text, "defaultConfiguration": level })
+    });
+    let driver = json!({ "name": "shadowemu", "version": env!("CARGO_PKG_VERSION"), "rules": rules.collect::<Value>() });
+    format!(
+        r#"{{"$schema":"https://json.schemastore.org/sarif-2.1.0.json","version":"2.1.0","runs":[{{"tool":{{"driver":{driver}}},"results":[{}{END}"#,
+        lines(results)
+    )
+}
+
+fn level(kind: &str) -> &'static str {
+    match kind {
+        "Leak_StillReachable" => "note",
+        "Leak_IndirectlyLost" | "Leak_PossiblyLost" => "warning",
+        _ => "error",
+    }
+}
+
+/// `program` is the location of a finding whose stack names no file at all.
+pub(crate) fn result(finding: &Finding, fingerprint: &str, program: &str, root: &SourceRoot) -> Value {
+    let text =
+        finding.remarks.iter().fold(finding.headline.clone(), |text, remark| text + "\n" + &remark.text);
+    let locate = |frame: &Frame| location(frame, program, root);
+    let related =
+        finding.remarks.iter().filter(|remark| !remark.stack.is_empty()).enumerate().map(|(id, remark)| {
+            let mut location = locate(annotated_frame(&remark.stack, root));
+            location["id"] = id.into();
+            location["message"] = json!({ "text": remark.text });
+            location
+        });
+    let frames = finding.stack.iter().map(|frame| json!({ "location": locate(frame) }));
+    json!({
+        "ruleId": finding.kind,
+        "level": level(&finding.kind),
+        "message": { "text": text },
+        "locations": [locate(annotated_frame(&finding.stack, root))],
+        "relatedLocations": related.collect::<Value>(),
+        "stacks": [{ "frames": frames.collect::<Value>() }],
+        // GitHub reads only the second.
+        "partialFingerprints": { "shadowemu/v1": fingerprint, "primaryLocationLineHash": format!("{fingerprint}:1") },
     })
+}
+
+/// The user's innermost frame in the checkout, since only there can an annotation be shown.
+fn annotated_frame<'a>(stack: &'a [Frame], root: &SourceRoot) -> &'a Frame {
+    let is_in_checkout = |frame: &&Frame| {
+        frame.is_own()
+            && frame.source.as_ref().is_some_and(|at| root.relative_or_moved(at.exact_path()).is_some())
+    };
+    stack.iter().find(is_in_checkout).unwrap_or_else(|| own_frame(stack))
+}
+
+/// A frame with no source line is placed at the start of its executable or library.
+fn location(frame: &Frame, program: &str, root: &SourceRoot) -> Value {
+    let source = frame.source.as_ref().filter(|_| !frame.intercepted);
+    let path = source.map(|at| at.exact_path()).or(frame.exact_object()).unwrap_or(program.as_ref());
+    let relative = if frame.is_own() { root.relative_or_moved(path) } else { root.relative(path) };
+    let (line, column) = source.map_or((1, 1), |at| (at.line.max(1), at.column.max(1)));
+    json!({
+        "physicalLocation": {
+            "artifactLocation": { "uri": uri(&relative.unwrap_or_else(|| normalised(path))) },
+            "region": { "startLine": line, "startColumn": column },
+        },
+        "logicalLocations": [{ "name": frame.function(true).unwrap_or("???") }],
+    })
+}
+
+fn uri(path: &Path) -> String {
+    let mut uri = String::from(if path.is_absolute() { "file://" } else { "" });
+    for &byte in path.as_os_str().as_encoded_bytes() {
+        match byte {
+            b'/' | b'-' | b'.' | b'_' | b'~' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
+                uri.push(byte.into())
+            }
+            _ => uri += &format!("%{byte:02X}"),
+        }
+    }
+    uri
 }

@@ -4,21 +4,22 @@ use std::time::Instant;
 
 use anstyle::{AnsiColor, Style};
 
-use super::{BANNER, Closing, Event, Format, LeakSummary, clock, printable, short_names, source_line};
+use super::{BANNER, Closing, Event, Format, LeakSummary, clock, gnu, printable, short_names, source_line};
 use crate::OpenError;
 use crate::error::{Error, ErrorKind, FatalSignal};
+use crate::finding::Finding;
 use crate::frame::{BELOW_MAIN, Frame, through_main};
 use crate::leak::{HeapSummary, LeakKind};
-use crate::options::{Colour, Options, Verbosity};
+use crate::options::{ErrorFormat, Options, Verbosity};
 use crate::sink::{OutputContext, Sink};
 use crate::wording::{amount, grouped, remarks};
 
-const PLAIN: Style = Style::new();
-const STRONG: Style = Style::new().bold();
-const FAINT: Style = Style::new().dimmed();
-const BAD: Style = AnsiColor::Red.on_default().bold();
-const GOOD: Style = AnsiColor::Green.on_default().bold();
-const CAUSE: Style = AnsiColor::Yellow.on_default().bold();
+pub(crate) const PLAIN: Style = Style::new();
+pub(crate) const STRONG: Style = Style::new().bold();
+pub(crate) const FAINT: Style = Style::new().dimmed();
+pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
+pub(crate) const CAUSE: Style = AnsiColor::Yellow.on_default().bold();
 const LOCATION: Style = AnsiColor::Cyan.on_default();
 
 pub(crate) struct Text {
@@ -49,6 +50,11 @@ impl Format for Text {
             }
             Event::Trace(text) => self.trace(text),
             Event::OptionsChanged(options) => self.options = options.clone(),
+            Event::FatalSignal(signal)
+                if signal.fault.is_some() && self.options.error_format == ErrorFormat::Gnu =>
+            {
+                self.for_editors(&Finding::of_signal(signal))
+            }
             Event::FatalSignal(signal) if chatty || signal.fault.is_some() => self.fatal_signal(signal),
             _ if has_xml => {}
             Event::Started(invocation) if chatty => {
@@ -57,8 +63,11 @@ impl Format for Text {
                 self.blank();
             }
             Event::Error { error, .. } if self.has_leak_tree && matches!(error.kind, ErrorKind::Leak(_)) => {}
-            Event::Error { error, suppression, .. } => {
-                self.error(error);
+            Event::Error { error, is_error, suppression, .. } => {
+                match self.options.error_format {
+                    ErrorFormat::Text => self.error(error),
+                    ErrorFormat::Gnu => self.for_editors(&Finding::of_error(error, is_error)),
+                }
                 self.pending += &suppression.map(ToString::to_string).unwrap_or_default();
             }
             Event::ClientMessage { text, stack, .. } => self.client_message(text, stack),
@@ -90,12 +99,7 @@ impl Format for Text {
 impl Text {
     pub fn new(sink: Option<Sink>, options: &Options) -> Self {
         let is_terminal = sink.as_ref().is_some_and(Sink::is_terminal);
-        let wants_plain = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || std::env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
-        let coloured = match options.colour {
-            Colour::Auto => is_terminal && !wants_plain,
-            choice => choice == Colour::Always,
-        };
+        let coloured = options.colour.applies(is_terminal);
         Self {
             sink,
             options: options.clone(),
@@ -134,6 +138,11 @@ impl Text {
 
     fn line(&mut self, style: Style, text: &str) {
         self.spans(&[(style, text)]);
+    }
+
+    fn for_editors(&mut self, finding: &Finding) {
+        self.pending.extend(std::mem::take(&mut self.mid_line).then_some('\n'));
+        self.pending += &gnu::lines(finding, "shadowemu");
     }
 
     fn trace(&mut self, text: &str) {

@@ -31,7 +31,7 @@ impl Format for Xml {
     fn write(&mut self, event: &Event<'_>) {
         match *event {
             Event::Started(invocation) if !self.is_begun => self.opening(invocation),
-            Event::Error { id, error, suppression } => self.error(id, error, suppression),
+            Event::Error { id, error, suppression, .. } => self.error(id, error, suppression),
             Event::ClientMessage { thread, text, stack } => self.element("clientmsg", |xml| {
                 xml.leaf("tid", thread);
                 xml.leaf("text", text.trim_end_matches('\n'));

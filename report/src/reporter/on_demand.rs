@@ -19,6 +19,7 @@ impl Reporter {
             xml: None,
             verbosity: Verbosity::Normal,
             colour: Colour::Never,
+            error_format: crate::ErrorFormat::Text,
             error_markers: [None, None],
             show_leak_kinds: LeakKinds::ALL,
             ..self.options.clone()
@@ -39,7 +40,7 @@ impl Reporter {
         if let Some(shown) = number.checked_sub(1).and_then(|index| self.shown.get(index as usize)) {
             super::emit(
                 &mut self.formats,
-                &Event::Error { id: shown.id, error: &shown.error, suppression: None },
+                &Event::Error { id: shown.id, error: &shown.error, is_error: true, suppression: None },
             );
         }
     }

@@ -120,11 +120,10 @@ mod tests {
             source: number.is_multiple_of(5).then(|| crate::SourceLine {
                 path: "/src/parse.c".into(),
                 line: 7,
-                column: 0,
+                ..Default::default()
             }),
             intercepted,
-            address: 0,
-            demangled: None,
+            ..Frame::default()
         };
         let (mut matches, mut left_out) = (0, 0);
         for number in 0..600 {

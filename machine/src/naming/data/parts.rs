@@ -9,6 +9,8 @@ use crate::naming::context::Context;
 
 /// No object is larger, and sums of such sizes in bits do not overflow.
 const LARGEST: u64 = 1 << 48;
+/// A record of up to this many bytes is drawn whole in the HTML report.
+const SMALL_RECORD: u64 = 256;
 
 /// Some undefined bits, to be named.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +37,8 @@ pub struct Part {
     pub is_padding: bool,
     /// Counted from the probe's first bit.
     pub bits: Range<i64>,
+    /// A record or an array around it, and its bits: the outermost that is small, or else the innermost.
+    pub enclosing: Option<(Object, Range<i64>)>,
 }
 
 /// A part of what a pointer or a container leads to.
@@ -126,19 +130,25 @@ impl Context<'_> {
     /// `size` is that of the object, which an open-ended type does not tell. `None` if the probe lies outside it.
     pub fn part(&self, object: Object, size: u64, probe: Probe) -> Option<Part> {
         let bits = Some(-probe.bit..8 * size.min(LARGEST) as i64 - probe.bit)?;
-        let whole = Some(Part { object, is_padding: false, bits }).filter(|whole| whole.bits.contains(&0))?;
+        let whole = Some(Part { object, is_padding: false, bits, enclosing: None })
+            .filter(|whole| whole.bits.contains(&0))?;
         Some(self.narrow(&whole, probe).unwrap_or(whole))
     }
 
     /// A smaller part within `outer`, if there is one.
     fn narrow(&self, outer: &Part, probe: Probe) -> Option<Part> {
         let probe = Probe { bit: -outer.bits.start, ..probe };
-        self.nested(|| {
+        let mut part = self.nested(|| {
             let layout = self.layout(outer.object.of_type);
             self.element(outer, probe)
                 .or_else(|| self.short_string(outer, &layout, probe))
                 .or_else(|| self.field(outer, &layout, probe))
-        })
+        })?;
+        let is_small_record = outer.object.of_type.is_record() && outer.width() <= 8 * SMALL_RECORD;
+        if part.enclosing.is_none() || is_small_record {
+            part.enclosing = Some((outer.object.clone(), outer.bits.clone()));
+        }
+        Some(part)
     }
 
     fn element(&self, outer: &Part, probe: Probe) -> Option<Part> {
@@ -178,7 +188,7 @@ impl Context<'_> {
             fields.filter(|(field, bits)| probe.touches(bits) && is_present(field)).collect();
         let enter = |(field, bits): &(&Field, Range<u64>)| {
             let bits = bits.start as i64 - probe.bit..bits.end as i64 - probe.bit;
-            let inner = Part { object: object.field(field), is_padding: false, bits };
+            let inner = Part { object: object.field(field), is_padding: false, bits, enclosing: None };
             let is_nameless = matches!(field.spelling, Spelling::Anonymous | Spelling::Variant(_));
             self.narrow(&inner, probe).or(Some(inner).filter(|_| !is_nameless))
         };
@@ -250,6 +260,7 @@ fn padding(outer: &Part, layout: &Layout, probe: Probe) -> Option<Part> {
     (before.spelling != Spelling::Anonymous).then(|| Part {
         object: outer.object.field(before),
         is_padding: true,
+        enclosing: None,
         bits,
     })
 }
