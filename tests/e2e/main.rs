@@ -1,7 +1,7 @@
 //! End-to-end tests: the guest programs in `tests/guests`, the command line, and Valgrind's clients.
 //!
 //! `cargo test --release --test e2e -- FILTER` runs those whose name holds `FILTER`.
-//! docs/testing.md describes the format of a guest.
+//! docs/contributing/testing.md describes the format of a guest.
 
 mod case;
 mod clients;

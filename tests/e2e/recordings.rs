@@ -90,7 +90,7 @@ fn plain_and_recorded_runs_share_their_schedule() {
     }
 }
 
-/// If this fails, recordings of format 1 no longer mean what they did: see docs/recording-format.md.
+/// If this fails, recordings of format 1 no longer mean what they did: see docs/contributing/recording-format.md.
 fn format_1_keeps_its_guest_model() {
     let workspace = Workspace::with_freestanding("model");
     workspace.write("model.trace", kept("model-1.trace"));

@@ -1,4 +1,4 @@
-//! Generated programs whose verdicts are known by construction. docs/testing.md describes them.
+//! Generated programs whose verdicts are known by construction. docs/contributing/testing.md describes them.
 //!
 //! Each function of a program takes `bad`, and is correct if that is 0 and holds one bug if it is 1.
 //! So one binary is both the buggy program and its correct twin, and the bug runs in code that

@@ -1,7 +1,7 @@
 //! Runs every encoding form of every instruction on the host's processor and in both tiers, and
 //! checks the shadow rules against what undefined bits can really change.
 //!
-//! docs/cpu.md says how to choose forms, seeds and the length of a run.
+//! docs/contributing/testing.md says how to choose forms, seeds and the length of a run.
 
 mod emulated;
 mod forms;

@@ -1,5 +1,5 @@
 //! Digests of the results that a processor with the newer extensions agreed with, for hosts that
-//! lack them. docs/cpu.md says how to refresh them.
+//! lack them. docs/contributing/testing.md says how to refresh them.
 
 use crate::emulated::Emulator;
 use crate::program::Program;

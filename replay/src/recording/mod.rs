@@ -1,4 +1,4 @@
-//! The recording's format, which docs/recording-format.md describes for other readers.
+//! The recording's format, which docs/contributing/recording-format.md describes for other readers.
 //!
 //! Postcard numbers the variants of an enum in order, so new ones go at the end, and any other
 //! change to these types needs a new [`FORMAT_VERSION`].
