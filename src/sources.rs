@@ -51,13 +51,16 @@ fn defaults() -> Vec<(String, Vec<u8>)> {
 /// Options can name files to overwrite, so a file that someone else could have written is skipped.
 fn read_rc_file(path: &Path) -> Option<(String, Vec<u8>)> {
     const WORLD_WRITABLE: u32 = 0o002;
-    let metadata = fs::metadata(path).ok()?;
-    let is_ours = metadata.uid() == rustix::process::geteuid().as_raw();
-    let text = if metadata.is_file() && is_ours && metadata.mode() & WORLD_WRITABLE == 0 {
-        fs::read(path).map_err(|error| error.to_string())
-    } else {
-        Err("it is world-writable, not a regular file, or not yours".into())
-    };
+    // A link that leads nowhere gets a notice too.
+    path.symlink_metadata().ok()?;
+    let text = fs::metadata(path).map_err(|error| error.to_string()).and_then(|metadata| {
+        let is_ours = metadata.uid() == rustix::process::geteuid().as_raw();
+        if metadata.is_file() && is_ours && metadata.mode() & WORLD_WRITABLE == 0 {
+            fs::read(path).map_err(|error| error.to_string())
+        } else {
+            Err("it is world-writable, not a regular file, or not yours".into())
+        }
+    });
     let name = path.display().to_string();
     text.inspect_err(|reason| eprintln!("shadowemu: {name} was not read: {reason}"))
         .ok()

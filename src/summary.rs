@@ -49,7 +49,7 @@ pub struct SummaryArguments {
     /// Print only the totals
     #[arg(short, long)]
     quiet: bool,
-    /// List every command that met a bug
+    /// List every command that met a bug, and whole stacks
     #[arg(short, long, action = ArgAction::Count)]
     verbose: u8,
     /// Print the man page

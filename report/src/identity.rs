@@ -134,7 +134,7 @@ pub(crate) fn own_frame(stack: &[Frame]) -> &Frame {
 }
 
 /// The same, passing over functions such as `xmalloc`.
-fn allocating_frame(stack: &[Frame]) -> &Frame {
+pub(crate) fn allocating_frame(stack: &[Frame]) -> &Frame {
     best_frame(stack, |frame| {
         let name = stable_name(frame).to_lowercase();
         let name = name.rsplit("::").next().unwrap_or_default();

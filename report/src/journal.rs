@@ -47,11 +47,13 @@ pub(crate) enum Record {
         is_fault: bool,
         finding: Box<Finding>,
     },
-    /// `counts` has each error's id, and how often it has occurred.
+    /// `counts` has each error's id, and how often it has occurred. The process lives on if the `exec` was
+    /// that of its `vfork` child.
     Exec {
         pid: u32,
         path: String,
         is_checked: bool,
+        by_vfork_child: bool,
         counts: Vec<(usize, u64)>,
     },
     End {
@@ -113,9 +115,9 @@ fn abridged(command: &[String]) -> Vec<String> {
     words.collect()
 }
 
-/// The line for an event, if it has one.
-pub(crate) fn line_for(event: &Event<'_>, ancestry: &Ancestry) -> Option<String> {
-    let pid = crate::process_id();
+/// The line for an event, if it has one. `pid` is that of the process that started the journal: a `vfork`
+/// child has an id of its own, but its errors count as its parent's.
+pub(crate) fn line_for(event: &Event<'_>, pid: u32, ancestry: &Ancestry) -> Option<String> {
     let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
     let record = match *event {
         Event::Started(Invocation { command, .. }) => Record::Start {
@@ -139,8 +141,8 @@ pub(crate) fn line_for(event: &Event<'_>, ancestry: &Ancestry) -> Option<String>
             finding: Finding::of_signal(signal).into(),
         },
         Event::Message { text, .. } if is_warning(text) => Record::Warning { pid, text: text.into() },
-        Event::Replacing { path, is_checked, counts } => {
-            Record::Exec { pid, path: path.into(), is_checked, counts: counts.into() }
+        Event::Replacing { path, is_checked, by_vfork_child, counts } => {
+            Record::Exec { pid, path: path.into(), is_checked, by_vfork_child, counts: counts.into() }
         }
         Event::Finished(closing) => Record::End { pid, counts: closing.counts.clone() },
         _ => return None,

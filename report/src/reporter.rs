@@ -62,6 +62,8 @@ pub struct Reporter {
     output: OutputContext,
     formats: Vec<Box<dyn Format>>,
     suppressions: Suppressions,
+    /// A `vfork` child shares the reporter, and is known by having another id.
+    pid: u32,
     contexts: FxHashMap<ContextKey, Verdict>,
     /// The instructions whose findings a filter has dropped.
     filtered: FxHashSet<u64>,
@@ -111,6 +113,7 @@ impl Reporter {
             output,
             formats,
             suppressions,
+            pid: crate::process_id(),
             contexts: FxHashMap::default(),
             filtered: FxHashSet::default(),
             shown: Vec::new(),
@@ -353,8 +356,8 @@ impl Reporter {
     /// Call before an `exec`, after which nothing more may be written. Returns the value of
     /// [`Options::closes_xml`] for a traced successor.
     pub fn before_exec(&mut self, path: &str, is_checked: bool) -> bool {
-        let counts = self.counts();
-        self.emit(&Event::Replacing { path, is_checked, counts: &counts });
+        let (counts, by_vfork_child) = (self.counts(), crate::process_id() != self.pid);
+        self.emit(&Event::Replacing { path, is_checked, by_vfork_child, counts: &counts });
         self.formats.iter().any(|format| format.closes_xml())
     }
 
@@ -365,6 +368,7 @@ impl Reporter {
 
     /// In a forked child: falls silent if asked to, or moves to the child's own files.
     pub fn enter_child(&mut self) -> Result<(), OpenError> {
+        self.pid = crate::process_id();
         if self.options.child_silent_after_fork {
             self.formats.retain(|format| format.outlasts_silence());
         }

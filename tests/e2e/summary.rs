@@ -11,9 +11,11 @@ crate::trials! {
     a_ctest_suite_with_wrappers_gives_its_three_bugs needs ["cmake", "ctest", "make"],
     own_programs_come_before_system_tools,
     killed_and_unprivileged_processes_lose_nothing,
+    a_vfork_child_writes_in_its_parents_journal,
     what_ran_unchecked_is_named,
     a_baseline_survives_moves_and_catches_new_bugs,
     bad_input_is_named_and_fails,
+    suppression_and_option_files_are_never_ignored_in_silence,
     a_recording_is_described_and_its_errors_numbered,
     sarif_locates_every_result,
     editors_read_the_gnu_format needs ["vim"],
@@ -146,6 +148,20 @@ fn killed_and_unprivileged_processes_lose_nothing() {
     assert_eq!(read_json(&workspace, "sarif")["runs"][0]["results"].as_array().unwrap().len(), 2);
 }
 
+fn a_vfork_child_writes_in_its_parents_journal() {
+    let workspace = Workspace::with_program("suite");
+    workspace.check("--report-dir=reports --html-file=page ./suite counter spawn");
+    let outcome = workspace.check("summary reports");
+    assert_in_order(
+        &outcome.assert_silent().stdout,
+        &["./suite overrun  <-  ./suite", "2 bugs in 2 processes"],
+    );
+    assert!(!holds(&outcome.stdout, "Note") && !workspace.read("page").contains("<p class=\"caveat"));
+
+    workspace.check("--report-dir=killed ./suite spawn kill");
+    assert_holds(&workspace.check("summary killed").stdout, "1 process did not finish");
+}
+
 fn what_ran_unchecked_is_named() {
     let workspace = Workspace::with_program("suite");
     shell(&workspace, r#""$0" -q --report-dir=reports --trace-children=no sh -c './suite overrun; true'"#);
@@ -177,6 +193,12 @@ fn a_baseline_survives_moves_and_catches_new_bugs() {
         "0 new bugs in 1 process; 4 known from the baseline, 0 fixed",
     );
     assert_eq!(fingerprints("known"), fingerprints("next"));
+
+    // A leak that was shown, but was no error, does not excuse one that is.
+    workspace.check("--leak-check=full --errors-for-leak-kinds=none --report-dir=lenient ./suite leak");
+    workspace.check("summary --json-file=shown lenient").assert_status("0");
+    run_tests(&workspace, "strict", "leak");
+    workspace.check("summary --baseline=shown strict").assert_status("1");
 
     // The second overrun is in the same function as the first.
     for (folder, change) in [("worse", "true"), ("sourceless", "rm moved/suite.c")] {
@@ -229,6 +251,15 @@ fn bad_input_is_named_and_fails() {
     workspace.write("good/notes.txt", "hello");
     let twice = workspace.check("summary good good");
     assert_holds(&twice.assert_status("0").assert_says("skipped: good/notes.txt").stdout, "in 1 process");
+}
+
+fn suppression_and_option_files_are_never_ignored_in_silence() {
+    let workspace = Workspace::with_program("suite");
+    workspace.write("typed", "# known\r{\r name\r memcheck: Addr1\r fun: test_overrun \r}\r");
+    workspace.write(".valgrindrc", "# shared\r--suppressions=typed\r");
+    workspace.check("-q ./suite overrun").assert_silent();
+    shell(&workspace, "ln -sf missing .valgrindrc");
+    workspace.check("-q ./suite").assert_says(".valgrindrc was not read: No such file");
 }
 
 fn a_recording_is_described_and_its_errors_numbered() {

@@ -92,6 +92,11 @@ int main(int count, char **words) {
             abort();
         if (!strcmp(*word, "fork") && fork() > 0)
             return wait(NULL), 0;
+        if (!strcmp(*word, "spawn")) {
+            if (vfork() == 0)
+                _exit(execl(words[0], words[0], "overrun", NULL));
+            wait(NULL);
+        }
         // Either way, the outputs can no longer be opened.
         if (!strcmp(*word, "drop") && setuid(65534) != 0)
             chmod(".", 0);

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::printable;
 use crate::finding::Finding;
 use crate::frame::Frame;
-use crate::identity::own_frame;
+use crate::identity::allocating_frame;
 use crate::paths::normalised;
 
 /// One line for the finding, and a note for each of the user's callers and for each remark.
@@ -30,7 +30,7 @@ pub(crate) fn lines(finding: &Finding, program: &str) -> String {
     let mut latest = frame;
     for remark in &finding.remarks {
         if !remark.stack.is_empty() {
-            latest = own_frame(&remark.stack);
+            latest = allocating_frame(&remark.stack);
         } else if Some(remark.text.as_str()) == finding.cause() {
             continue;
         }

@@ -89,6 +89,7 @@ pub(crate) enum Event<'a> {
     Replacing {
         path: &'a str,
         is_checked: bool,
+        by_vfork_child: bool,
         counts: &'a [(usize, u64)],
     },
     Finished(&'a Closing<'a>),

@@ -18,6 +18,7 @@ const JOURNAL_END: &str = "</script>\n";
 pub(crate) struct Page {
     document: Document,
     root: SourceRoot,
+    pid: u32,
     ancestry: Ancestry,
     start: String,
     /// The lines since the page was last drawn.
@@ -28,9 +29,10 @@ pub(crate) struct Page {
 
 impl Format for Page {
     fn write(&mut self, event: &Event<'_>) {
-        let Some(line) = journal::line_for(event, &self.ancestry) else { return };
+        let Some(line) = journal::line_for(event, self.pid, &self.ancestry) else { return };
         match event {
             Event::Started(_) => (self.start, self.pending) = (line, String::new()),
+            Event::Replacing { by_vfork_child: true, .. } => self.pending += &line,
             Event::Replacing { .. } | Event::Finished(_) if self.is_outdated => self.draw(&line),
             Event::Replacing { .. } | Event::Finished(_) => {}
             _ => {
@@ -41,6 +43,7 @@ impl Format for Page {
     }
 
     fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        self.pid = crate::process_id();
         self.is_outdated = self.document.reopen(context)?;
         Ok(true)
     }
@@ -51,6 +54,7 @@ impl Page {
         Ok(Self {
             document: Document::open(pattern, context, options.continues_log)?,
             root: options.source_root(),
+            pid: crate::process_id(),
             ancestry: options.ancestry.clone(),
             start: String::new(),
             pending: String::new(),

@@ -15,19 +15,21 @@ pub(crate) struct ReportDirectory {
     directory: PathBuf,
     /// The start of each file's name.
     program: String,
+    pid: u32,
     ancestry: Ancestry,
     sink: Sink,
 }
 
 impl Format for ReportDirectory {
     fn write(&mut self, event: &Event<'_>) {
-        if let Some(line) = journal::line_for(event, &self.ancestry) {
+        if let Some(line) = journal::line_for(event, self.pid, &self.ancestry) {
             self.sink.write(&line);
         }
     }
 
     /// A child that has given up its rights or its root directory carries on in its parent's file.
     fn forked(&mut self, context: &OutputContext) -> Result<bool, OpenError> {
+        self.pid = crate::process_id();
         if let Ok(sink) = create(&self.directory, &self.program, context) {
             self.sink = sink;
         }
@@ -53,7 +55,7 @@ impl ReportDirectory {
         let sink = std::fs::create_dir_all(&directory).and_then(|()| create(&directory, &program, context));
         let sink =
             sink.map_err(|source| OpenError::Output { what: directory.display().to_string(), source })?;
-        Ok(Self { directory, program, ancestry: ancestry.clone(), sink })
+        Ok(Self { directory, program, pid: crate::process_id(), ancestry: ancestry.clone(), sink })
     }
 }
 

@@ -41,7 +41,11 @@ impl Format for Sarif {
                 self.add(&Finding::of_signal(signal), json!({}))
             }
             Event::Started(_) if self.document.is_regular => self.save(),
-            Event::Replacing { .. } | Event::Finished(_) if !self.document.is_regular => self.save(),
+            Event::Replacing { by_vfork_child: false, .. } | Event::Finished(_)
+                if !self.document.is_regular =>
+            {
+                self.save()
+            }
             _ => {}
         }
     }

@@ -20,6 +20,7 @@ pub struct Baseline {
 #[derive(Deserialize)]
 struct KnownBug {
     identity: Identity,
+    is_error: bool,
 }
 
 impl Baseline {
@@ -52,9 +53,7 @@ impl Baseline {
     /// Pairs each of its bugs with at most one of `bugs`, and returns how many are left over.
     pub(super) fn mark_known(&self, bugs: &mut [Bug]) -> usize {
         let mut unpaired = FxHashMap::<_, Vec<_>>::default();
-        self.bugs
-            .iter()
-            .for_each(|known| unpaired.entry(&known.identity.function).or_default().push(&known.identity));
+        self.bugs.iter().for_each(|known| unpaired.entry(&known.identity.function).or_default().push(known));
         // Where one side could not read the source, only the number of bugs in a function can be compared.
         let tests: [fn(&Identity, &Identity) -> bool; 3] = [
             |old, new| old == new,
@@ -64,7 +63,11 @@ impl Baseline {
         for is_pair in tests {
             for bug in bugs.iter_mut().filter(|bug| !bug.is_known) {
                 let Some(candidates) = unpaired.get_mut(&bug.identity().function) else { continue };
-                if let Some(index) = candidates.iter().position(|old| is_pair(old, bug.identity())) {
+                // A block that was only still reachable, and is now lost, is a new bug.
+                let covers = |old: &&KnownBug| {
+                    (old.is_error || !bug.is_error) && is_pair(&old.identity, bug.identity())
+                };
+                if let Some(index) = candidates.iter().position(covers) {
                     candidates.remove(index);
                     bug.is_known = true;
                 }

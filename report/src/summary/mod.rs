@@ -315,6 +315,11 @@ fn shell_line(words: &[String]) -> String {
     words.iter().map(quoted).collect::<Vec<_>>().join(" ")
 }
 
+/// A stack without the runtime or test harness that called the user's outermost frame.
+fn without_harness(stack: &[Frame]) -> &[Frame] {
+    stack.iter().rposition(Frame::is_own).map_or(stack, |outermost| &stack[..=outermost])
+}
+
 /// `decide (peer.c:15)`
 fn place_of(frame: &Frame) -> String {
     let place = match (&frame.source, &frame.object) {

@@ -166,9 +166,11 @@ impl Summary {
                     self.coverage.killed.entry(signal).or_default().push(shell_line(&process.run.command));
                 }
             }
-            Record::Exec { pid, path, is_checked, counts } => {
+            Record::Exec { pid, path, is_checked, by_vfork_child, counts } => {
                 self.coverage.unchecked.extend((!is_checked && !paths::is_system(&path)).then_some(path));
-                self.end(processes.get_mut(&pid)?, &counts);
+                let process = processes.get_mut(&pid)?;
+                self.end(process, &counts);
+                process.has_ended = !by_vfork_child;
             }
             Record::End { pid, counts } => self.end(processes.get_mut(&pid)?, &counts),
         }

@@ -2,7 +2,7 @@
 
 use anstyle::Style;
 
-use super::{Bug, Conclusion, RecordedRun, place_of, shell_line};
+use super::{Bug, Conclusion, RecordedRun, place_of, shell_line, without_harness};
 use crate::format::printable;
 use crate::format::text::{BAD, CAUSE, FAINT, GOOD, PLAIN, STRONG};
 use crate::frame::Frame;
@@ -13,13 +13,12 @@ const LONGEST_LIST: usize = 25;
 struct Writer {
     text: String,
     is_coloured: bool,
-    longest_list: usize,
+    lists_all: bool,
 }
 
 impl Conclusion {
     pub fn to_text(&self, is_coloured: bool, lists_all: bool) -> String {
-        let longest_list = if lists_all { usize::MAX } else { LONGEST_LIST };
-        let mut out = Writer { text: String::new(), is_coloured, longest_list };
+        let mut out = Writer { text: String::new(), is_coloured, lists_all };
         self.recordings.iter().for_each(|recording| out.recording(recording));
         let mut is_own = true;
         for (number, bug) in (1..).zip(self.shown()) {
@@ -42,14 +41,16 @@ impl Writer {
     }
 
     fn list(&mut self, items: impl ExactSizeIterator<Item: std::fmt::Display>) {
-        let left_out = items.len().saturating_sub(self.longest_list);
-        items.take(self.longest_list).for_each(|item| self.line(PLAIN, &format!("      {item}")));
+        let longest = if self.lists_all { usize::MAX } else { LONGEST_LIST };
+        let left_out = items.len().saturating_sub(longest);
+        items.take(longest).for_each(|item| self.line(PLAIN, &format!("      {item}")));
         if left_out > 0 {
             self.line(FAINT, &format!("      and {left_out} more, which -v lists"));
         }
     }
 
     fn stack(&mut self, stack: &[Frame]) {
+        let stack = if self.lists_all { stack } else { without_harness(stack) };
         for (depth, frame) in stack.iter().enumerate() {
             let style = if frame.is_own() { PLAIN } else { FAINT };
             self.line(style, &format!("      {} {}", if depth == 0 { "at" } else { "by" }, place_of(frame)));

@@ -58,11 +58,11 @@ fn entry(file: &str, block: &[Line<'_>], depth: usize) -> Result<Option<Suppress
     let Some((tools, kind)) = kind.split_once(':') else {
         return Err((kind_line, "expected a tool and a kind, such as `Memcheck:Cond`".into()));
     };
-    if !tools.split(',').any(|tool| matches!(tool.trim(), "Memcheck" | "CoreError")) {
+    if !tools.split(',').any(|tool| matches!(&*tool.trim().to_lowercase(), "memcheck" | "coreerror")) {
         return Ok(None);
     }
 
-    let kind = if kind == "Value0" { "Cond" } else { kind };
+    let kind = if kind.trim() == "Value0" { "Cond" } else { kind.trim() };
     let (mut argument, mut leak_kinds) = (None, LeakKinds::ALL);
     match (kind, body) {
         ("Param" | "FishyValue", [(_, named), rest @ ..]) => {
@@ -109,7 +109,7 @@ fn is_sized_kind(kind: &str) -> bool {
 }
 
 fn frame_pattern(&(number, line): &Line<'_>) -> Result<FramePattern, Problem> {
-    match line.split_once(':') {
+    match line.split_once(':').map(|(sort, pattern)| (sort.trim(), pattern.trim())) {
         None if line == "..." => Ok(FramePattern::AnyFrames),
         Some(("fun", name)) => Ok(FramePattern::Function(name.into())),
         Some(("obj", path)) => Ok(FramePattern::Object(path.into())),

@@ -7,7 +7,7 @@ mod timeline;
 use std::collections::BTreeMap;
 use std::fmt::{self, Display, Write};
 
-use super::{Bug, Conclusion, RecordedRun, place_of, shell_line};
+use super::{Bug, Conclusion, RecordedRun, place_of, shell_line, without_harness};
 use crate::format::{BANNER, printable};
 use crate::frame::Frame;
 use crate::paths::SourceRoot;
@@ -191,7 +191,7 @@ impl Page<'_> {
         }
         self.html += "<ol class=\"stack\">";
         let mut excerpts = 0;
-        for frame in stack {
+        for frame in without_harness(stack) {
             self.frame(frame)?;
             if excerpts < MOST_EXCERPTS && self.excerpt(frame, if excerpts == 0 { 3 } else { 1 })? {
                 excerpts += 1;
