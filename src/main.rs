@@ -21,7 +21,11 @@ use crate::commands::Command;
 /// The Valgrind release whose options and reports we follow. Scripts compare this number.
 const VALGRIND_VERSION: &str = "valgrind-3.27.1";
 
+#[global_allocator]
+static ALLOCATOR: machine::Allocator = machine::Allocator;
+
 fn main() -> ExitCode {
+    machine::Allocator::prepare();
     let mut words = machine::take_over().into_iter();
     let own_name = words.next().unwrap_or_else(|| "shadowemu".into());
     let (message, status) = match machine::on_own_stack(|| start(&own_name, words.collect())) {

@@ -3,25 +3,29 @@
 //! This is the only crate that names Cranelift. It knows nothing of Linux or of reports: system
 //! calls stop the engine, and findings and replaced functions go to [`Hooks`].
 //!
-//! The modules are listed in layers, and each uses only those before it.
-
-mod hooks;
-mod options;
-
-mod host;
-
-mod instrument;
-mod semantics;
-
-mod blocks;
+//! A module imports only from the rows below its own:
+//!
+//! | Module | Job |
+//! | --- | --- |
+//! | `runtime` | Goes from block to block, chooses the tier, and takes over from compiled code |
+//! | `branches` | Proves branches on undefined bits harmless |
+//! | `baseline`, `interpreter`, `optimiser` | The back ends, which run or translate checked IR |
+//! | `blocks` | Lifts blocks, and keeps them with their profiles |
+//! | `instrument`, `semantics` | The passes that make checked IR, and what each operation means |
+//! | `host` | Code memory, the tables that generated code reads, and the host's float units |
+//! | `hooks`, `options` | What the engine asks of its user |
 
 mod baseline;
+mod blocks;
+mod branches;
+mod hooks;
+mod host;
+mod instrument;
 mod interpreter;
 mod optimiser;
-
-mod branches;
-
+mod options;
 mod runtime;
+mod semantics;
 
 pub use hooks::{Hooks, Outcome, Stop};
 pub use instrument::CodeInfo;

@@ -24,3 +24,4 @@ pub use kernel_shim::host::take_over;
 pub use options::{EngineAids, GuestModel, Options};
 pub use run::reserve::{on_own_stack, reserve_guest};
 pub use run::{Machine, StartError};
+pub use shadow::Allocator;

@@ -5,7 +5,7 @@ use cpu::Origin;
 /// 2^32 divided by the golden ratio. The top bits of a product are a hash.
 pub const HASH_FACTOR: u32 = 0x9e37_79b9;
 pub const LOAD_BITS: u32 = 10;
-const RED_ZONES: usize = 256;
+const STACK_ORIGINS: usize = 256;
 
 /// Sixteen bytes of a load that met undefined bits.
 #[derive(Clone, Copy)]
@@ -19,11 +19,11 @@ pub struct LoadRecord {
     pub origins: [Origin; 4],
 }
 
-/// The first origin of the red zone that one instruction has read.
+/// The first origin of the red zone that one instruction has read, or the origin of the frames that it makes.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct RedZoneRecord {
-    /// See [`red_zone_key`].
+pub struct StackOrigin {
+    /// See [`red_zone_key`] and [`dynamic_frame_key`].
     pub key: u64,
     pub origin: Origin,
 }
@@ -39,8 +39,8 @@ pub struct InlineState {
     pub last_load: u64,
     /// By [`load_index`].
     pub loads: [LoadRecord; 1 << LOAD_BITS],
-    /// By [`red_zone_index`].
-    pub red_zones: [RedZoneRecord; RED_ZONES],
+    /// By [`stack_origin_index`].
+    pub stack_origins: [StackOrigin; STACK_ORIGINS],
 }
 
 /// Where the `part`th 16 bytes of a load at `address` are recorded.
@@ -49,13 +49,18 @@ pub fn load_index(address: u64, part: usize) -> usize {
     ((address as u32).wrapping_mul(HASH_FACTOR) >> (32 - LOAD_BITS)) as usize ^ part
 }
 
-pub fn red_zone_index(pc: u64) -> usize {
-    pc as usize % RED_ZONES
+pub fn stack_origin_index(pc: u64) -> usize {
+    pc as usize % STACK_ORIGINS
 }
 
 /// The instruction, and the stack pointer minus RBP plus 2^15 if that fits 16 bits, or else 2^16.
 pub fn red_zone_key(pc: u64, above_frame_pointer: u64) -> u64 {
     (pc << 17) + above_frame_pointer.wrapping_add(1 << 15).min(1 << 16)
+}
+
+/// For an instruction that moves the stack pointer by a varying amount. No red zone has this key.
+pub fn dynamic_frame_key(pc: u64) -> u64 {
+    (pc << 17) + (1 << 16) + 1
 }
 
 /// A load of undefined bits.

@@ -27,7 +27,7 @@ mod undo;
 
 pub use finding::{Fault, Finding, is_canonical};
 pub use guest::{Access, Guest};
-pub use host::faults;
+pub use host::{Allocator, faults};
 pub use inline::Load;
 pub use memory::Memory;
 pub use origins::{BRANCH_ORIGINS, OriginSource, Origins, branch_of, branch_origin};

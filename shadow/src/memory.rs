@@ -5,6 +5,7 @@
 use crate::declared_stacks::DeclaredStacks;
 use crate::heap::Heap;
 use crate::host::{LARGE_RUN, LONG_RUN, Plane, Planes};
+use crate::host::{fill_falling, fill_words};
 use crate::journal::Journal;
 use crate::layout::{GUEST_END, GUEST_START, HEAP};
 use crate::mappings::Mappings;
@@ -150,15 +151,15 @@ impl Memory {
     }
 
     /// Gives every undefined byte of a range the one `origin`.
+    #[inline]
     pub fn set_origin(&mut self, address: u64, length: u64, origin: Origin) {
         let (address, length) = clamp(address, length);
         if self.origins.enabled {
             let (start, bytes) = (address & !3, ((address & 3) + length).next_multiple_of(4));
-            let words = self.planes.slice_mut(Plane::Origin, start, bytes).as_chunks_mut().0;
-            let mut stored = origin.0.wrapping_sub(start as u32);
-            for word in words {
-                (*word, stored) = (stored.to_le_bytes(), stored.wrapping_sub(4));
-            }
+            fill_falling(
+                self.planes.slice_mut(Plane::Origin, start, bytes),
+                origin.0.wrapping_sub(start as u32),
+            );
         }
     }
 
@@ -168,9 +169,9 @@ impl Memory {
         if origin == Origin::UNKNOWN || !self.origins.enabled {
             return self.clear_origins(address, length);
         }
-        let stored = origin.0.wrapping_sub(address as u32).to_le_bytes();
+        let stored = origin.0.wrapping_sub(address as u32);
         let (address, length) = clamp(address, length);
-        self.planes.slice_mut(Plane::Origin, address & !3, length).as_chunks_mut().0.fill(stored);
+        fill_words(self.planes.slice_mut(Plane::Origin, address & !3, length & !3), stored);
     }
 
     /// Records that the undefined byte at `address` has `origin`, and its word's others likewise.
@@ -249,6 +250,12 @@ impl Memory {
         if range.end - range.start <= 56 {
             return self.set_few_a_bits(range, set);
         }
+        if range.end - range.start <= 2 * 56 && range.start.is_multiple_of(8) {
+            // Whole words that do not overlap, so that the next change need not wait for these stores.
+            let middle = range.end.min(range.start + 64);
+            self.set_few_a_bits(range.start..middle, set);
+            return self.set_few_a_bits(middle..range.end, set);
+        }
         let (first, last) = (range.start.div_ceil(8), range.end / 8);
         for edge in [range.start..first * 8, last * 8..range.end].into_iter().filter(|edge| !edge.is_empty())
         {
@@ -259,7 +266,7 @@ impl Memory {
 
     #[inline(always)]
     fn set_few_a_bits(&mut self, Range { start, end }: Range<u64>, set: bool) {
-        let bits = !(u64::MAX << (end - start)) << (start % 8);
+        let bits = !u64::MAX.unbounded_shl((end - start) as u32) << (start % 8);
         let old = u64::from_le_bytes(self.planes.read(Plane::A, start / 8));
         let new = if set { old | bits } else { old & !bits };
         // Clearing leaves an untouched page so.

@@ -6,7 +6,7 @@
 //! itself only on the stack that a thread starts on; see [`StackMode`] for the others.
 
 use crate::host::Plane;
-use crate::inline::{RedZoneRecord, red_zone_index, red_zone_key};
+use crate::inline::{StackOrigin, dynamic_frame_key, red_zone_key, stack_origin_index};
 use crate::layout::{FRAME_REACH, HEAP, PAGE, RED_ZONE, STACK_REACH, in_window};
 use crate::{Fault, Guest, OriginSource};
 use cpu::ir::{StackOp, StackWrite, Width};
@@ -91,8 +91,8 @@ impl Guest {
         let source = OriginSource::RedZone { pc, above_frame_pointer: (above as i64).try_into().ok() };
         let mut origin = self.memory.origins.number(source, 0);
         if origin != Origin::UNKNOWN {
-            let record = RedZoneRecord { key: red_zone_key(pc, above), origin };
-            self.memory.planes.inline_mut().red_zones[red_zone_index(pc)] = record;
+            let record = StackOrigin { key: red_zone_key(pc, above), origin };
+            self.memory.planes.inline_mut().stack_origins[stack_origin_index(pc)] = record;
             origin = origin.plus((RED_ZONE - depth) as i32);
         }
         self.memory.journal_read(address, origin)
@@ -253,8 +253,10 @@ impl Guest {
     #[inline(never)]
     fn prepare_any_stack_write(&mut self, old: u64, new: u64, how: StackWrite) {
         let (distance, own) = (old.abs_diff(new), self.on_own_stack(old));
-        let same_stack =
-            if own { self.on_own_stack(new) } else { self.on_one_foreign_stack(old.min(new), distance) };
+        let same_stack = match own {
+            true => self.on_own_stack(new),
+            false => how == StackWrite::Frame && self.on_one_foreign_stack(old.min(new), distance),
+        };
         let frees = match how {
             StackWrite::Frame => true,
             StackWrite::Restore => own && self.cpu.stack.suspended_at == 0,
@@ -312,7 +314,10 @@ impl Guest {
     #[inline(always)]
     fn give_dynamic_origin(&mut self, end: u64, length: u64) {
         if length > 0 {
-            let origin = self.memory.origins.number(OriginSource::DynamicFrame { pc: self.cpu.rip }, 0);
+            let pc = self.cpu.rip;
+            let origin = self.memory.origins.number(OriginSource::DynamicFrame { pc }, 0);
+            self.memory.planes.inline_mut().stack_origins[stack_origin_index(pc)] =
+                StackOrigin { key: dynamic_frame_key(pc), origin };
             self.memory.set_origin(end - length, length, origin);
         }
     }

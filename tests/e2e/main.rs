@@ -8,10 +8,12 @@ mod clients;
 mod command_line;
 mod debug_files;
 mod debugger;
+mod engine;
 mod guests;
 mod histories;
 mod hosts;
 mod kernel;
+mod layers;
 mod models;
 mod outputs;
 mod recordings;
@@ -39,6 +41,8 @@ fn main() -> std::process::ExitCode {
     let trials = [
         command_line::trials(),
         valgrind_options::trials(),
+        engine::trials(),
+        layers::trials(),
         hosts::trials(),
         kernel::trials(),
         models::trials(),

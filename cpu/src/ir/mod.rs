@@ -530,19 +530,23 @@ impl Block {
     /// The engine keeps a bit for each instruction.
     pub const MAX_INSTRUCTIONS: usize = 64;
 
+    #[inline]
     pub fn address_of(&self, instruction: usize) -> u64 {
         self.start + u64::from(self.instructions[instruction].offset)
     }
 
+    #[inline]
     pub fn ops_of(&self, instruction: usize) -> Range<usize> {
         let end = self.instructions.get(instruction + 1).map_or(self.ops.len(), |next| next.first_op.into());
         self.instructions[instruction].first_op.into()..end
     }
 
+    #[inline]
     pub fn instruction_of(&self, op: usize) -> usize {
         self.instructions.partition_point(|start| usize::from(start.first_op) <= op) - 1
     }
 
+    #[inline]
     pub fn last_instruction(&self) -> usize {
         self.instructions.len() - 1
     }
@@ -574,6 +578,7 @@ impl Block {
 
     /// Whether a direct jump or call from the exit to `target` is a tick: it is if it does not go
     /// forwards.
+    #[inline]
     pub fn ticks_towards(&self, target: u64) -> bool {
         target <= self.address_of(self.last_instruction())
     }

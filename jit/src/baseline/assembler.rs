@@ -9,6 +9,7 @@ pub const RCX: u8 = 1;
 pub const RDX: u8 = 2;
 /// Holds `V_PLANE`.
 pub const BASE: u8 = 3;
+pub const RSI: u8 = 6;
 pub const RDI: u8 = 7;
 
 /// The register field of the opcodes that take an immediate, and eight times it that of the others.
@@ -40,6 +41,10 @@ pub enum Rm {
 /// A short jump whose target is yet to come.
 #[must_use]
 pub struct Forward(usize);
+
+/// A long one.
+#[must_use]
+pub struct Distant(usize);
 
 #[derive(Default)]
 pub struct Assembler {
@@ -81,6 +86,16 @@ impl Assembler {
             1 => self.code.push(offset as u8),
             _ => self.bytes(&offset.to_le_bytes()),
         }
+    }
+
+    /// With a prefix that is part of the opcode.
+    pub fn prefixed(&mut self, prefix: u8, width: Width, opcode: u16, register: u8, place: Rm) {
+        self.code.push(prefix);
+        self.instruction(width, opcode, register, place);
+    }
+
+    pub fn set_if(&mut self, condition: u8, register: u8) {
+        self.instruction(Width::W8, 0x190 | u16::from(condition), 0, Rm::Register(register));
     }
 
     /// For opcodes whose lowest bit is clear in the byte form.
@@ -195,6 +210,25 @@ impl Assembler {
         self.bytes(&[0xff, 0x25, 0, 0, 0, 0]);
         self.bytes(&target.to_le_bytes());
         start
+    }
+
+    /// A jump that [`Assembler::aim`] must complete.
+    pub fn jump_later(&mut self, condition: Option<u8>) -> Distant {
+        match condition {
+            Some(condition) => self.jump_if(condition, 0),
+            None => self.jump(0),
+        }
+        Distant(self.code.len())
+    }
+
+    pub fn aim(&mut self, Distant(from): Distant, target: u64) {
+        let distance = target.wrapping_sub(self.origin + from as u64) as u32;
+        self.code[from - 4..from].copy_from_slice(&distance.to_le_bytes());
+    }
+
+    pub fn pad_to(&mut self, address: u64) {
+        const NOP: u8 = 0x90;
+        self.code.resize(self.code.len().max((address - self.origin) as usize), NOP);
     }
 
     pub fn skip_if(&mut self, condition: u8) -> Forward {

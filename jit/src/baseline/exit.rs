@@ -1,7 +1,8 @@
 //! How baseline code goes on to the next block.
 
 use super::assembler::*;
-use super::{Writer, slot, table};
+use super::successor;
+use super::writer::{SideEdge, Writer, is_arrived_at, slot, table};
 use crate::host::tables::{self, cpu_field, displacement};
 use cpu::ir::Exit;
 use cpu::ir::Width::*;
@@ -11,7 +12,8 @@ use std::mem::offset_of;
 const TICKS_LEFT: Rm = Rm::At(BASE, cpu_field(offset_of!(Cpu, ticks_left)));
 const PUSH_RAX: u8 = 0x50;
 const POP_RCX: u8 = 0x59;
-const RETURN: u8 = 0xc3;
+pub const RETURN: u8 = 0xc3;
+const INCREMENT: u16 = 0xff;
 
 impl Writer<'_> {
     pub fn exit(&mut self) {
@@ -30,7 +32,10 @@ impl Writer<'_> {
                 self.fork(NOT_EQUAL, target);
             }
             Exit::Call(target) => {
-                let code = self.leave_towards(1, target, true);
+                if block.ticks_towards(target) {
+                    self.tick();
+                }
+                let code = self.link_to(target, tables::ARRIVAL);
                 self.call(code);
             }
             Exit::IndirectJump(target) => {
@@ -56,15 +61,43 @@ impl Writer<'_> {
     fn fork(&mut self, taken: u8, target: u64) {
         let (Self { entry, .. }, targets) = (&*self, [self.entry.block.end, target]);
         let likely = usize::from(entry.exits[1] > entry.exits[0]);
-        let unlikely = self.asm.skip_if(taken ^ likely as u8);
+        let (edge, jump) = (1 - likely, self.asm.jump_later(Some(taken ^ likely as u8)));
+        self.side_edges.push(SideEdge { jump, from: self.position, edge, target: targets[edge] });
         self.follow(likely, targets[likely]);
-        self.asm.land(unlikely);
-        self.follow(1 - likely, targets[1 - likely]);
     }
 
-    fn follow(&mut self, edge: usize, target: u64) {
-        let code = self.leave_towards(edge, target, false);
-        self.asm.jump_through(code);
+    pub fn follow(&mut self, edge: usize, target: u64) {
+        let ticks = self.entry.block.ticks_towards(target);
+        if ticks {
+            self.tick();
+        }
+        // Only the choice between two edges matters to the optimiser.
+        if !matches!(self.entry.block.exit, Exit::Jump(_)) {
+            let count = table(self.link.field(tables::EXITS + 4 * edge as u64));
+            self.asm.instruction(W32, INCREMENT, 0, count);
+        }
+        if ticks {
+            let code = self.link_to(target, tables::ARRIVAL);
+            self.asm.jump_through(code);
+        } else {
+            self.continue_at(edge, target);
+        }
+    }
+
+    /// Goes on as directly as it can, along an edge that has no tick.
+    fn continue_at(&mut self, edge: usize, target: u64) {
+        let next = successor(self.blocks, self.entry, edge).map(|id| (id, &self.blocks[id]));
+        match next.map(|(id, next)| (self.chain.iter().position(|&other| other == id), next)) {
+            Some((Some(position), next)) if position == self.position + 1 && !is_arrived_at(next) => {}
+            Some((Some(position), _)) => self.jumps.push((self.asm.jump_later(None), position)),
+            Some((None, next)) if next.tier.baseline != 0 && next.hook.is_none() => {
+                self.asm.jump(next.tier.baseline)
+            }
+            _ => {
+                let code = self.link_to(target, tables::CONTINUATION);
+                self.asm.jump_through(code);
+            }
+        }
     }
 
     /// The interpreter takes the last tick of a slice.
@@ -75,23 +108,10 @@ impl Writer<'_> {
         self.asm.alu_constant(Alu::Sub, W64, TICKS_LEFT, 1);
     }
 
-    fn count(&mut self, edge: usize) {
-        self.asm.alu_constant(Alu::Add, W32, table(self.link.field(tables::EXITS + 4 * edge as u64)), 1);
-    }
-
-    /// Takes an edge, and says where its code is named.
-    fn leave_towards(&mut self, edge: usize, target: u64, calls: bool) -> Rm {
-        let ticks = self.entry.block.ticks_towards(target);
-        if ticks {
-            self.tick();
-        }
-        self.count(edge);
+    /// Gives the code of `target` its argument, and says where that code is named.
+    fn link_to(&mut self, target: u64, field: u64) -> Rm {
         self.asm.constant(RDI, target);
-        table(self.tables.link_slot(target).field(if calls || ticks {
-            tables::ARRIVAL
-        } else {
-            tables::CONTINUATION
-        }))
+        table(self.tables.link_slot(target).field(field))
     }
 
     /// Takes an indirect exit, with its code in RCX.
@@ -105,7 +125,6 @@ impl Writer<'_> {
             self.give_up_if(NOT_EQUAL);
         }
         self.tick();
-        self.count(1);
         self.asm.instruction(W32, 0x6b, RAX, Rm::Register(RDI));
         self.asm.bytes(&[1 << tables::TARGET_SHIFT]);
         self.asm.alu_constant(Alu::And, W32, Rm::Register(RAX), tables::TARGET_MASK as i32);
@@ -122,12 +141,15 @@ impl Writer<'_> {
         self.asm.bytes(&[PUSH_RAX]);
         self.asm.call_through(code);
         self.asm.bytes(&[POP_RCX]);
-        self.asm.constant(RDI, next);
-        self.asm.alu(Alu::Compare, W64, RAX, Rm::Register(RDI));
-        let elsewhere = self.asm.skip_if(NOT_EQUAL);
+        match i32::try_from(next) {
+            Ok(next) => self.asm.alu_constant(Alu::Compare, W64, Rm::Register(RAX), next),
+            Err(_) => {
+                self.asm.constant(RCX, next);
+                self.asm.alu(Alu::Compare, W64, RAX, Rm::Register(RCX));
+            }
+        }
+        self.asm.jump_if(NOT_EQUAL, self.routines.pass_on);
         self.asm.constant(BASE, shadow::layout::V_PLANE);
-        self.asm.jump_through(table(self.tables.link_slot(next).field(tables::CONTINUATION)));
-        self.asm.land(elsewhere);
-        self.asm.bytes(&[RETURN]);
+        self.continue_at(0, next);
     }
 }

@@ -4,42 +4,35 @@
 //! time to make, keeps the registers in memory, and goes on profiling for the optimiser. It handles
 //! only defined values, and hands anything else to the interpreter.
 //!
-//! It is called as a region is. RBX holds `V_PLANE`, R12 the block's number, and R13's low byte that
-//! of the last operation that could fail.
+//! Blocks that got warm together are laid out as a chain, and fall or jump straight into each other.
+//! So when a block's code is dropped, its start becomes a jump through its link slot.
+//!
+//! The code is called as a region is. RBX holds `V_PLANE`, and R13 the block's number above a byte for
+//! the last operation that could fail.
 
 mod assembler;
 mod exit;
 mod operations;
+mod vectors;
+mod writer;
 
-use crate::blocks::{ARRIVAL_BYTES, BlockId, CALL_HEAT, CachedBlock};
+use crate::blocks::{BlockId, Blocks, CachedBlock};
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::host::routines::{Linker, Routine};
-use crate::host::tables::{self, LinkSlot, Tables, cpu_field, displacement, scalar_field};
-use assembler::*;
-use cpu::ir::Width;
-use cpu::{Cpu, Slot, SlotSet};
-use operations::Flags;
-use std::mem::offset_of;
-use std::ops::Range;
+use crate::host::tables::{self, Tables};
+use assembler::{Assembler, RDI, RSI};
+use cpu::ir::Exit;
+use smallvec::SmallVec;
+use writer::{Routines, Writer, table, write_arrival};
 
 /// An operation's number must fit a byte, and so must that of the exit after the last.
-pub const MAX_OPS: usize = 255;
+const MAX_OPS: usize = 255;
+const MAX_BLOCK_ID: u32 = u32::MAX >> 8;
+const MAX_CHAIN: usize = 32;
 /// The heat that a block gathers before it says so.
 pub const HEAT_STEP: u32 = 256;
-
-const UNDEFINED: i32 = cpu_field(offset_of!(Cpu, undefined));
-
-/// Jumps to the runtime's routines, within reach of all baseline code.
-#[derive(Clone, Copy)]
-struct Routines {
-    give_up: u64,
-    step: u64,
-    branch: u64,
-    warm: u64,
-    initialise: u64,
-    number_frame: u64,
-    release_stack: u64,
-}
+/// Room for the jump that [`Baseline::retire`] writes.
+const LEAST_BYTES: u64 = 16;
 
 pub struct Baseline {
     memory: CodeMemory,
@@ -48,23 +41,34 @@ pub struct Baseline {
     routines: Routines,
 }
 
-struct Writer<'a> {
-    asm: &'a mut Assembler,
-    routines: Routines,
-    tables: &'a mut Tables,
-    entry: &'a CachedBlock,
-    link: LinkSlot,
-    flags: Flags,
-    /// The slot that RAX holds.
-    held: Option<Slot>,
+/// `first`, and the blocks after it that have no code and have run `least_runs` times, likeliest first.
+fn chain_from(blocks: &Blocks, first: BlockId, least_runs: u64) -> SmallVec<[BlockId; MAX_CHAIN]> {
+    let (mut chain, mut pending) = (SmallVec::new(), SmallVec::<[BlockId; MAX_CHAIN]>::from_slice(&[first]));
+    while let Some(id) = pending.pop().filter(|_| chain.len() < MAX_CHAIN) {
+        let entry = &blocks[id];
+        let fits = entry.block.ops.len() <= MAX_OPS && id.0 <= MAX_BLOCK_ID && entry.hook.is_none();
+        if !fits || entry.tier.has_code() || entry.runs() < least_runs || chain.contains(&id) {
+            continue;
+        }
+        chain.push(id);
+        let likely = usize::from(entry.exits[1] > entry.exits[0]);
+        for edge in [1 - likely, likely] {
+            pending.extend(successor(blocks, entry, edge));
+        }
+    }
+    chain
 }
 
-fn slot(slot: Slot) -> Rm {
-    Rm::At(BASE, scalar_field(slot))
-}
-
-fn table(address: u64) -> Rm {
-    Rm::At(BASE, displacement(address))
+/// The block that an edge leads to without a tick, if that is known. After a call, it is the one returned to.
+fn successor(blocks: &Blocks, entry: &CachedBlock, edge: usize) -> Option<BlockId> {
+    let address = match (entry.block.exit, edge) {
+        (Exit::Call(_) | Exit::IndirectCall(_), 0) => return blocks.existing(entry.block.end),
+        (Exit::Branch(..) | Exit::BranchIfSet(..), 0) => entry.block.end,
+        (Exit::Branch(_, target) | Exit::BranchIfSet(_, target) | Exit::Jump(target), 1) => target,
+        _ => return None,
+    };
+    let may_follow = entry.exits[edge] > 0 && !entry.block.ticks_towards(address);
+    Some(entry.successors[edge]).filter(|&hint| may_follow && blocks[hint].key == address)
 }
 
 impl Baseline {
@@ -79,88 +83,89 @@ impl Baseline {
             initialise: reach(Routine::Initialise),
             number_frame: reach(Routine::NumberFrame),
             release_stack: reach(Routine::ReleaseStack),
+            intercept: linker(Routine::Intercept),
+            pass_on: asm.here(),
         };
+        asm.bytes(&[exit::RETURN]);
         let mut baseline = Baseline { editor: memory.editor(), memory, asm, routines };
         baseline.publish();
         baseline
     }
 
-    /// `None` if the memory is full.
-    pub fn make(&mut self, id: BlockId, entry: &CachedBlock, tables: &mut Tables) -> Option<Range<u64>> {
-        let (asm, routines, link) = (&mut self.asm, self.routines, tables.link_slot(entry.block.start));
-        let mut writer = Writer { asm, routines, tables, entry, link, flags: Flags::Unknown, held: None };
-        writer.begin(id);
-        entry.block.ops.iter().enumerate().for_each(|(at, op)| writer.operation(at, op));
-        writer.mark_defined(entry.block.writes & SlotSet::REGISTERS);
-        writer.exit();
-        self.publish()
+    /// Gives code to a block and to the warm ones after it. Says to how many, and how many bytes that
+    /// took, unless the memory is full.
+    pub fn make(
+        &mut self,
+        blocks: &mut Blocks,
+        tables: &mut Tables,
+        first: BlockId,
+        least_runs: u64,
+    ) -> Option<(u64, u64)> {
+        let start = self.asm.origin;
+        if let Some(hook) = blocks[first].hook {
+            return self.make_thunk(&mut blocks[first], tables, hook).map(|()| (0, self.asm.origin - start));
+        }
+        let chain = chain_from(blocks, first, least_runs);
+        let placed = Writer::write_chain(&mut self.asm, self.routines, blocks, tables, &chain);
+        self.publish()?;
+        for (&id, placed) in chain.iter().zip(placed) {
+            let entry = &mut blocks[id];
+            placed.link.forget_observations();
+            (entry.tier.baseline, entry.tier.observer) = (placed.code.start, placed.link);
+            entry.tier.baseline_bytes = (placed.code.end - placed.code.start) as u16;
+            entry.tier.arrival = placed.arrival.wrapping_sub(placed.code.start) as i32;
+            tables.link_at(placed.link, entry.block.start, entry.tier.entries());
+        }
+        Some((chain.len() as u64, self.asm.origin - start))
     }
 
-    fn publish(&mut self) -> Option<Range<u64>> {
+    /// The code of a replaced function only names it.
+    fn make_thunk(&mut self, entry: &mut CachedBlock, tables: &mut Tables, hook: u32) -> Option<()> {
+        let start = self.asm.here();
+        self.asm.constant(RSI, hook.into());
+        self.asm.far_jump(self.routines.intercept);
+        // An arrival's offset cannot be zero.
+        let continuation = self.asm.here();
+        self.asm.jump(start);
+        self.asm.pad_to(continuation + LEAST_BYTES);
+        self.publish()?;
+        (entry.tier.baseline, entry.tier.arrival) = (continuation, start.wrapping_sub(continuation) as i32);
+        entry.tier.observer = tables.link_slot(entry.block.start);
+        tables.link(entry.block.start, entry.tier.entries());
+        Some(())
+    }
+
+    /// `None` if the memory is full.
+    pub fn add_arrival(&mut self, entry: &mut CachedBlock, tables: &mut Tables) -> Option<()> {
+        let start = self.asm.here();
+        write_arrival(&mut self.asm, self.routines, entry, entry.tier.observer);
+        self.asm.jump(entry.tier.baseline);
+        self.publish()?;
+        entry.tier.arrival = start.wrapping_sub(entry.tier.baseline) as i32;
+        tables.link_at(entry.tier.observer, entry.block.start, entry.tier.entries());
+        Some(())
+    }
+
+    /// Drops a block's code, and sends whatever still leads there to the code that its link slot names.
+    pub fn retire(&mut self, entry: &mut CachedBlock, tables: &mut Tables) {
+        let start = std::mem::take(&mut entry.tier.baseline);
+        entry.tier.arrival = 0;
+        tables.link_at(entry.tier.observer, entry.block.start, entry.tier.entries());
+        self.asm.constant(RDI, entry.block.start);
+        self.asm.jump_through(table(entry.tier.observer.field(tables::CONTINUATION)));
+        self.editor.edit(start..start + LEAST_BYTES, |bytes| {
+            bytes[..self.asm.code.len()].copy_from_slice(&self.asm.code)
+        });
+        self.asm.code.clear();
+    }
+
+    fn publish(&mut self) -> Option<()> {
         let place = self.memory.set_aside(self.asm.code.len() as u64);
         if let Some(place) = &place {
             self.editor.edit(place.clone(), |bytes| bytes.copy_from_slice(&self.asm.code));
             self.asm.origin = place.end;
         }
         self.asm.code.clear();
-        place
-    }
-}
-
-impl Writer<'_> {
-    fn begin(&mut self, id: BlockId) {
-        let CachedBlock { block, profile, tier, .. } = self.entry;
-        self.asm.constant(BASE, shadow::layout::V_PLANE);
-        let heat = if tier.called { CALL_HEAT } else { 1 };
-        self.asm.alu_constant(Alu::Add, Width::W8, table(self.link.field(tables::HEAT)), heat as i32);
-        self.asm.jump_if(BELOW, self.routines.warm);
-        debug_assert_eq!(self.asm.code.len() as u64, ARRIVAL_BYTES);
-
-        // mov r12d, id
-        self.asm.bytes(&[0x41, 0xbc]);
-        self.asm.bytes(&id.0.to_le_bytes());
-        self.mark(0);
-        self.asm.load(Width::W32, RAX, Rm::At(BASE, UNDEFINED));
-        self.asm.alu_into(Alu::Or, Width::W32, table(self.link.field(tables::UNDEFINED_ON_ENTRY)), RAX);
-        self.require_defined(block.reads);
-        // The interpreter must see it if the frame's size varies, or a region would rely on it.
-        if let Some(size) = profile.frame_size.known().filter(|_| block.reads.has_scalar(Slot::RBP)) {
-            self.asm.load(Width::W64, RAX, slot(Slot::RBP));
-            self.asm.alu(Alu::Sub, Width::W64, RAX, slot(Slot::RSP));
-            self.asm.alu_constant(Alu::Compare, Width::W64, Rm::Register(RAX), size as i32);
-            self.give_up_if(NOT_EQUAL);
-        }
-    }
-
-    fn require_defined(&mut self, slots: SlotSet) {
-        let words = [slots.scalars, slots.scalars >> 32, slots.vectors, slots.vectors >> 32];
-        for (offset, bits) in (UNDEFINED..).step_by(4).zip(words).filter(|&(_, bits)| bits as i32 != 0) {
-            self.asm.test(Width::W32, Rm::At(BASE, offset), bits as i32);
-            self.give_up_if(NOT_EQUAL);
-        }
-    }
-
-    /// A narrower store would stall the next load of the whole word.
-    fn mark_defined(&mut self, slots: SlotSet) {
-        for (offset, bits) in [(UNDEFINED, slots.scalars), (UNDEFINED + 8, slots.vectors)] {
-            match i32::try_from(!bits as i64) {
-                Ok(-1) => {}
-                Ok(kept) => self.asm.alu_constant(Alu::And, Width::W64, Rm::At(BASE, offset), kept),
-                Err(_) => {
-                    self.asm.constant(RDX, !bits);
-                    self.asm.alu_into(Alu::And, Width::W64, Rm::At(BASE, offset), RDX);
-                }
-            }
-        }
-    }
-
-    /// Names the operation that a fault or a failed test belongs to.
-    fn mark(&mut self, op: usize) {
-        // mov r13b, op
-        self.asm.bytes(&[0x41, 0xb5, op as u8]);
-    }
-
-    fn give_up_if(&mut self, condition: u8) {
-        self.asm.jump_if(condition, self.routines.give_up);
+        place.map(drop)
     }
 }

@@ -1,16 +1,16 @@
 //! The code for each common operation. The interpreter's fast path runs the others.
 
 use super::assembler::*;
-use super::{Writer, slot};
-use crate::host::tables::{USED_FROM, WATCHED_SPAN, displacement, scalar_field, vector_field, watched_sizes};
+use super::writer::{Writer, slot};
+use crate::host::tables::{USED_FROM, WATCHED_SPAN, displacement, scalar_field, watched_sizes};
 use cpu::flags::{Condition, FlagKind, FlagPatch, Recipe, Test};
 use cpu::ir::Width::{self, *};
-use cpu::ir::{Address, BinaryOp, Checks, Op, Operand, Part, StackOp, Upper};
+use cpu::ir::{Address, BinaryOp, Checks, Op, Operand, Part, StackOp, UnaryOp};
 use cpu::{Slot, SlotSet};
 
-const ACCUMULATOR: Rm = Rm::Register(RAX);
-const DATA: Rm = Rm::At(RAX, 0);
-const SHADOW: Rm = Rm::Indexed(BASE, RAX, 0, 0);
+pub const ACCUMULATOR: Rm = Rm::Register(RAX);
+pub const DATA: Rm = Rm::At(RAX, 0);
+pub const SHADOW: Rm = Rm::Indexed(BASE, RAX, 0, 0);
 
 /// What last set the flags.
 #[derive(Clone, Copy)]
@@ -18,10 +18,6 @@ pub enum Flags {
     Unknown,
     Arithmetic(FlagKind, Width),
     Stepped(Width),
-}
-
-fn vector(slot: Slot) -> Rm {
-    Rm::At(BASE, vector_field(slot))
 }
 
 fn alu_of(op: BinaryOp) -> Option<Alu> {
@@ -65,11 +61,16 @@ impl Writer<'_> {
             }
             Op::Store { src, width, address } => self.store(at, src, width, address),
             Op::Arithmetic { op, width, dst, a, b } if has_inline_code(op) => {
-                self.arithmetic(op, width, dst, a, b)
+                if self.are_flags_overwritten(at) {
+                    self.compute(op, width, dst, a, b);
+                } else {
+                    self.arithmetic(op, width, dst, a, b);
+                }
             }
-            Op::Binary { op, width, dst, a, b } if has_inline_code(op) => {
+            Op::Binary { op, width, dst, a, b } if has_inline_code(op) => self.compute(op, width, dst, a, b),
+            Op::Binary { op: op @ (BinaryOp::RotateLeft | BinaryOp::RotateRight), width, dst, a, b } => {
                 self.fetch_both(a, b);
-                self.binary(op, width);
+                self.asm.sized(width, 0xd2, u8::from(op == BinaryOp::RotateRight), ACCUMULATOR);
                 self.give(dst, width);
             }
             Op::Select { dst, selector, a, b } => {
@@ -81,7 +82,7 @@ impl Writer<'_> {
             Op::PatchFlags { patch, src } => self.patch_flags(patch, src),
             Op::Condition { dst, condition } => {
                 let Some(code) = self.host_condition(condition) else { return self.step(at, op) };
-                self.asm.instruction(W8, 0x190 | u16::from(code), 0, ACCUMULATOR);
+                self.asm.set_if(code, RAX);
                 self.give(dst, W8);
             }
             Op::Push { src } => {
@@ -102,19 +103,28 @@ impl Writer<'_> {
                 self.fetch(Slot::RSP);
                 self.move_stack(by);
             }
-            Op::VectorLoad { dst, bytes: 16, upper: Upper::Keep, address } => {
-                self.vector_address(at, address);
-                self.give_up_if(NOT_EQUAL);
-                self.asm.load_vector(DATA);
-                self.asm.store_vector(vector(dst));
+            Op::Unary { op: UnaryOp::IsZero, width, dst, a } => {
+                self.asm.alu_constant(Alu::Compare, width, self.source(a), 0);
+                self.asm.set_if(EQUAL, RAX);
+                self.give(dst, W8);
             }
-            Op::VectorStore { src, bytes: 16, address } => {
-                self.vector_address(at, address);
-                self.store_unless_undefined(self.routines.step, |asm| {
-                    asm.load_vector(vector(src));
-                    asm.store_vector(DATA);
-                });
+            Op::Unary { op: UnaryOp::TrailingZeros, width: width @ (W32 | W64), dst, a } => {
+                // tzcnt
+                self.asm.prefixed(0xf3, width, 0x1bc, RAX, self.source(a));
+                self.give(dst, W64);
             }
+            Op::SetFlags { kind, width, a, b, carry } => {
+                let operands = [a, b, carry].into_iter().zip([RAX, RCX, RDX]).take(kind.operands());
+                operands.clone().for_each(|(src, register)| self.asm.load(W64, register, slot(src)));
+                for ((_, register), dst) in operands.zip([Slot::FLAG_A, Slot::FLAG_B, Slot::FLAG_CARRY_IN]) {
+                    self.asm.store(W64, slot(dst), register);
+                }
+                self.held = None;
+                self.set_recipe(kind, width);
+            }
+            Op::VectorLoad { dst, bytes: 16, upper, address } => self.load_vector(at, dst, upper, address),
+            Op::VectorStore { src, bytes: 16, address } => self.store_vector(at, src, address),
+            Op::Vector(ref vector) if self.move_lanes(vector) => {}
             Op::Stack(op) => self.change_stack(at, op),
             Op::Watch { bytes, write, address } => {
                 self.address(address);
@@ -148,7 +158,7 @@ impl Writer<'_> {
         self.held = None;
     }
 
-    fn source(&self, src: Slot) -> Rm {
+    pub fn source(&self, src: Slot) -> Rm {
         if self.held == Some(src) { ACCUMULATOR } else { slot(src) }
     }
 
@@ -169,7 +179,7 @@ impl Writer<'_> {
     }
 
     /// Gives a slot the low bits of RAX.
-    fn give(&mut self, dst: Slot, width: Width) {
+    pub fn give(&mut self, dst: Slot, width: Width) {
         self.held = Some(dst).filter(|&dst| dst != Slot::DISCARD);
         if self.held.is_some() {
             if width != W64 {
@@ -180,7 +190,7 @@ impl Writer<'_> {
     }
 
     /// Puts an address in RAX.
-    fn address(&mut self, Address { base, index, shift, offset, .. }: Address) {
+    pub fn address(&mut self, Address { base, index, shift, offset, .. }: Address) {
         if index != Slot::ZERO {
             self.asm.load(W64, RDX, self.source(index));
         }
@@ -232,7 +242,7 @@ impl Writer<'_> {
     }
 
     /// Uses `store` if ZF is set, and otherwise the routine.
-    fn store_unless_undefined(&mut self, routine: u64, store: impl FnOnce(&mut Assembler)) {
+    pub fn store_unless_undefined(&mut self, routine: u64, store: impl FnOnce(&mut Assembler)) {
         let defined = self.asm.skip_if(EQUAL);
         self.asm.call(routine);
         let done = self.asm.skip_if(NOT_EQUAL);
@@ -240,18 +250,6 @@ impl Writer<'_> {
         self.asm.land(defined);
         store(self.asm);
         self.asm.land(done);
-    }
-
-    /// Puts an address in RAX, and sets ZF if sixteen bytes there are defined.
-    fn vector_address(&mut self, at: usize, address: Address) {
-        self.address(address);
-        self.mark(at);
-        if address.checks.has(Checks::ALIGNED) {
-            self.asm.test(W8, ACCUMULATOR, 15);
-            self.give_up_if(NOT_EQUAL);
-        }
-        self.asm.load(W64, RCX, SHADOW);
-        self.asm.alu(Alu::Or, W64, RCX, Rm::Indexed(BASE, RAX, 0, 8));
     }
 
     /// Combines RAX with RCX. The bits above the width are arbitrary.
@@ -275,25 +273,68 @@ impl Writer<'_> {
         self.asm.instruction(W64, 0xd3, shift, ACCUMULATOR);
     }
 
+    fn compute(&mut self, op: BinaryOp, width: Width, dst: Slot, a: Slot, b: Operand) {
+        match alu_of(op).filter(|_| b.slot == Slot::ZERO) {
+            Some(op) => {
+                self.fetch(a);
+                self.asm.alu_constant(op, W64, ACCUMULATOR, b.constant);
+            }
+            None => {
+                self.fetch_both(a, b);
+                self.binary(op, width);
+            }
+        }
+        self.give(dst, width);
+    }
+
+    /// Whether the flags of an operation are replaced before anything can read them, or can fail.
+    fn are_flags_overwritten(&self, at: usize) -> bool {
+        for op in &self.entry.block.ops[at + 1..] {
+            let cannot_fail = match *op {
+                Op::Arithmetic { op, .. } | Op::Binary { op, .. } => has_inline_code(op),
+                Op::Constant { .. } | Op::Move { .. } | Op::SignExtend { .. } | Op::Insert { .. } => true,
+                Op::Address { .. } | Op::MoveStack { .. } => true,
+                _ => false,
+            };
+            if !cannot_fail || !(op.effects().0 & SlotSet::FLAGS).is_empty() {
+                return false;
+            }
+            if matches!(op, Op::Arithmetic { .. }) {
+                return true;
+            }
+        }
+        false
+    }
+
     fn arithmetic(&mut self, op: BinaryOp, width: Width, dst: Slot, a: Slot, b: Operand) {
         let kind = FlagKind::of(op);
-        self.fetch_both(a, b);
-        if kind != FlagKind::Logic {
+        if kind == FlagKind::Logic
+            && (a == b.slot && b.constant == 0 && op == BinaryOp::And && dst == Slot::DISCARD)
+        {
+            self.fetch(a);
+        } else if kind == FlagKind::Logic {
+            self.compute(op, width, dst, a, b);
+        } else {
+            self.fetch_both(a, b);
             self.asm.store(W64, slot(Slot::FLAG_A), RAX);
             self.asm.store(W64, slot(Slot::FLAG_B), RCX);
-        }
-        if kind == FlagKind::Logic || dst != Slot::DISCARD {
-            self.binary(op, width);
-            self.give(dst, width);
+            if dst != Slot::DISCARD {
+                self.binary(op, width);
+                self.give(dst, width);
+            }
         }
         if kind == FlagKind::Logic {
             self.asm.store(W64, slot(Slot::FLAG_A), RAX);
         }
-        self.asm.store_constant(W64, slot(Slot::FLAG_RECIPE), Recipe::new(kind, width).0 as i32);
-        self.flags = Flags::Arithmetic(kind, width);
+        self.set_recipe(kind, width);
         if dst == Slot::DISCARD {
             self.held = Some(Slot::FLAG_A);
         }
+    }
+
+    fn set_recipe(&mut self, kind: FlagKind, width: Width) {
+        self.asm.store_constant(W64, slot(Slot::FLAG_RECIPE), Recipe::new(kind, width).0 as i32);
+        self.flags = Flags::Arithmetic(kind, width);
     }
 
     fn patch_flags(&mut self, patch: FlagPatch, src: Slot) {

@@ -6,7 +6,7 @@ mod tier;
 
 pub use lane_numbers::LaneNumbers;
 pub use profile::{Hazards, Profile};
-pub use tier::{ARRIVAL_BYTES, CALL_HEAT, Tier};
+pub use tier::{CALL_HEAT, Tier};
 
 use crate::instrument::Passes;
 use cpu::ir::{Block, Exit, Op, Trap};
@@ -56,6 +56,7 @@ pub struct Blocks {
     pub hooks: FxHashMap<u64, u32>,
     pub passes: Passes,
     pub lifted: u64,
+    pub removed: u64,
     /// Whether any block has written a vector register above bit 255.
     pub wide_vectors: bool,
 }
@@ -77,6 +78,7 @@ impl Blocks {
             hooks: FxHashMap::default(),
             passes: Passes::default(),
             lifted: 0,
+            removed: 0,
             wide_vectors: false,
         }
     }
@@ -149,9 +151,11 @@ impl Blocks {
         self.by_address.remove(&start);
         self.by_span.entry(start / SPAN).or_default().retain(|&other| other != id);
         self.retired.push(id);
+        self.removed += 1;
     }
 
     /// Lets removed blocks' numbers be used again. No compiled code may be running.
+    #[inline]
     pub fn recycle(&mut self) {
         self.free.append(&mut self.retired);
     }

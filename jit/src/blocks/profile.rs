@@ -51,6 +51,8 @@ pub struct Profile {
     pub irregular: u64,
     /// It has drawn a report.
     pub reports: u64,
+    /// An access to undefined bits has straddled words of the origin plane.
+    pub is_misaligned: bool,
     /// Undefined bits have decided the block's branch.
     pub is_undecided: bool,
     /// Those that there have been on entry, and for float traps, anywhere in the block.

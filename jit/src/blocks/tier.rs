@@ -4,8 +4,6 @@ use crate::host::tables::LinkSlot;
 
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
-/// Baseline code starts with this much that only an arrival runs: it sets RBX and adds heat.
-pub const ARRIVAL_BYTES: u64 = 23;
 
 /// A block's standing with the compiler.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +13,8 @@ pub struct Tier {
     /// The block's baseline code, or zero.
     pub baseline: u64,
     pub baseline_bytes: u16,
+    /// How far from there the code for arrivals is, which adds heat. Zero until there is any.
+    pub arrival: i32,
     /// Where the baseline code counts.
     pub observer: LinkSlot,
     pub heat: u32,
@@ -30,13 +30,20 @@ pub struct Tier {
 }
 
 impl Tier {
-    /// The best code for an arrival and for a continuation.
+    /// The best code for an arrival and for a continuation. Zero stands for none.
     #[inline(always)]
-    pub fn entries(&self) -> Option<[u64; 2]> {
+    pub fn entries(&self) -> [u64; 2] {
         match *self {
-            Tier { code: 0, baseline: 0, .. } => None,
-            Tier { code: 0, baseline, .. } => Some([baseline, baseline + ARRIVAL_BYTES]),
-            Tier { code, .. } => Some([code; 2]),
+            Tier { code: 0, baseline, arrival: 0, .. } => [0, baseline],
+            Tier { code: 0, baseline, arrival, .. } => {
+                [baseline.wrapping_add_signed(arrival.into()), baseline]
+            }
+            Tier { code, .. } => [code; 2],
         }
+    }
+
+    #[inline(always)]
+    pub fn has_code(&self) -> bool {
+        self.code | self.baseline != 0
     }
 }

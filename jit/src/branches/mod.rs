@@ -15,6 +15,7 @@ mod difference;
 mod meeting;
 mod merge;
 mod proof;
+mod script;
 mod short;
 mod trial;
 

@@ -4,6 +4,7 @@
 //!
 //! The ways run on the guest's own scalars, which are put back afterwards. Nothing else is written.
 
+use super::script::{Script, Step};
 use crate::blocks::{BlockId, Blocks, Profile};
 use crate::interpreter::step;
 use cpu::flags::{self, FlagPatch};
@@ -19,6 +20,16 @@ const LOOKAHEAD: usize = 8;
 
 /// The scalars that are not temporaries.
 type Scalars = [u64; Slot::ZERO.index()];
+
+#[inline(always)]
+fn scalars(guest: &Guest) -> Scalars {
+    guest.cpu.scalars.as_chunks().0[0]
+}
+
+#[inline(always)]
+fn restore(guest: &mut Guest, scalars: &Scalars) {
+    guest.cpu.scalars.as_chunks_mut().0[0] = *scalars;
+}
 
 /// Some scalar slots, and some of the arithmetic flags.
 #[derive(Clone, Copy, Default)]
@@ -81,14 +92,30 @@ struct Way {
     has_stored: bool,
 }
 
-/// For each branch, the instruction at which its ways last met.
+/// What is kept for one way of a branch being the guest's own.
 #[derive(Default)]
-pub struct ShortProofs(FxHashMap<u64, u64>);
+struct Known {
+    /// The instruction at which the ways last met.
+    meeting: Option<u64>,
+    script: Option<Script>,
+    /// How many times running the script has not held.
+    misses: u32,
+}
+
+#[derive(Default)]
+pub struct ShortProofs {
+    /// By the branch's block, and whether the guest takes it.
+    known: FxHashMap<(BlockId, bool), Known>,
+    /// [`Blocks::removed`], when all the blocks that are named here were current.
+    generation: u64,
+}
 
 struct Prover<'a> {
     guest: &'a mut Guest,
     blocks: &'a mut Blocks,
     start: Scalars,
+    /// Present while the proof is being written down.
+    script: Option<Script>,
 }
 
 impl ShortProofs {
@@ -97,26 +124,51 @@ impl ShortProofs {
         let (Exit::Branch(condition, target), end) = (blocks[id].block.exit, blocks[id].block.end) else {
             return false;
         };
-        let targets = if condition.holds(guest.cpu) { [target, end] } else { [end, target] };
-        let mut prover = Prover { start: scalars(guest), guest, blocks };
-        let is_harmless =
-            self.0.get(&end).and_then(|&meeting| prover.compare_at(targets, meeting)).or_else(|| {
-                let meeting = prover.find_meeting(targets)?;
-                self.0.insert(end, meeting);
-                prover.compare_at(targets, meeting)
-            });
-        prover.restore();
-        is_harmless == Some(true)
+        if std::mem::replace(&mut self.generation, blocks.removed) != blocks.removed {
+            self.known.clear();
+        }
+        let is_taken = condition.holds(guest.cpu);
+        let known = self.known.entry((id, is_taken)).or_default();
+        if known.script.as_mut().is_some_and(|script| script.holds(guest, blocks, id)) {
+            known.misses = 0;
+            return true;
+        }
+        known.prove_afresh(guest, blocks, if is_taken { [target, end] } else { [end, target] })
     }
 }
 
-fn scalars(guest: &Guest) -> Scalars {
-    guest.cpu.scalars.as_chunks().0[0]
+impl Known {
+    #[inline(never)]
+    fn prove_afresh(&mut self, guest: &mut Guest, blocks: &mut Blocks, targets: [u64; 2]) -> bool {
+        // One miss is usual, as at a loop's end, and a branch that has no script should not keep trying.
+        self.misses = self.misses.saturating_add(1);
+        let writes_script = self.misses > 1 && self.misses.is_power_of_two();
+        let mut prover = Prover { start: scalars(guest), guest, blocks, script: None };
+        let compare = |prover: &mut Prover, meeting| {
+            prover.script = writes_script.then(Script::default);
+            prover.compare_at(targets, meeting)
+        };
+        let is_harmless = self.meeting.and_then(|meeting| compare(&mut prover, meeting)).or_else(|| {
+            prover.script = None;
+            self.meeting = prover.find_meeting(targets);
+            compare(&mut prover, self.meeting?)
+        }) == Some(true);
+        restore(prover.guest, &prover.start);
+        if let Some(mut script) = prover.script.filter(|_| is_harmless) {
+            script.undefined = guest.cpu.undefined.scalars;
+            script.prune(blocks);
+            self.script = Some(script);
+        }
+        is_harmless
+    }
 }
 
 impl Prover<'_> {
-    fn restore(&mut self) {
-        self.guest.cpu.scalars.as_chunks_mut().0[0] = self.start;
+    #[inline(always)]
+    fn note(script: &mut Option<Script>, step: Step) {
+        if let Some(script) = script {
+            script.steps.push(step);
+        }
     }
 
     #[inline(always)]
@@ -125,7 +177,7 @@ impl Prover<'_> {
     }
 
     fn begin(&mut self, pc: u64) -> Option<Way> {
-        self.restore();
+        restore(self.guest, &self.start);
         let unknown = Marks {
             slots: self.guest.cpu.undefined.scalars & !SlotSet::FLAGS.scalars,
             flags: flags::ARITHMETIC,
@@ -166,6 +218,13 @@ impl Prover<'_> {
                     Op::Load { .. } | Op::Pop { .. } if way.has_stored => false,
                     _ => step(self.guest, op, block, 0, &mut Profile::default()),
                 };
+            if is_known {
+                let can_fail = matches!(op, Op::Load { .. } | Op::Pop { .. } | Op::Divide { .. });
+                Self::note(
+                    &mut self.script,
+                    Step::Run { op: *op, is_required: can_fail && differing.is_none() },
+                );
+            }
             match &mut differing {
                 Some(differing) if !differing.are_read(op, reads) => differing.write(op, writes, false),
                 None if is_known => way.written.write(op, writes, true),
@@ -179,6 +238,9 @@ impl Prover<'_> {
             (!way.unknown.decide(block.exit) && !differing.is_some_and(|marks| marks.decide(block.exit)))
                 .then_some(())?;
             let target = block.target(self.guest.cpu)?;
+            if !matches!(block.exit, Exit::Jump(_) | Exit::Call(_)) {
+                Self::note(&mut self.script, Step::Leave { block: way.block, target });
+            }
             (way.block, way.instruction) = (self.block_at(target)?, 0);
         }
         Some(())
@@ -215,7 +277,9 @@ impl Prover<'_> {
     /// Whether all that differs at the meeting is overwritten. `None` if the ways do not get there.
     fn compare_at(&mut self, [own, other]: [u64; 2], meeting: u64) -> Option<bool> {
         let (theirs, their_scalars) = (self.follow(other, meeting)?, scalars(self.guest));
+        Self::note(&mut self.script, Step::Turn);
         let (mut way, cpu) = (self.follow(own, meeting)?, &*self.guest.cpu);
+        Self::note(&mut self.script, Step::Meet);
         let mut differing = Marks { slots: 0, flags: way.written.flags | theirs.written.flags };
         let written =
             SlotSet { scalars: way.written.slots | theirs.written.slots, vectors: 0 } & SlotSet::REGISTERS;
@@ -227,6 +291,14 @@ impl Prover<'_> {
                 (their_scalars[slot.index()], others),
             );
             differing.slots |= if bits == 0 { 0 } else { slot.bit() };
+            // A script compares only whole, defined, general registers.
+            let is_comparable =
+                (way.unknown.slots | theirs.unknown.slots | !SlotSet::GENERAL.scalars) & slot.bit() == 0;
+            match &mut self.script {
+                Some(script) if bits == 0 && is_comparable => script.equal |= slot.into(),
+                _ if bits == 0 => self.script = None,
+                _ => {}
+            }
         }
         if differing.slots & !(SlotSet::GENERAL.scalars & !Slot::RSP.bit()) != 0 {
             return Some(false);

@@ -3,10 +3,13 @@
 /// Gives a routine's address.
 pub type Linker = fn(Routine) -> u64;
 
+/// Code that the compilers jump to or call, with a convention of its own.
 #[derive(Clone, Copy)]
 pub enum Routine {
-    /// These four are entered as compiled code is. This one is for an address that has no code.
+    /// These five are entered as compiled code is. This one is for an address that has no code.
     Interpret,
+    /// For a replaced function, whose number is in ESI.
+    Intercept,
     /// For a region's side exit. The region's number above the exit's takes the place of the address.
     Resume,
     /// For baseline code that has gathered heat.

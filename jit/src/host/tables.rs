@@ -134,9 +134,9 @@ impl LinkSlot {
         [EXITS, UNDEFINED_ON_ENTRY].into_iter().for_each(|field| write(self.field(field), 0));
     }
 
-    /// `None` leads to the interpreter.
-    fn link(self, code: Option<[u64; 2]>) -> u64 {
-        let [arrival, continuation] = code.unwrap_or([read(INTERPRET); 2]);
+    /// Zero leads to the interpreter.
+    fn link(self, code: [u64; 2]) -> u64 {
+        let [arrival, continuation] = code.map(|code| if code == 0 { read(INTERPRET) } else { code });
         write(self.field(ARRIVAL), arrival);
         write(self.field(CONTINUATION), continuation);
         arrival
@@ -176,7 +176,7 @@ impl Tables {
             if next.0 == 0 {
                 prepare(self.interpret);
             }
-            next.link(None);
+            next.link([0; 2]);
             next
         })
     }
@@ -185,9 +185,15 @@ impl Tables {
         self.slots.len() >= MAX_LINK_SLOTS
     }
 
-    /// Names the address's code for arrivals and for continuations, or that it has none.
-    pub fn link(&mut self, address: u64, code: Option<[u64; 2]>) {
-        let arrival = self.link_slot(address).link(code);
+    /// Names the address's code for arrivals and for continuations. Zero stands for none.
+    pub fn link(&mut self, address: u64, code: [u64; 2]) {
+        let slot = self.link_slot(address);
+        self.link_at(slot, address, code);
+    }
+
+    /// The same, where the address's slot is known.
+    pub fn link_at(&mut self, slot: LinkSlot, address: u64, code: [u64; 2]) {
+        let arrival = slot.link(code);
         if read(target_entry(address)) == address {
             Self::remember(address, arrival);
         }

@@ -17,12 +17,18 @@ impl Area for Image<'_, '_> {
     type Error = Fault;
     const INVALID: Fault = Fault::Protection;
 
+    #[inline]
     fn load(&mut self, offset: u64, bytes: usize) -> Result<VectorValue, Fault> {
         self.executor.load_bytes(self.address.wrapping_add(offset), bytes)
     }
 
+    #[inline]
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
-        self.executor.store_bytes(self.address.wrapping_add(offset), bytes, value)
+        let address = self.address.wrapping_add(offset);
+        match bytes {
+            2 | 4 => self.executor.store(address, Width::of_bytes(bytes), value.low()),
+            _ => self.executor.store_bytes(address, bytes, value),
+        }
     }
 
     fn require_defined(&mut self, value: Value) {
@@ -78,14 +84,16 @@ impl Executor<'_> {
                 cpu.write(Slot::RAX, Value { bits, undefined, origins });
             }
             StoreEnvironment(format) => {
-                self.with_image(address, 1, |cpu, image| format.save(&cpu.x87, image))?;
+                format.save(&cpu.x87.clone(), &mut Image { executor: self, address })?;
                 match format.registers {
                     true => self.guest.cpu.x87.initialise(),
                     false => self.guest.cpu.x87.control |= X87::EXCEPTIONS,
                 }
             }
             LoadEnvironment(format) => {
-                self.with_image(address, 1, |cpu, image| format.restore(&mut cpu.x87, image))?
+                let mut x87 = cpu.x87.clone();
+                format.restore(&mut x87, &mut Image { executor: self, address })?;
+                self.guest.cpu.x87 = x87;
             }
             Initialise => cpu.x87.initialise(),
             ClearExceptions => cpu.x87.clear_exceptions(),

@@ -230,6 +230,9 @@ impl Executor<'_> {
             StringKind::Scan => (None, defined_at(target)?),
             _ => (Some(defined_at(source)?), defined_at(target)?),
         };
+        if size == 1 && left.is_none() && !self.is_descending() {
+            return Some(right.iter().take_while(|&&byte| (byte == pattern[0]) == goes_on).count() as u64);
+        }
         let count = left.map_or(right.len(), |left| left.len().min(right.len())) / size;
         let element = |bytes: &[u8], number: usize| {
             let start = if self.is_descending() { bytes.len() - size * (number + 1) } else { size * number };

@@ -14,7 +14,7 @@ use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::isa::CallConv;
 use cranelift_jit::{JITBuilder, JITModule};
-use cranelift_module::{FuncId, Module, ModuleError, default_libcall_names};
+use cranelift_module::{FuncId, Linkage, Module, ModuleError, default_libcall_names};
 use std::ops::Range;
 
 pub struct Compiled {
@@ -30,11 +30,19 @@ pub struct Compiler {
     helper: FuncId,
 }
 
-fn define(module: &mut JITModule, context: &mut Context) -> Result<FuncId, Box<ModuleError>> {
+/// Under `perf record`, cranelift-jit adds to the perf map too, and would hide our names with its own.
+fn define(
+    module: &mut JITModule,
+    context: &mut Context,
+    name: Option<String>,
+) -> Result<FuncId, Box<ModuleError>> {
     if cfg!(debug_assertions) {
         verify(&context.func, module.isa()).map_err(|errors| ModuleError::Compilation(errors.into()))?;
     }
-    let id = module.declare_anonymous_function(&context.func.signature)?;
+    let id = match name {
+        Some(name) => module.declare_function(&name, Linkage::Local, &context.func.signature)?,
+        None => module.declare_anonymous_function(&context.func.signature)?,
+    };
     module.define_function(id, context)?;
     module.finalize_definitions()?;
     Ok(id)
@@ -51,7 +59,7 @@ fn define_helper_stub(module: &mut JITModule) -> FuncId {
     x.insert_block(block);
     x.ins().call_indirect(called, function, &arguments);
     x.ins().return_(&[]);
-    define(module, &mut context).expect("the stub fits and is valid")
+    define(module, &mut context, None).expect("the stub fits and is valid")
 }
 
 impl Compiler {
@@ -65,7 +73,7 @@ impl Compiler {
     }
 
     /// Gives `None` if the code cache is full.
-    pub fn compile(&mut self, region: &Region, number: u32) -> Option<Compiled> {
+    pub fn compile(&mut self, region: &Region, number: u32, name: Option<String>) -> Option<Compiled> {
         self.module.clear_context(&mut self.context);
         let function = &mut self.context.func;
         function.signature = region_signature();
@@ -75,7 +83,8 @@ impl Compiler {
                 .map(|signature| function.import_signature(signature));
         let imports = Imports { signature, tail_signature, helper_signature, helper, linker: self.linker };
         let (mut deopts, substitutes) = flow::build(function, region, number, imports);
-        let id = match define(&mut self.module, &mut self.context).map_err(|error| *error) {
+        let name = name.map(|name| format!("{name}, region {}", number + 1));
+        let id = match define(&mut self.module, &mut self.context, name).map_err(|error| *error) {
             Ok(id) => id,
             Err(ModuleError::Allocation { .. }) => return None,
             Err(error) => panic!("cannot compile the code at {:#x}: {error:?}", region.nodes[0].block.start),

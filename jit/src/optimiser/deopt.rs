@@ -13,6 +13,8 @@ pub enum Cause {
     Unexpected,
     /// This instruction needs more than its usual inline code.
     Irregular { node: u16, instruction: u8 },
+    /// An access of this node's has straddled words of the origin plane.
+    Misaligned { node: u16 },
     /// The engine stops at the exit, as for a system call.
     Planned,
     /// A helper has stopped the engine.

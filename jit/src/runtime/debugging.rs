@@ -73,7 +73,7 @@ impl Run<'_> {
         // The code may have been rewritten around the pause.
         let Some(instruction) = (0..count).find(|&at| block.address_of(at) == pc) else { return self.step() };
         if let (Some(hook), None) = (entry.hook, pause) {
-            let next = self.run_hook(id, hook);
+            let next = self.run_hook(self.engine.blocks[id].block.start, hook);
             return self.settle_at(next);
         }
         let ops = if pause.is_some_and(|pause| pause.has_run) {

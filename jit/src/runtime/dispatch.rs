@@ -71,7 +71,7 @@ pub enum Next {
 
 impl Next {
     #[inline(always)]
-    fn reached_by(self, way: fn(BlockId) -> Next) -> Next {
+    pub fn reached_by(self, way: fn(BlockId) -> Next) -> Next {
         if let Next::Block(id) = self { way(id) } else { self }
     }
 }
@@ -103,13 +103,17 @@ impl<'a> Run<'a> {
                 self.engine.drop_compiled_code();
             }
             self.engine.blocks.recycle();
-            let next =
-                if has_returned { self.return_to(pc) } else { self.find(pc) }.reached_by(Next::Arrival);
-            let continuation = match next {
+            let mut next = if has_returned { self.return_to(pc) } else { self.find(pc) };
+            // Each switch between coroutines is a return that comes all the way here.
+            while let Some(continuation) = self.region_for(next) {
+                pc = self.enter(continuation);
+                next = if self.unwinding { Next::Stopped } else { self.return_to(pc) };
+            }
+            let continuation = match next.reached_by(Next::Arrival) {
                 Next::Arrival(id) if self.engine.merges.are_pending(self.executor.guest.cpu) => {
                     self.run_exactly(id)
                 }
-                _ => self.run_frames(next, 0),
+                next => self.run_frames(next, 0),
             };
             pc = if continuation.code == 0 { continuation.pc } else { self.enter(continuation) };
             if let Some(stop) = self.stop {
@@ -122,11 +126,25 @@ impl<'a> Run<'a> {
         }
     }
 
+    /// The region that can take over at once.
+    #[inline(always)]
+    fn region_for(&self, next: Next) -> Option<Continuation> {
+        let (Next::Block(id), engine, cpu) = (next, &*self.engine, &*self.executor.guest.cpu) else {
+            return None;
+        };
+        let entry = &engine.blocks[id];
+        let may_run = entry.tier.code != 0
+            && cpu.get(Slot::RSP) <= GUEST_END
+            && !engine.tiering.is_outdated(&engine.blocks)
+            && !engine.merges.are_pending(cpu);
+        may_run.then_some(Continuation { pc: entry.key, code: entry.tier.code })
+    }
+
     /// Runs one block in the exact interpreter.
     #[cold]
     fn run_exactly(&mut self, id: BlockId) -> Continuation {
         let next = match self.engine.blocks[id].hook {
-            Some(hook) => self.run_hook(id, hook),
+            Some(hook) => self.run_hook(self.engine.blocks[id].block.start, hook),
             None => self.finish_exactly(id, 0),
         };
         self.address_of(next).map_or(UNWIND, |pc| Continuation { pc, code: 0 })
@@ -147,16 +165,15 @@ impl<'a> Run<'a> {
         while let Some(id) = self.step_into(&mut next, &mut frames) {
             let engine = &mut *self.engine;
             let entry = &engine.blocks[id];
-            if entry.tier.baseline == 0
-                && entry.runs() >= engine.tiering.baseline_after
-                && entry.hook.is_none()
-            {
+            let is_warm = entry.hook.is_some() || entry.runs() >= engine.tiering.baseline_after;
+            if !entry.tier.has_code() && is_warm {
                 engine.tiering.make_baseline(&mut engine.blocks, id, &mut engine.statistics);
             }
             let entry = &engine.blocks[id];
             next = if let Some(hook) = entry.hook {
-                self.run_hook(id, hook)
-            } else if entry.tier.entries().is_none() && engine.options.tiers != Tiers::Jit {
+                let pc = entry.block.start;
+                self.run_hook(pc, hook)
+            } else if !entry.tier.has_code() && engine.options.tiers != Tiers::Jit {
                 if !matches!(next, Next::Block(_)) {
                     let heat = if matches!(next, Next::Call(_)) { CALL_HEAT } else { 1 };
                     engine.tiering.heat(&mut engine.blocks, id, heat, &mut engine.statistics);
@@ -198,7 +215,7 @@ impl<'a> Run<'a> {
     #[inline(never)]
     pub fn interpret(&mut self, id: BlockId) -> Next {
         match self.engine.blocks[id].hook {
-            Some(hook) => self.run_hook(id, hook),
+            Some(hook) => self.run_hook(self.engine.blocks[id].block.start, hook),
             None => self.run_block(id),
         }
     }
@@ -231,14 +248,15 @@ impl<'a> Run<'a> {
         if engine.tiering.is_outdated(&engine.blocks) {
             return Err(self.unwind(pc));
         }
-        if engine.blocks[id].tier.entries().is_none() {
+        if !engine.blocks[id].tier.has_code() {
             engine.tiering.compile_now(&mut engine.blocks, id, &mut engine.statistics);
         }
-        match engine.blocks[id].tier.entries() {
+        if arrives && let [0, (1..)] = engine.blocks[id].tier.entries() {
+            engine.tiering.add_arrival(&mut engine.blocks[id]);
+        }
+        match engine.blocks[id].tier.entries()[usize::from(!arrives)] {
             // Compiled pushes are not checked, so they must not meet a wild stack pointer.
-            Some(code) if cpu.get(Slot::RSP) <= GUEST_END => {
-                Ok(Continuation { pc, code: code[usize::from(!arrives)] })
-            }
+            code @ 1.. if cpu.get(Slot::RSP) <= GUEST_END => Ok(Continuation { pc, code }),
             _ => Err(self.interpret(id)),
         }
     }
@@ -288,29 +306,36 @@ impl<'a> Run<'a> {
     }
 
     #[inline(always)]
-    pub fn run_hook(&mut self, id: BlockId, hook: u32) -> Next {
-        let (guest, pc) = (&mut *self.executor.guest, self.engine.blocks[id].block.start);
+    pub fn run_hook(&mut self, pc: u64, hook: u32) -> Next {
+        let guest = &mut *self.executor.guest;
         guest.cpu.rip = pc;
         self.engine.statistics.switch_to(Activity::Intercepted);
         let outcome = self.executor.hooks.intercept(guest, hook);
         self.engine.statistics.switch_to(Activity::Interpreting);
-        let target = match outcome {
-            Outcome::RunOriginal => return self.finish_exactly(id, 0).reached_by(Next::Arrival),
-            Outcome::Fault(fault) => return self.stop(pc, Stop::Fault(fault)),
-            Outcome::Stop => return self.stop(self.executor.guest.cpu.rip, Stop::Requested),
-            Outcome::Jump(target) => target,
-            Outcome::Return => match guest.pop_return_address() {
-                Ok(target) => target,
-                Err(fault) => return self.stop(pc, Stop::Fault(fault)),
-            },
-        };
-        if !self.tick(target) {
-            Next::Stopped
-        } else if outcome == Outcome::Return {
-            Next::Return(target)
-        } else {
-            self.find(target).reached_by(Next::Arrival)
+        if outcome != Outcome::Return {
+            return self.leave_hook(pc, outcome);
         }
+        match guest.pop_return_address() {
+            Ok(target) if self.tick(target) => Next::Return(target),
+            Ok(_) => Next::Stopped,
+            Err(fault) => self.stop(pc, Stop::Fault(fault)),
+        }
+    }
+
+    /// Goes on from a replaced function that has not returned.
+    #[inline(never)]
+    fn leave_hook(&mut self, pc: u64, outcome: Outcome) -> Next {
+        let next = match outcome {
+            Outcome::RunOriginal => match self.find(pc) {
+                Next::Block(id) => self.finish_exactly(id, 0),
+                stopped => stopped,
+            },
+            Outcome::Fault(fault) => self.stop(pc, Stop::Fault(fault)),
+            Outcome::Stop => self.stop(self.executor.guest.cpu.rip, Stop::Requested),
+            Outcome::Jump(target) if self.tick(target) => self.find(target),
+            Outcome::Jump(_) | Outcome::Return => Next::Stopped,
+        };
+        next.reached_by(Next::Arrival)
     }
 
     #[inline(always)]

@@ -16,24 +16,19 @@ impl Run<'_> {
     #[inline]
     pub fn arrive_from_compiled(&mut self, pc: u64) -> Continuation {
         self.engine.statistics.switch_to(Activity::Interpreting);
-        let next = match self.find(pc) {
-            Next::Block(id) if self.engine.blocks[id].hook.is_some() => {
-                return self.intercept_for_compiled(id);
-            }
-            Next::Block(id) => {
-                self.engine.blocks[id].tier.entries().inspect(|&[arrival, _]| Tables::remember(pc, arrival));
-                Next::Arrival(id)
-            }
-            next => next,
-        };
-        self.run_for_compiled(next, 0)
+        let next = self.find(pc);
+        if let Next::Block(id) = next
+            && let [arrival @ (1..), _] = self.engine.blocks[id].tier.entries()
+        {
+            Tables::remember(pc, arrival);
+        }
+        self.run_for_compiled(next.reached_by(Next::Arrival), 0)
     }
 
     /// Compiled code has called or jumped to a replaced function.
-    #[inline]
-    fn intercept_for_compiled(&mut self, id: BlockId) -> Continuation {
-        let hook = self.engine.blocks[id].hook.expect("the block is a replaced function's");
-        match self.run_hook(id, hook) {
+    #[inline(always)]
+    pub fn intercept_for_compiled(&mut self, pc: u64, hook: u32) -> Continuation {
+        match self.run_hook(pc, hook) {
             Next::Return(pc) => {
                 self.engine.statistics.switch_to(Activity::Compiled);
                 Continuation { pc, code: 0 }
@@ -69,6 +64,9 @@ impl Run<'_> {
             Cause::Stopped => return self.run_for_compiled(Next::Stopped, 0),
             Cause::Irregular { node, instruction } if deliberate => {
                 engine.blocks[region.blocks[usize::from(node)]].profile.irregular |= 1 << instruction;
+            }
+            Cause::Misaligned { node } if deliberate => {
+                engine.blocks[region.blocks[usize::from(node)]].profile.is_misaligned = true;
             }
             _ => {}
         }

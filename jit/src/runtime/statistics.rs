@@ -29,7 +29,7 @@ pub struct Statistics {
     /// How often compiled code has needed the interpreter at each address.
     exits: FxHashMap<u64, u64>,
     spent: [Duration; 4],
-    perf_map: bool,
+    pub perf_map: bool,
     pub compiling: Duration,
     pub baseline: u64,
     pub baseline_bytes: u64,

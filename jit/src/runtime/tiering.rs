@@ -8,7 +8,7 @@ use super::host::address_of;
 use super::host::entry::{self, Code};
 use super::statistics::Statistics;
 use super::worker::{Finished, Job, Worker};
-use crate::baseline::{self, Baseline};
+use crate::baseline::Baseline;
 use crate::blocks::{BlockId, Blocks, CachedBlock, Tier};
 use crate::host::memory::CodeMemory;
 use crate::host::routines::Routine;
@@ -238,6 +238,7 @@ impl Tiering {
         if let Some(worker) = &mut self.worker {
             worker.submit(Job {
                 number,
+                name: statistics.perf_map.then(|| blocks.name_of(pc)),
                 region: Region { nodes, origins: self.origins, wide_vectors: self.wide_vectors },
             });
             self.in_flight += 1;
@@ -270,10 +271,11 @@ impl Tiering {
             self.by_code.push(number);
 
             if region.valid {
-                let tier = &mut blocks[region.blocks[0]].tier;
-                (tier.code, tier.region) = (region.code.start, number + 1);
-                tier.is_long = region.instructions > MAX_COPIED_INSTRUCTIONS;
-                self.tables.link(region.pc, tier.entries());
+                let entry = &mut blocks[region.blocks[0]];
+                (entry.tier.code, entry.tier.region) = (region.code.start, number + 1);
+                entry.tier.is_long = region.instructions > MAX_COPIED_INSTRUCTIONS;
+                self.tables.link(region.pc, entry.tier.entries());
+                self.drop_baseline(entry);
             }
         }
     }
@@ -321,33 +323,37 @@ impl Tiering {
 
     #[inline(never)]
     pub fn make_baseline(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
+        if self.baseline_after == u64::MAX {
+            return;
+        }
         if self.baseline.is_none() {
+            // A replaced function alone is not worth the memory.
+            if blocks[id].hook.is_some() {
+                return;
+            }
             let Ok(memory) = CodeMemory::new(self.cache_bytes) else { return self.baseline_after = u64::MAX };
             entry::recover_traps_in(Code::Baseline, memory.range());
             statistics.name_code(|| "baseline code".into(), &memory.range());
             self.baseline = Some(Baseline::new(memory, address_of));
         }
-        let entry = &mut blocks[id];
-        let Some(compiler) = self.baseline.as_mut().filter(|_| entry.block.ops.len() <= baseline::MAX_OPS)
-        else {
-            return;
-        };
-        let Some(code) = compiler.make(id, entry, &mut self.tables).filter(|_| !self.tables.is_full()) else {
-            return self.full = true;
-        };
-        (statistics.baseline, statistics.baseline_bytes) =
-            (statistics.baseline + 1, statistics.baseline_bytes + code.end - code.start);
-        let link = self.tables.link_slot(entry.block.start);
-        link.forget_observations();
-        (entry.tier.baseline, entry.tier.observer) = (code.start, link);
-        entry.tier.baseline_bytes = (code.end - code.start) as u16;
-        self.tables.link(entry.block.start, entry.tier.entries());
+        let Some(compiler) = &mut self.baseline else { return };
+        let made = compiler.make(blocks, &mut self.tables, id, self.baseline_after * 3 / 4);
+        let Some((count, bytes)) = made.filter(|_| !self.tables.is_full()) else { return self.full = true };
+        statistics.baseline += count;
+        statistics.baseline_bytes += bytes;
+    }
+
+    /// Lets calls and jumps from elsewhere reach a block's baseline code.
+    pub fn add_arrival(&mut self, entry: &mut CachedBlock) {
+        if let Some(compiler) = &mut self.baseline {
+            self.full |= compiler.add_arrival(entry, &mut self.tables).is_none();
+        }
     }
 
     pub fn drop_baseline(&mut self, entry: &mut CachedBlock) {
         entry.gather_observations();
-        if std::mem::take(&mut entry.tier.baseline) != 0 {
-            self.tables.link(entry.block.start, entry.tier.entries());
+        if let Some(compiler) = self.baseline.as_mut().filter(|_| entry.tier.baseline != 0) {
+            compiler.retire(entry, &mut self.tables);
         }
     }
 

@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 
 pub struct Job {
     pub number: u32,
+    /// Given if a profiler is listening.
+    pub name: Option<String>,
     pub region: Region,
 }
 
@@ -32,7 +34,7 @@ impl Backend {
             Backend::Unused(memory) => Box::new(Compiler::new(memory, super::host::address_of)),
             Backend::Ready(compiler) => compiler,
         };
-        let compiled = compiler.compile(&job.region, job.number);
+        let compiled = compiler.compile(&job.region, job.number, job.name);
         let finished = Finished { number: job.number, compiled, took: started.elapsed() };
         (Backend::Ready(compiler), finished)
     }

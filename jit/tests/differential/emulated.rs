@@ -132,7 +132,13 @@ fn scalars() -> impl Iterator<Item = (usize, Slot)> {
 }
 
 fn engine(tiers: Tiers) -> Engine {
-    Engine::new(EngineOptions { tiers, baseline_after: 0, ..EngineOptions::default() })
+    // The interpreter's full proofs are the plain twin of the short ones.
+    Engine::new(EngineOptions {
+        tiers,
+        baseline_after: 0,
+        short_proofs: tiers != Tiers::Interpreter,
+        ..EngineOptions::default()
+    })
 }
 
 impl Emulator {

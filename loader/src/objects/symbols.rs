@@ -34,6 +34,12 @@ impl Symbol {
         c_string(self.names, self.name_offset as usize)
     }
 
+    /// The name's first three bytes, which cost less to read than its length. A shorter name's run on.
+    #[inline]
+    pub fn initials(&self) -> Option<[u8; 3]> {
+        self.names.get(self.name_offset as usize..)?.first_chunk().copied()
+    }
+
     /// Quicker than comparing with [`Symbol::name`].
     pub fn is_named(&self, name: &str) -> bool {
         let tail =

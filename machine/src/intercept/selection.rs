@@ -38,6 +38,12 @@ static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
         .collect()
 });
 
+/// How all names that matter begin, with their prefixes. That rules out nearly every other symbol.
+static INITIALS: LazyLock<FxHashSet<[u8; 3]>> = LazyLock::new(|| {
+    let prefixes = ALLOCATOR_PREFIXES.into_iter().chain(["__GI_", "_vg"]).map(str::as_bytes);
+    NAMES.iter().copied().chain(prefixes).filter_map(|name| name.first_chunk().copied()).collect()
+});
+
 /// The symbols that matter in one object, by prefix and name.
 pub(super) struct Survey {
     symbols: FxHashMap<(&'static str, &'static [u8]), Vec<Symbol>>,
@@ -50,7 +56,11 @@ impl Survey {
     pub fn of(object: &Object) -> Self {
         let mut symbols = FxHashMap::<_, Vec<_>>::default();
         let mut wrappers = Vec::new();
-        for symbol in object.symbols().filter(|symbol| symbol.is_global || symbol.kind != SymbolKind::Data) {
+        let may_matter = |symbol: &Symbol| {
+            (symbol.is_global || symbol.kind != SymbolKind::Data)
+                && symbol.initials().is_some_and(|initials| INITIALS.contains(&initials))
+        };
+        for symbol in object.symbols().filter(may_matter) {
             // An older glibc calls its own string functions by these names, and not through their resolvers.
             let mut internal = [&b"__GI___"[..], b"__GI_"]
                 .into_iter()

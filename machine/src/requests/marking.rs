@@ -6,7 +6,6 @@ use report::ErrorKind;
 use shadow::OriginSource;
 use shadow::layout::PAGE;
 use shadow::mappings::Mapping;
-use smallvec::SmallVec;
 
 use super::{LONGEST_TEXT, MEMCHECK, Request, text_at};
 use crate::diagnostics::context::NamedBlock;
@@ -66,29 +65,29 @@ impl Request<'_> {
         self.prepare_stack(range.start, range.end - range.start, self.code == MAKE_MEM_NOACCESS);
         let (memory, length) = (&self.guest.memory, range.end - range.start);
         // A search of the mappings would take longer than marking one object does.
-        let is_readable = length <= PAGE && memory.bytes(range.start, length).is_ok();
-        let mapped: SmallVec<[_; 1]> = match is_readable {
-            true => [range].into(),
-            false => memory
-                .mappings
-                .overlapping(range.clone())
-                .map(|mapping| mapping.clipped(&range).range())
-                .collect(),
-        };
-        for Range { start, end } in mapped {
-            let (memory, length) = (&mut self.guest.memory, end - start);
-            match self.code {
-                MAKE_MEM_NOACCESS => memory.forbid(start, length),
-                MAKE_MEM_DEFINED_IF_ADDRESSABLE => memory.define(start, length),
-                MAKE_MEM_DEFINED => {
-                    memory.allow(start, length);
-                    memory.define(start, length);
-                }
-                _ => {
-                    memory.allow(start, length);
-                    memory.undefine(start, length);
-                    self.give_origin(start, length);
-                }
+        if length <= PAGE && memory.bytes(range.start, length).is_ok() {
+            return self.mark_mapped(range.start, length);
+        }
+        let mapped =
+            memory.mappings.overlapping(range.clone()).map(|mapping| mapping.clipped(&range).range());
+        for Range { start, end } in mapped.collect::<Vec<_>>() {
+            self.mark_mapped(start, end - start);
+        }
+    }
+
+    fn mark_mapped(&mut self, start: u64, length: u64) {
+        let memory = &mut self.guest.memory;
+        match self.code {
+            MAKE_MEM_NOACCESS => memory.forbid(start, length),
+            MAKE_MEM_DEFINED_IF_ADDRESSABLE => memory.define(start, length),
+            MAKE_MEM_DEFINED => {
+                memory.allow(start, length);
+                memory.define_addressable(start, length);
+            }
+            _ => {
+                memory.allow(start, length);
+                memory.undefine(start, length);
+                self.give_origin(start, length);
             }
         }
     }

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use super::runs::Runs;
 use super::{AREA, Family, Placement, Request, StackId, classes};
-use crate::host::reserve_huge;
 use crate::layout::{MEDIUM_BLOCKS, PAGE};
 
 /// Spans lie densely here, so that huge pages can back them. Their memory is kept for reuse.
@@ -294,7 +293,6 @@ impl Arena {
     fn claim_records(&mut self, slots: usize) -> usize {
         let count = slots.next_power_of_two();
         self.unused_records[count.ilog2() as usize].pop().unwrap_or_else(|| {
-            reserve_huge(&mut self.records, count);
             self.records.resize(self.records.len() + count, Record::default());
             self.records.len() - count
         })

@@ -42,10 +42,15 @@ impl Memory {
         Some(())
     }
 
+    /// A program that allocates and frees one big buffer in turn should not fault it in each time.
+    fn idle_limit(&self, block: &Range<u64>) -> u64 {
+        self.heap.settings.placement.idle_limit.max(2 * (block.end - block.start))
+    }
+
     /// Call before a freed block is forbidden. One that cannot keep its memory need not have its shadow written.
     #[inline(never)]
     pub(super) fn close_medium(&mut self, block: Range<u64>) {
-        if self.heap.quarantine.excess() > self.heap.settings.placement.idle_limit {
+        if self.heap.quarantine.excess() > self.idle_limit(&block) {
             self.planes.trim_medium_shadow(block);
         }
     }
@@ -61,7 +66,7 @@ impl Memory {
                 && mapping.protection == HEAP_PROTECTION
         });
         let idle = self.heap.medium.idle + (run.end - run.start);
-        if is_intact && idle <= self.heap.settings.placement.idle_limit {
+        if is_intact && idle <= self.idle_limit(&run) {
             return self.heap.medium.idle = idle;
         }
         if !(is_intact && self.planes.discard_heap_pages(run.clone())) {

@@ -25,7 +25,7 @@ pub struct Placement {
     /// From this size a block takes up only the pages that it touches, if it is not a large one.
     #[serde(default)]
     pub medium_block: Option<u64>,
-    /// How many bytes of medium blocks keep their contents after they have left quarantine.
+    /// How many bytes of medium blocks keep their contents after they have left quarantine, at least.
     #[serde(default)]
     pub idle_limit: u64,
     /// From this size a block has a mapping of its own, which goes back to the host.
@@ -45,7 +45,7 @@ impl Default for Placement {
             smallest_stride: 32,
             smallest_span: 16 << 10,
             medium_block: Some(LARGEST_STRIDE + 1),
-            idle_limit: 32 << 20,
+            idle_limit: 4 << 20,
             large_block: 32 << 20,
             big_block: 1_000_000,
             least_charge: 16,

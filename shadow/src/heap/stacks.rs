@@ -4,8 +4,6 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
-use crate::host::reserve_huge;
-
 /// Names a stack in [`Stacks`]. The default one is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct StackId(pub u32);
@@ -36,9 +34,7 @@ impl Stacks {
         let hash = FxBuildHasher.hash_one(frames) as u32;
         let at = self.probe(hash, |bucket| bucket.hash == hash && self.frames(bucket.id) == frames);
         if self.table[at].id == StackId::default() {
-            reserve_huge(&mut self.addresses, frames.len());
             self.addresses.extend_from_slice(frames);
-            reserve_huge(&mut self.ends, 1);
             self.ends.push(self.addresses.len());
             self.table[at] = Bucket { hash, id: StackId(self.ends.len() as u32) };
         }
@@ -59,7 +55,6 @@ impl Stacks {
     fn grow(&mut self) {
         let old = std::mem::take(&mut self.table);
         let size = (2 * old.len()).max(256);
-        reserve_huge(&mut self.table, size);
         self.table.resize(size, Bucket::default());
         for bucket in old.into_iter().filter(|bucket| bucket.id != StackId::default()) {
             let at = self.probe(bucket.hash, |_| false);

@@ -17,19 +17,6 @@ fn checked_length(pages: &Range<u64>) -> usize {
     (pages.end - pages.start) as usize
 }
 
-/// Makes room for `more` items in one of the emulator's own tables. A large one is read at random, so it gets huge pages.
-#[inline]
-pub fn reserve_huge<T>(table: &mut Vec<T>, more: usize) {
-    if table.capacity() - table.len() < more {
-        table.reserve(more);
-        let (start, bytes) = (table.as_ptr() as u64, (table.capacity() * size_of::<T>()) as u64);
-        if bytes >= 2 * HUGE_PAGE {
-            // Advice for a part would split the mapping, which the C library could then not remap.
-            advise(start / PAGE * PAGE..(start + bytes).next_multiple_of(PAGE), libc::MADV_HUGEPAGE);
-        }
-    }
-}
-
 impl Planes {
     /// Maps fresh zeros. The host refuses what it would refuse to a native allocator.
     pub fn map_heap_pages(&mut self, pages: Range<u64>) -> bool {

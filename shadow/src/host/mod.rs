@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 pub(crate) mod access;
+mod allocator;
 pub mod faults;
 mod heap;
 mod lazy;
@@ -14,9 +15,10 @@ mod reserve;
 mod residence;
 mod vector;
 
-pub(crate) use heap::reserve_huge;
+pub use allocator::Allocator;
 pub(crate) use planes::{LARGE_RUN, LONG_RUN};
 pub(crate) use planes::{Plane, Planes};
 pub(crate) use prefetch::prefetch;
 pub(crate) use residence::peak_residence;
 pub use vector::equal_bytes;
+pub(crate) use vector::{fill_falling, fill_words};

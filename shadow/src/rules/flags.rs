@@ -169,19 +169,31 @@ pub fn read(cpu: &Cpu) -> Value {
 }
 
 /// If undefined bits decide `test`, the operand that holds them.
+#[inline]
 pub fn undecided_by(cpu: &Cpu, test: Test) -> Option<Value> {
     let recipe = cpu.read(Slot::FLAG_RECIPE);
     let (exact, recipe) = (recipe.undefined == 0, Recipe(recipe.bits));
-    let unpatched = (recipe.stepped_flags() | recipe.patched_flags()) & test.flags() == 0;
-    if exact && unpatched {
-        let (kind, width) = (recipe.kind(), recipe.width());
-        let all @ [a, b, _] = operands(cpu, kind).map(|operand| truncate(&mut Integers, width, operand));
-        let culprit = all.into_iter().find(|operand| operand.undefined != 0).map(Value::from);
-        if matches!(kind, FlagKind::Sub | FlagKind::Logic)
-            && let Some((undefined, _)) = comparison(&mut Integers, test, width, a, b)
-        {
-            return culprit.filter(|_| undefined != 0);
+    let is_plain = exact && (recipe.stepped_flags() | recipe.patched_flags()) & test.flags() == 0;
+    if is_plain && matches!(recipe.kind(), FlagKind::Sub | FlagKind::Logic) {
+        let operand = |slot| truncate(&mut Integers, recipe.width(), cpu.read(slot).into());
+        let (a, b) = (
+            operand(Slot::FLAG_A),
+            operand(if recipe.kind() == FlagKind::Sub { Slot::FLAG_B } else { Slot::ZERO }),
+        );
+        if let Some(undefined) = comparison_shadow(&mut Integers, test, recipe.width(), a, b) {
+            return (undefined != 0).then(|| if a.undefined != 0 { a } else { b }.into());
         }
+    }
+    undecided_by_flags(cpu, test, is_plain.then_some(recipe))
+}
+
+/// The same, for a test that is no comparison. `recipe` is given if it alone decides the test.
+#[inline(never)]
+fn undecided_by_flags(cpu: &Cpu, test: Test, recipe: Option<Recipe>) -> Option<Value> {
+    if let Some(recipe) = recipe {
+        let (kind, width) = (recipe.kind(), recipe.width());
+        let all = operands(cpu, kind).map(|operand| truncate(&mut Integers, width, operand));
+        let culprit = all.into_iter().find(|operand| operand.undefined != 0).map(Value::from);
         if let Some(possible) = possible_flags(kind, width, all) {
             let answers = possible.members().map(|flags| test.holds(flags));
             return culprit.filter(|_| answers.clone().min() != answers.max());

@@ -60,6 +60,9 @@ impl Emitter<'_> {
     /// The shadow of up to eight bytes. For more, something that is zero if the shadow is.
     pub fn load_shadow(&mut self, address: Word, size: u64) -> Word {
         let place = self.shadow_place(address);
+        if size < 4 {
+            return self.load_extended(Width::of_bytes(size as usize), place.0, place.1).into();
+        }
         let (ty, unit) =
             if size > 16 { (I8X16, 16) } else { (type_of(Width::of_bytes(size.min(8) as usize)), 8) };
         let mut any = self.load_at(ty, place, 0);

@@ -32,7 +32,9 @@ pub struct Graph {
     pub order: Vec<usize>,
     /// The slots that may be read, from each node on, before they are written or the region is left.
     pub live: Vec<SlotSet>,
-    /// The hazards that matter on the same stretch.
+    /// The scalars that may be written on the same stretch.
+    pub written: Vec<SlotSet>,
+    /// The hazards that matter there.
     pub hazards: Vec<Hazards>,
     /// The loop that each node heads.
     pub loops: Vec<Option<Loop>>,
@@ -93,6 +95,8 @@ impl Graph {
 
         let mut live: Vec<_> = nodes.iter().map(|node| node.block.reads).collect();
         let mut hazards: Vec<_> = nodes.iter().map(hazards_of).collect();
+        let scalars = SlotSet::GENERAL | SlotSet::FLAGS;
+        let mut written: Vec<_> = nodes.iter().map(|node| node.block.writes & scalars).collect();
         let mut changed = true;
         while std::mem::take(&mut changed) {
             for &node in &order {
@@ -103,6 +107,8 @@ impl Graph {
                 let all = live[node] | later & !nodes[node].block.writes;
                 changed |= std::mem::replace(&mut live[node], all) != all;
                 let onward = paths[node].iter().filter(|path| !path.through_call);
+                let all = onward.clone().fold(written[node], |all, path| all | written[path.to]);
+                changed |= std::mem::replace(&mut written[node], all) != all;
                 let all = onward.fold(hazards[node], |all, path| all.with(hazards[path.to]));
                 changed |= std::mem::replace(&mut hazards[node], all) != all;
             }
@@ -115,7 +121,7 @@ impl Graph {
             paths[node].iter().for_each(|path| sources[path.to].push((node, path.through_call)));
         }
         let loops = (0..nodes.len()).map(|header| find_loop(nodes, header, &position, &sources)).collect();
-        Graph { order, live, hazards, loops }
+        Graph { order, live, written, hazards, loops }
     }
 }
 

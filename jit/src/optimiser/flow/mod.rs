@@ -108,11 +108,16 @@ impl RegionBuilder<'_> {
         let is_cold = self.node.frequency < COLD;
         self.join(arrivals, live, is_cold);
         self.note_block_entered();
-        // Knowing that what a loop writes is defined already saves clearing its bits in each round.
+        // Knowing that what is to be written is defined already saves clearing its bits in `Cpu::undefined`.
         let written = looped
             .filter(|looped| !looped.opaque)
             .map_or(SlotSet::EMPTY, |looped| looped.writes & SlotSet::REGISTERS);
-        let expected = (live | written) & !self.node.profile.undefined_on_entry;
+        let unseen = self
+            .state
+            .shadows
+            .iter()
+            .fold(self.graph.written[node], |all, shadow| all & !SlotSet::from(shadow.slot));
+        let expected = (live | written | unseen) & !self.node.profile.undefined_on_entry;
         let absent = self.graph.hazards[node].without(self.node.profile.hazards);
         if looped.is_some()
             || !(expected & self.node.block.reads & !self.state.defined).is_empty()
@@ -173,7 +178,7 @@ impl RegionBuilder<'_> {
         self.jump_with(block, &passed, passes_ticks);
         self.x.switch_to(block);
 
-        let kept = if looped.opaque { live } else { live | looped.writes };
+        let kept = live | if looped.opaque { self.graph.written[node] } else { looped.writes };
         let defined = self.state.defined
             & (!changing | kept & !self.node.profile.undefined_on_entry)
             & SlotSet::REGISTERS;

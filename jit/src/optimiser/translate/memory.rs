@@ -72,7 +72,7 @@ impl Translator<'_> {
         Shadowed { bits, undefined, origins: self.load_scalar_origins(address, width, undefined) }
     }
 
-    /// Whether the instruction has made a store that needs the helper: one below the stack pointer that
+    /// Whether the instruction has made a store that the usual code leaves for: one below the stack pointer that
     /// is not known to be there.
     pub fn stores_irregularly(&self) -> bool {
         self.profiled(self.node.profile.irregular) && self.escape.is_none()
@@ -142,7 +142,13 @@ impl Translator<'_> {
     pub fn require_defined_memory(&mut self, address: Word, size: u64) {
         self.ensure_deopt_point();
         if !self.is_checked(address, size) {
-            let shadow = self.x.load_shadow(address, size);
+            let deferred = self.state.deferred;
+            let shadow = if size == 4 && deferred != Word::ZERO && self.x.width_of(deferred) == Width::W64 {
+                let (pointer, offset) = self.x.shadow_place(address);
+                self.x.load_extended(Width::W32, pointer, offset).into()
+            } else {
+                self.x.load_shadow(address, size)
+            };
             self.defer_guard(shadow);
             self.mark_checked(address, size);
         }

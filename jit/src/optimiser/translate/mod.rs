@@ -1,5 +1,6 @@
 //! Translates the operations of one instruction, with as little shadow work as its profile allows.
 
+mod dynamic_frames;
 mod flags;
 mod masked;
 mod memory;

@@ -7,7 +7,8 @@
 use super::memory::InFrame;
 use super::{Translator, Values};
 use crate::host::routines::Helper;
-use crate::host::tables::{cpu_field, inline_field};
+use crate::host::tables::{USED_FROM, cpu_field, inline_field};
+use crate::optimiser::deopt::Cause;
 use crate::optimiser::emit::{MemOperand, Word};
 use cpu::ir::BinaryOp::*;
 use cpu::ir::Width::{self, W8, W32, W64};
@@ -17,7 +18,7 @@ use cranelift_codegen::ir::Value;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8, I32, I32X4};
 use shadow::BRANCH_ORIGINS;
-use shadow::inline::{self, InlineState, LoadRecord, RedZoneRecord};
+use shadow::inline::{self, InlineState, LoadRecord, StackOrigin};
 use shadow::layout::{ORIGIN_PLANE, RED_ZONE};
 use shadow::rules::{Bits, Shadowed};
 use std::mem::offset_of;
@@ -36,7 +37,7 @@ pub enum Stored {
 /// bytes of the access lie in two of them.
 struct OriginWords {
     lower: MemOperand,
-    /// The next word, and a mask of the bytes that are in the lower one. `None` for a single byte.
+    /// The next word, and a mask of the bytes that are in the lower one. `None` if none straddle.
     upper: Option<(MemOperand, Value)>,
     /// The address, in each lane.
     address: Value,
@@ -89,15 +90,16 @@ impl Translator<'_> {
         x.or(low, high)
     }
 
-    /// Not zero if an access to undefined bits must go to the helper, whatever their origins.
-    fn needs_helper(&mut self, address: Word, bytes: u8, frame: Option<InFrame>) -> Word {
+    /// Not zero if an access to undefined bits must go to the helper, whatever their origins. It may lie
+    /// `allowed_depth` bytes under the stack pointer.
+    fn needs_helper(&mut self, address: Word, bytes: u8, frame: Option<InFrame>, allowed_depth: u64) -> Word {
         let [start, length] =
             [offset_of!(InlineState, watched_start), offset_of!(InlineState, watched_length)]
                 .map(|field| self.x.load_field(inline_field(field)));
         let offset = self.x.binary(Sub, W64, address, start);
         let mut is_needed = self.x.below(offset, length);
         if frame.is_none() {
-            let is_below = self.is_below_stack(address);
+            let is_below = self.is_below_stack(address.plus(allowed_depth));
             is_needed = self.x.binary(Or, W8, is_needed, is_below);
         }
         for skip in (0..bytes).step_by(32).filter(|_| !frame.is_some_and(|frame| frame.is_addressable)) {
@@ -114,15 +116,31 @@ impl Translator<'_> {
         self.x.place_in(plane.into(), word)
     }
 
+    /// Speculates that no four bytes of an access straddle two words, unless the block's have before.
+    fn expect_alignment(&mut self, address: Word, bytes: u8) {
+        if !self.node.profile.is_misaligned {
+            let excess = self.x.binary(And, W32, address, Word::constant(u64::from(bytes.min(4)) - 1));
+            let node = self.node.number;
+            self.exit_if(excess, Cause::Misaligned { node });
+        }
+    }
+
+    /// Call [`Translator::expect_alignment`] first.
     fn origin_words(&mut self, address: Word, bytes: u8) -> OriginWords {
-        let upper = (bytes > 1).then(|| {
+        let is_misaligned = self.node.profile.is_misaligned;
+        let upper = (bytes > 1 && is_misaligned).then(|| {
             let skew = self.x.binary(And, W32, address, Word::constant(3));
             let bits = self.x.binary(ShiftLeft, W32, skew, Word::constant(3));
             let mask = self.x.binary(ShiftRight, W64, Word::constant(u32::MAX.into()), bits);
             (self.origin_place(address.plus(3)), self.x.splat(W32, mask))
         });
+        let plane = self.x.wide(Word::constant(ORIGIN_PLANE)).into();
         OriginWords {
-            lower: self.origin_place(address),
+            lower: if bytes < 4 || is_misaligned {
+                self.origin_place(address)
+            } else {
+                self.x.place_in(plane, address)
+            },
             upper,
             address: self.x.splat(W32, address),
             bytes: bytes.clamp(4, 16),
@@ -130,24 +148,29 @@ impl Translator<'_> {
     }
 
     /// `first` and the numbers after it, for the lanes of a part.
-    fn rising(&mut self, first: Value, part: usize) -> Value {
+    pub fn rising(&mut self, first: Value, part: usize) -> Value {
         let offsets = self.x.byte_constant(|at| if at % 4 == 0 { 16 * part as u8 + at } else { 0 });
         self.x.on_lanes(LaneOp::Add, W32, first, offsets)
     }
 
     /// The origin of the red zone's byte at `depth`, and whether the helper has yet to number it.
     fn red_zone_origin(&mut self, depth: u64) -> (Word, Word) {
-        let record = offset_of!(InlineState, red_zones)
-            + size_of::<RedZoneRecord>() * inline::red_zone_index(self.pc());
         let (top, frame, pc) = (self.bits(Slot::RSP), self.bits(Slot::RBP), self.pc());
         let x = &mut self.x;
         let (distance, limit) = (x.binary(Sub, W64, top, frame).plus(1 << 15), Word::constant(1 << 16));
         let is_near = x.below(distance, limit);
         let key = x.select(is_near, distance, limit).plus(pc << 17);
-        let recorded = x.load_field(inline_field(record + offset_of!(RedZoneRecord, key)));
-        let origin =
-            Word::from(x.load_typed_field(I32, inline_field(record + offset_of!(RedZoneRecord, origin))));
-        (origin.plus(RED_ZONE - depth), x.compare(IntCC::NotEqual, W64, recorded, key))
+        let (origin, is_new) = self.stack_origin(key);
+        (origin.plus(RED_ZONE - depth), is_new)
+    }
+
+    /// The origin that the helpers have left for the current instruction, and whether its key is another.
+    pub fn stack_origin(&mut self, key: Word) -> (Word, Word) {
+        let record = offset_of!(InlineState, stack_origins)
+            + size_of::<StackOrigin>() * inline::stack_origin_index(self.pc());
+        let recorded = self.x.load_field(inline_field(record + offset_of!(StackOrigin, key)));
+        let origin = self.x.load_typed_field(I32, inline_field(record + offset_of!(StackOrigin, origin)));
+        (origin.into(), self.x.compare(IntCC::NotEqual, W64, recorded, key))
     }
 
     /// The origins of each part of a load, and whether the helper must find some of them.
@@ -217,8 +240,9 @@ impl Translator<'_> {
     fn load_undefined(&mut self, address: Word, bytes: u8, undefined: &[Value]) -> Values {
         // A load that straddles the stack pointer has origins of both kinds.
         let frame = self.in_frame(address).filter(|frame| frame.depth == 0 || frame.depth >= bytes.into());
-        let (mut is_needed, mut origins) = (self.needs_helper(address, bytes, frame), Values::new());
+        let (mut is_needed, mut origins) = (self.needs_helper(address, bytes, frame, 0), Values::new());
         if self.region.origins {
+            self.expect_alignment(address, bytes);
             let is_missing;
             (origins, is_missing) =
                 self.stored_origins(address, bytes, undefined, frame.map_or(0, |frame| frame.depth));
@@ -311,6 +335,18 @@ impl Translator<'_> {
         });
     }
 
+    /// As `Guest::note_stack_used`, if the address is in the red zone under `top`.
+    fn note_red_zone_use(&mut self, address: Word, top: Word) {
+        let x = &mut self.x;
+        let (used_from, depth) = (x.load_field(USED_FROM), x.binary(Sub, W64, top.plus(u64::MAX), address));
+        let (is_inside, is_marked) =
+            (x.below(depth, Word::constant(RED_ZONE)), x.below(used_from.plus(u64::MAX), address));
+        let lowest = x.select(is_marked, used_from, address);
+        let used_from = x.select(is_inside, lowest, used_from);
+        let used_from = x.wide(used_from);
+        x.store_typed_field(USED_FROM, used_from);
+    }
+
     /// A word of the plane that holds undefined bytes of two lanes keeps the later one's origin.
     fn store_origins(&mut self, address: Word, bytes: u8, value: &Shadowed<Values>) {
         let words = self.origin_words(address, bytes);
@@ -360,8 +396,15 @@ impl Translator<'_> {
         let x = &mut self.x;
         let either = x.binary(Or, x.width_of(old).max(x.width_of(is_undefined)), old, is_undefined);
         let with_shadow = |this: &mut Self| {
-            let (parts, mut is_needed) = (this.parts_of(&value), this.needs_helper(address, bytes, frame));
+            // A function that calls no other keeps its arrays in the red zone, and indexes them.
+            let may_use_red_zone = frame.is_none() && is_undefined == Word::ZERO && this.stores_irregularly();
+            let allowed_depth = if may_use_red_zone { RED_ZONE } else { 0 };
+            let (parts, mut is_needed) =
+                (this.parts_of(&value), this.needs_helper(address, bytes, frame, allowed_depth));
             let has_origins = this.region.origins && is_undefined != Word::ZERO;
+            if has_origins {
+                this.expect_alignment(address, bytes);
+            }
             if has_origins && !is_addressable {
                 let escapes = this.depends_on_branch(&parts);
                 is_needed = this.x.binary(Or, W32, is_needed, escapes);
@@ -385,6 +428,9 @@ impl Translator<'_> {
                 let (place, shadow) = (this.x.place(address), this.x.shadow_place(address));
                 this.write_data(place, bytes, &value);
                 this.x.store_parts(shadow, bytes, &parts.undefined);
+                if may_use_red_zone {
+                    this.note_red_zone_use(address, top);
+                }
                 let store_origins = |this: &mut Self| {
                     if depth > 0 {
                         this.give_red_zone_origins();

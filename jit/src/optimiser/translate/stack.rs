@@ -8,7 +8,8 @@ use crate::host::routines::Helper;
 use crate::host::tables::USED_FROM;
 use crate::optimiser::deopt::Cause;
 use crate::optimiser::emit::Word;
-use cpu::ir::{BinaryOp, StackOp, StackWrite, Width};
+use crate::optimiser::region::Node;
+use cpu::ir::{BinaryOp, Op, StackOp, StackWrite, Width};
 use cpu::{Origin, Slot};
 use shadow::StackMode;
 use shadow::layout::{GUEST_END, GUEST_START, ORIGIN_PLANE};
@@ -93,9 +94,16 @@ impl Translator<'_> {
         self.flush_stack_use();
         self.store_values(Slot::RSP.into());
         self.ensure_deopt_point();
-        let arguments = [new, Word::constant(how as u64), Word::constant(self.pc())];
-        self.x.call_helper(Helper::SetStack, &arguments);
-        self.exit_if_helper_failed();
+        let pc = self.pc();
+        let call = |this: &mut Self| {
+            this.x.call_helper(Helper::SetStack, &[new, Word::constant(how as u64), Word::constant(pc)]);
+            this.exit_if_helper_failed();
+        };
+        if how == StackWrite::Frame && self.node.stack_mode == StackMode::Ordinary {
+            self.resize_frame(new, call);
+        } else {
+            call(self);
+        }
         self.commit();
         self.forget_memory();
         self.set(Slot::RSP, new);
@@ -131,7 +139,15 @@ impl Translator<'_> {
                 call(self);
             } else {
                 let used_from = self.x.load_field(USED_FROM);
-                self.rarely(used_from, call);
+                let leaves_marks = |node: &Node| {
+                    node.profile.irregular != 0
+                        || node.block.ops.iter().any(|op| matches!(op, Op::SetStack { .. }))
+                };
+                let is_common = self.node.profile.hazards.has(Hazards::USED_STACK) || leaves_marks(self.node);
+                match is_common {
+                    true => self.rarely(used_from, |this| this.release_from(used_from, top, call)),
+                    false => self.rarely(used_from, call),
+                }
             }
             self.state.ruled_out = self.state.ruled_out.with(Hazards::USED_STACK);
         }

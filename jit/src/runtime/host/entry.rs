@@ -86,6 +86,10 @@ pub(super) extern "sysv64" fn interpret(pc: u64) -> Continuation {
     with_run(|run| run.arrive_from_compiled(pc))
 }
 
+pub(super) extern "sysv64" fn intercept(pc: u64, hook: u32) -> Continuation {
+    with_run(|run| run.intercept_for_compiled(pc, hook))
+}
+
 /// `exit` is a region's number above that of one of its side exits, unless a trap led here.
 pub(super) extern "sysv64" fn resume(exit: u64) -> Continuation {
     with_run(|run| match TRAP.take() {

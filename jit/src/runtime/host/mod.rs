@@ -10,6 +10,7 @@ use crate::host::routines::Routine;
 pub fn address_of(routine: Routine) -> u64 {
     stubs::address(match routine {
         Routine::Interpret => stubs::interpret,
+        Routine::Intercept => stubs::intercept,
         Routine::Resume => stubs::resume,
         Routine::Warm => stubs::warm,
         Routine::GiveUp => stubs::give_up,

@@ -39,9 +39,10 @@ macro_rules! continuing {
 }
 
 continuing!(interpret:);
+continuing!(intercept:);
 continuing!(resume:);
 continuing!(warm:);
-continuing!(give_up: "mov edi, r12d", "movzx esi, r13b");
+continuing!(give_up: "mov edi, r13d", "shr edi, 8", "movzx esi, r13b");
 
 /// Called by baseline code: calls Rust, and sets ZF if the answer is no.
 macro_rules! calling {
@@ -53,8 +54,8 @@ macro_rules! calling {
     };
 }
 
-calling!(entry::step: "mov edi, r12d", "movzx esi, r13b");
-calling!(entry::branch: "mov edi, r12d");
+calling!(entry::step: "mov edi, r13d", "shr edi, 8", "movzx esi, r13b");
+calling!(entry::branch: "mov edi, r13d", "shr edi, 8");
 calling!(helpers::initialise: "mov rdi, rax", "mov rsi, rcx");
 calling!(helpers::number_frame: "mov rdi, rax", "mov rsi, rcx");
 calling!(helpers::release_stack:);

@@ -69,10 +69,11 @@ impl Branches {
 impl Diagnostics {
     pub fn may_be_harmless(&mut self, guest: &Guest, tested: Value) -> bool {
         // Constant-time tests mark their secrets as undefined, and any branch on those leaks.
-        let is_marked = match guest.memory.origins.explain(tested.origin()) {
-            Some((source, _)) => matches!(source, OriginSource::Request { .. }),
-            None => self.branches.has_marked && branch_of(tested.origin()).is_none(),
-        };
+        let is_marked = self.branches.has_marked
+            && match guest.memory.origins.explain(tested.origin()) {
+                Some((source, _)) => matches!(source, OriginSource::Request { .. }),
+                None => branch_of(tested.origin()).is_none(),
+            };
         if self.options.harmless_branches == HarmlessBranches::Report
             || is_marked
             || !self.is_wanted(&ErrorKind::UninitCondition)

@@ -1,34 +1,12 @@
 //! A program far larger than the code cache, which therefore fills up in the middle of nested calls.
 
+use crate::{BLOCK, Silent, allocate, install};
 use cpu::Slot;
-use jit::{Engine, EngineOptions, Hooks, Outcome, Stop, Tiers};
-use shadow::heap::{Family, Request, StackId};
-use shadow::mappings::{Mapping, MappingKind};
-use shadow::{Fault, Finding, Guest};
+use jit::{Engine, EngineOptions, Stop, Tiers};
+use shadow::{Fault, Guest};
 
 const FUNCTIONS: u32 = 600;
 const ROUNDS: u64 = 3;
-const BLOCK: u64 = 2 << 20;
-
-struct Silent;
-
-impl Hooks for Silent {
-    fn finding(&mut self, _: &mut Guest, finding: Finding) {
-        panic!("{finding:?}");
-    }
-
-    fn intercept(&mut self, _: &mut Guest, _: u32) -> Outcome {
-        Outcome::RunOriginal
-    }
-
-    fn timestamp(&mut self) -> u64 {
-        0
-    }
-
-    fn random(&mut self) -> u64 {
-        0
-    }
-}
 
 /// RBX times, calls a chain of functions. Each adds its number to RAX before its call and after it.
 fn program() -> Vec<u8> {
@@ -43,14 +21,9 @@ fn program() -> Vec<u8> {
     code
 }
 
-#[test]
-fn a_full_cache_is_dropped_and_the_result_is_the_same() {
+pub fn a_full_cache_is_dropped_and_the_result_is_the_same() {
     let mut guest = Guest::new().unwrap();
-    let request = Request { size: BLOCK, alignment: Some(4096), family: Family::Malloc, stack: StackId(0) };
-    let [code, stack] = [(); 2].map(|()| guest.memory.allocate_zeroed(&request).unwrap());
-    guest.memory.write(code, &program()).unwrap();
-    let (protection, kind) = (libc::PROT_READ | libc::PROT_EXEC, MappingKind::Anonymous);
-    guest.memory.mappings.insert(Mapping { start: code, end: code + BLOCK, protection, shared: false, kind });
+    let (code, stack) = (install(&mut guest, &program()), allocate(&mut guest));
 
     for tiers in [Tiers::Jit, Tiers::Auto] {
         let options =
