@@ -212,8 +212,10 @@ pub enum Number {
     F16,
     F32,
     F64,
+    I16,
     I32,
     I64,
+    U16,
     U32,
     U64,
 }
@@ -221,7 +223,7 @@ pub enum Number {
 impl Number {
     pub fn width(self) -> Width {
         match self {
-            Number::F16 => Width::W16,
+            Number::F16 | Number::I16 | Number::U16 => Width::W16,
             Number::F32 | Number::I32 | Number::U32 => Width::W32,
             Number::F64 | Number::I64 | Number::U64 => Width::W64,
         }
@@ -266,6 +268,16 @@ impl VectorOp {
     pub fn is_float(&self) -> bool {
         use VectorKind::*;
         matches!(self.kind, Float { .. } | FloatFlags { .. } | Convert { .. } | DotProduct)
+    }
+
+    /// Whether it is a float operation on halves, other than a conversion from or to singles.
+    pub fn needs_half_arithmetic(&self) -> bool {
+        match self.kind {
+            VectorKind::Convert { from, to, .. } => {
+                [from, to].contains(&Number::F16) && ![from, to].contains(&Number::F32)
+            }
+            _ => self.is_float() && self.lane == Width::W16,
+        }
     }
 
     #[inline]

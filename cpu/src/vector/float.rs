@@ -1,6 +1,6 @@
 //! Floating-point operations, a lane at a time.
 
-use super::{Vector, functions, host};
+use super::{Vector, functions, halves, host};
 use crate::ir::{FloatFunction, FloatOp, Number, VectorKind, VectorOp, Width};
 
 pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
@@ -12,12 +12,26 @@ pub fn evaluate(op: &VectorOp, inputs: [&Vector; 3]) -> Vector {
     };
     match op.kind {
         VectorKind::Float { op: float_op, scalar } => {
-            let of_lane = |lane| lane_result(op, float_op, lane, inputs.map(|input| input.lane(width, lane)));
+            let of_lane = |lane| {
+                let operands = inputs.map(|input| input.lane(width, lane));
+                if width != Width::W16 {
+                    return lane_result(op, float_op, lane, operands);
+                }
+                let wide = VectorOp { lane: Width::W64, ..*op };
+                halves::evaluate(float_op, op.immediate, operands, |doubles| {
+                    lane_result(&wide, float_op, lane, doubles)
+                })
+            };
             if scalar { merged(width, of_lane(0)) } else { Vector::from_lanes(width, op.lanes(), of_lane) }
+        }
+        VectorKind::FloatFlags { signalling } if width == Width::W16 => {
+            host::order(Width::W64, signalling, halves::widen(a.low()), halves::widen(b.low())).into()
         }
         VectorKind::FloatFlags { signalling } => host::order(width, signalling, a.low(), b.low()).into(),
         VectorKind::Convert { from, to, truncate, scalar } => {
             let of_lane = |lane| match (from, to, b.lane(from.width(), lane)) {
+                (Number::F16, _, value) if to != Number::F32 => halves::to_number(to, truncate, value),
+                (_, Number::F16, value) if from != Number::F32 => halves::from_number(from, value),
                 (Number::U32 | Number::U64, _, value) => functions::from_unsigned(to, value),
                 (_, Number::U32 | Number::U64, value) => {
                     functions::to_unsigned(from, to.width(), truncate, value)
@@ -44,7 +58,8 @@ pub fn can_underflow(op: &VectorOp) -> bool {
 }
 
 pub fn traps_on_tiny_halves(op: &VectorOp, mxcsr: u32) -> bool {
-    mxcsr >> 7 & UNDERFLOW == 0 && matches!(op.kind, VectorKind::Convert { to: crate::ir::Number::F16, .. })
+    mxcsr >> 7 & UNDERFLOW == 0
+        && matches!(op.kind, VectorKind::Convert { from: Number::F32, to: Number::F16, scalar: false, .. })
 }
 
 /// Halves are never flushed, so the host does not flag those that are tiny but exact.

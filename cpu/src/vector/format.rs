@@ -1,4 +1,4 @@
-//! The fields of singles and doubles, for operations that are computed on their bits.
+//! The fields of halves, singles and doubles, for operations that are computed on their bits.
 
 use crate::ir::Width;
 
@@ -11,7 +11,11 @@ pub struct Format {
 
 impl Format {
     pub fn of(width: Width) -> Format {
-        let (fraction_bits, bias) = if width == Width::W32 { (23, 127) } else { (52, 1023) };
+        let (fraction_bits, bias) = match width {
+            Width::W16 => (10, 15),
+            Width::W32 => (23, 127),
+            _ => (52, 1023),
+        };
         Format { width, fraction_bits, bias }
     }
 

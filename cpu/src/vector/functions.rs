@@ -6,10 +6,10 @@ use super::{estimates, host};
 use crate::ir::{FloatFunction, FloatOp, Number, Width};
 
 // Flags of MXCSR.
-const INVALID: u32 = 1;
-const DENORMAL: u32 = 2;
+pub const INVALID: u32 = 1;
+pub const DENORMAL: u32 = 2;
 const DIVIDE_BY_ZERO: u32 = 4;
-const INEXACT: u32 = 32;
+pub const INEXACT: u32 = 32;
 /// The bit of a rounding immediate that suppresses `INEXACT`.
 const NO_INEXACT: u8 = 8;
 
@@ -64,7 +64,7 @@ impl Format {
     }
 
     /// The bits of `vfpclass`'s immediate that accept the value.
-    fn classes(self, value: u64) -> u8 {
+    pub fn classes(self, value: u64) -> u8 {
         let negative = u8::from(self.sign(value) != 0);
         match value {
             _ if self.is_signalling(value) => 0x80,

@@ -7,6 +7,7 @@ mod float;
 mod format;
 mod functions;
 mod galois;
+mod halves;
 mod host;
 mod integer;
 mod sha;

@@ -83,7 +83,7 @@ impl Lifter {
         !self.instruction.memory_size().is_packed() && !self.instruction.is_broadcast()
     }
 
-    fn integer(&self, operand: u32) -> Number {
+    pub(super) fn integer(&self, operand: u32) -> Number {
         if self.width(operand) == Width::W64 { I64 } else { I32 }
     }
 
@@ -105,7 +105,7 @@ impl Lifter {
     }
 
     /// `order` is the digits of the mnemonic.
-    fn fused(&mut self, negate: bool, subtract: u8, order: [u8; 3]) {
+    pub(super) fn fused(&mut self, negate: bool, subtract: u8, order: [u8; 3]) {
         let (inputs, immediate) = (
             [0, 1, 2].map(|operand| self.input(operand)),
             order.into_iter().fold(0, |all, digit| all << 2 | (digit - 1)),
@@ -119,7 +119,7 @@ impl Lifter {
         self.output(self.operation(VectorKind::Convert { from, to, truncate, scalar }, to.width(), &sources));
     }
 
-    fn compare_floats(&mut self, signalling: bool) {
+    pub(super) fn compare_floats(&mut self, signalling: bool) {
         let sources = self.sources();
         let flags = self.in_scalar(self.operation(
             VectorKind::FloatFlags { signalling },

@@ -27,6 +27,7 @@ fn has_inline_code(op: &VectorOp) -> bool {
     match op.kind {
         // The host cannot suppress exceptions without AVX-512.
         _ if op.is_float() && op.rounding != Rounding::Dynamic => false,
+        _ if op.needs_half_arithmetic() => false,
         _ if extension::has_inline_code(op)
             || conversions::has_inline_code(op)
             || estimates::is_of_root(op).is_some() =>

@@ -51,7 +51,6 @@ impl Lifter {
             Vcvtsd2usi => self.convert(F64, self.unsigned(0), false),
             Vcvttsd2usi => self.convert(F64, self.unsigned(0), true),
 
-            Vcvtneps2bf16 => self.round_to_bfloat(&[1]),
             Vcvtne2ps2bf16 => self.round_to_bfloat(&[2, 1]),
             Vdpbf16ps => {
                 let [sum, a, b] = self.three_sources();
@@ -62,11 +61,11 @@ impl Lifter {
         true
     }
 
-    fn unsigned(&self, operand: u32) -> Number {
+    pub(super) fn unsigned(&self, operand: u32) -> Number {
         if self.width(operand) == W64 { U64 } else { U32 }
     }
 
-    fn function(&mut self, function: FloatFunction) {
+    pub(super) fn function(&mut self, function: FloatFunction) {
         let op = FloatOp::Function(function);
         let [a, b] = if op.is_unary() { self.unary_sources() } else { self.sources() };
         let inputs = [a, b, self.vector_register(0)];
@@ -75,7 +74,7 @@ impl Lifter {
     }
 
     /// The operands fill the result from its first lane.
-    fn round_to_bfloat(&mut self, operands: &[u32]) {
+    pub(super) fn round_to_bfloat(&mut self, operands: &[u32]) {
         let rounded = operands.iter().map(|&operand| {
             let singles = self.input(operand);
             self.intermediate(VectorKind::Extension(Extension::ToBfloat), W32, &[singles])

@@ -2,6 +2,7 @@
 //! the same row; this module adds broadcast operands and embedded rounding, and `masking` the rest.
 
 mod float;
+mod halves;
 mod integer;
 mod mask_registers;
 mod masking;
@@ -16,7 +17,11 @@ use iced_x86::{EncodingKind, RoundingControl};
 impl Lifter {
     /// The rows that take precedence over those of SSE and AVX.
     pub(super) fn lift_evex(&mut self) -> bool {
-        self.is_evex() && (self.lift_evex_move() || self.lift_evex_integer() || self.lift_evex_float())
+        self.is_evex()
+            && (self.lift_evex_move()
+                || self.lift_evex_integer()
+                || self.lift_evex_float()
+                || self.lift_halves())
     }
 
     /// Newer instructions that do not need an EVEX prefix.

@@ -1,4 +1,4 @@
-//! VNNI, IFMA, GFNI, SHA and SSE4a, in each of their encodings.
+//! VNNI, IFMA, rounding to BF16, GFNI, SHA and SSE4a, in each of their encodings.
 
 use super::Lifter;
 use crate::Slot;
@@ -39,6 +39,7 @@ impl Lifter {
                 let inverses = self.intermediate(extension(Extension::GaloisInverse), W8, &[bytes]);
                 self.output_of(extension(Extension::Affine), W8, &[inverses, matrices]);
             }
+            Vcvtneps2bf16 => self.round_to_bfloat(&[1]),
             Sha1rnds4 => self.sha(ShaStep::Sha1Rounds),
             Sha1nexte => self.sha(ShaStep::Sha1NextE),
             Sha1msg1 => self.sha(ShaStep::Sha1Message1),
