@@ -1,7 +1,7 @@
 //! New threads and processes, and their ends.
 
-use crate::futex::Futexes;
 use crate::host::{Notice, ThreadScope};
+use crate::sharers::Sharer;
 use crate::signal::{ProcessSignals, ThreadSignals};
 use crate::table::limits::WithheldLimits;
 use crate::table::prelude::*;
@@ -34,7 +34,7 @@ rows! {
 
 /// What `clone` and `clone3` ask for.
 #[derive(Default)]
-struct Request {
+pub(crate) struct Request {
     /// With the exit signal in the low byte.
     flags: u64,
     /// The child's first stack pointer, or zero for the parent's.
@@ -57,14 +57,25 @@ impl Request {
     }
 }
 
-/// A process that waits for its vfork child, which has its memory and the emulator's.
-pub(crate) struct VforkParent {
-    cpu: Box<Cpu>,
-    threads: Threads,
-    signals: ProcessSignals,
-    futexes: Futexes,
+/// A process that has this memory, and the emulator's, but is not running.
+pub(crate) struct Process {
+    pub cpu: Box<Cpu>,
+    pub threads: Threads,
+    pub signals: ProcessSignals,
     limits: WithheldLimits,
-    request: Request,
+}
+
+pub(crate) struct Parent {
+    pub process: Process,
+    pub waiter: Waiter,
+}
+
+/// Why a parent waits.
+pub(crate) enum Waiter {
+    /// Until its child execs or exits.
+    Vfork(Request),
+    /// Until its child's time slice ends.
+    Sharing(Sharer),
 }
 
 fn clone_pointers(call: &mut Syscall, name: &'static str, parent_tid: u64) {
@@ -136,7 +147,8 @@ fn create(call: &mut Syscall, request: Request) -> Answer {
             .refuse(EINVAL, "a thread must share its process's descriptors, and cannot be a vfork child's"),
         (false, false) => fork(call, &request),
         (false, true) if request.has(CLONE_VFORK) && !request.has(CLONE_SIGHAND) => vfork(call, request),
-        (false, true) => call.refuse(EINVAL, "only threads and vfork children can share the caller's memory"),
+        (false, true) if !request.has(CLONE_VFORK) && call.kernel.vfork_parents.is_empty() && !call.kernel.is_legacy => share(call, &request),
+        (false, true) => call.refuse(EINVAL, "a child that has its parent's memory cannot share it again, and a vfork child cannot share signal handlers"),
     }
 }
 
@@ -238,30 +250,46 @@ fn fork(call: &mut Syscall, request: &Request) -> Answer {
     call.kernel.signals.host_mask_is_stale = true;
     if forked == Ok(0) {
         call.kernel.vfork_parents.clear();
-        call.kernel.become_child(call.guest, request);
+        (call.kernel.sharers, call.kernel.futexes) = Default::default();
+        call.kernel.become_child(call.guest, request, call.kernel.threads.current.number);
         call.kernel.mapper(call.guest, call.observer).follow_fork_advice();
         call.observer.after_fork(Side::Child);
         return Err(Detour::Jumped);
     }
-    call.observer.after_fork(Side::Parent);
+    call.kernel.end_fork(call.observer);
     tell_parent(call.kernel, call.guest, call.observer, request, forked? as Tid);
     Ok(forked?)
 }
 
 fn vfork(call: &mut Syscall, request: Request) -> Answer {
     let kernel = &mut *call.kernel;
-    // The child has the inbox of signals too, so the parent's must be out of it first.
-    kernel.host.set_signal_mask(!crate::signal::SignalSet::of_all(&shadow::faults::SIGNALS));
-    kernel.signals.host_mask_is_stale = true;
-    kernel.take_events();
+    kernel.empty_inbox();
     call.observer.before_fork();
     if let Err(error) = kernel.host.vfork(request.host_flags(), request.pidfd) {
-        call.observer.after_fork(Side::Parent);
+        kernel.end_fork(call.observer);
         return fail(error);
     }
-    let cpu = Box::new(call.guest.cpu.clone());
-    let (threads, signals, futexes) = kernel.become_child(call.guest, &request);
-    kernel.vfork_parents.push(VforkParent { cpu, threads, signals, futexes, limits: kernel.limits, request });
+    let process = kernel.become_child(call.guest, &request, kernel.threads.current.number);
+    kernel.vfork_parents.push(Parent { process, waiter: Waiter::Vfork(request) });
+    Err(Detour::Jumped)
+}
+
+fn share(call: &mut Syscall, request: &Request) -> Answer {
+    let kernel = &mut *call.kernel;
+    kernel.empty_inbox();
+    let id = kernel.host.start_sharer(request.host_flags(), request.pidfd)? as Tid;
+    tell_parent(kernel, call.guest, call.observer, request, id);
+    call.observer.before_fork();
+    if !kernel.host.enter_sharer(id) {
+        kernel.end_fork(call.observer);
+        return Ok(id as u64);
+    }
+    let number = kernel.threads.unused_number();
+    call.observer.thread_started(number);
+    call.guest.cpu.set(Slot::RAX, id as u64);
+    let process = kernel.become_child(call.guest, request, number);
+    let sharer = Sharer { id, number, shares_handlers: request.has(CLONE_SIGHAND) };
+    kernel.vfork_parents.push(Parent { process, waiter: Waiter::Sharing(sharer) });
     Err(Detour::Jumped)
 }
 
@@ -283,48 +311,69 @@ impl Kernel {
     /// Ends the current thread, which must not be the last.
     pub(crate) fn end_thread(&mut self, guest: &mut Guest) {
         self.host.end_helper(self.threads.current.tid);
-        self.release_futexes(&mut guest.memory);
+        self.release_futexes(&mut guest.memory, self.threads.current.futex_duties());
         self.threads.current.state = State::Exited;
         self.signals.host_mask_is_stale = true;
     }
 
+    /// The inbox of signals goes with the memory, so this process's must be out of it before another runs.
+    pub(crate) fn empty_inbox(&mut self) {
+        self.host.set_signal_mask(!crate::signal::SignalSet::of_all(&shadow::faults::SIGNALS));
+        self.signals.host_mask_is_stale = true;
+        self.take_events();
+    }
+
+    /// The emulator must start no threads of its own in a process that only borrows its memory.
+    fn end_fork(&mut self, observer: &mut dyn Observer) {
+        observer.after_fork(Side::Parent);
+        if self.is_in_vfork_child() {
+            observer.before_fork();
+        }
+    }
+
+    /// Makes `other` the running process, and returns the one that was.
+    pub(crate) fn swap_process(&mut self, cpu: &mut Cpu, mut other: Process) -> Process {
+        std::mem::swap(cpu, &mut other.cpu);
+        std::mem::swap(&mut self.threads, &mut other.threads);
+        std::mem::swap(&mut self.signals, &mut other.signals);
+        std::mem::swap(&mut self.limits, &mut other.limits);
+        other
+    }
+
     /// Makes this the state of a new process with one thread, and returns the parent's.
-    fn become_child(&mut self, guest: &mut Guest, request: &Request) -> (Threads, ProcessSignals, Futexes) {
+    fn become_child(&mut self, guest: &mut Guest, request: &Request, number: u32) -> Process {
         let process = self.host.input_call(Input::ProcessId, call!(SYS_getpid)).unwrap_or_default() as Tid;
         let parent = &self.threads.current;
-        let mut thread =
-            child_thread(process, parent.number, guest, request, parent.signals.for_new_process());
+        let mut thread = child_thread(process, number, guest, request, parent.signals.for_new_process());
         thread.sandbox = parent.sandbox.clone();
-        guest.cpu.clone_from(&thread.cpu);
-        let signals = self.signals.for_new_process();
-        let parents = (
-            std::mem::replace(&mut self.threads, Threads::new(thread)),
-            std::mem::replace(&mut self.signals, signals),
-            std::mem::take(&mut self.futexes),
-        );
+        let (cpu, signals) = (thread.cpu.clone(), self.signals.for_new_process());
+        let child = Process { cpu, threads: Threads::new(thread), signals, limits: self.limits };
+        let parent = self.swap_process(guest.cpu, child);
         self.announce_mask();
         if request.flags & CLONE_CLEAR_SIGHAND != 0 {
             self.clear_signal_handlers();
         }
-        parents
+        parent
     }
 
     /// The vfork child that was running has gone, and the host is back in its parent.
     pub(crate) fn resume_vfork_parent(&mut self, guest: &mut Guest, observer: &mut dyn Observer, child: Tid) {
-        let Some(parent) = self.vfork_parents.pop() else { return };
+        let Some(Parent { process, waiter }) = self.vfork_parents.pop() else { return };
+        let request = match waiter {
+            Waiter::Vfork(request) => request,
+            Waiter::Sharing(sharer) => return self.bury_sharer(guest, observer, sharer, process),
+        };
         if self.threads.current.clear_tid != 0 {
             let _ = guest.memory.write_u32(self.threads.current.clear_tid, 0);
         }
         guest.release_stack();
         let child_pointer = guest.cpu.get(Slot::RSP);
-        (self.threads, self.signals, self.futexes) = (parent.threads, parent.signals, parent.futexes);
-        self.limits = parent.limits;
-        guest.cpu.clone_from(&parent.cpu);
+        self.swap_process(guest.cpu, process);
         guest.cpu.set(Slot::RAX, child as u64);
-        if parent.request.stack_top == 0 {
+        if request.stack_top == 0 {
             guest.note_stack_used(child_pointer);
         }
-        observer.after_fork(Side::Parent);
-        tell_parent(self, guest, observer, &parent.request, child);
+        self.end_fork(observer);
+        tell_parent(self, guest, observer, &request, child);
     }
 }

@@ -38,10 +38,11 @@ impl Kernel {
             matches!(state, State::Waiting(Wait { awaited: Awaited::Helper, .. }) | State::Woken(_))
         };
         if std::mem::take(&mut self.clock.has_trapped)
-            && let Some(log) = self.host.log().filter(|log| log.compares_memory())
+            && self.host.log().is_some_and(|log| log.compares_memory())
             && self.rings.values().all(|ring| ring.is_idle())
             && self.aio.values().all(|context| context.is_idle())
-            && !self.threads.all().any(|thread| is_in_host(&thread.state))
+            && !self.thread_groups().any(|threads| threads.all().any(|thread| is_in_host(&thread.state)))
+            && let Some(log) = self.host.log()
         {
             log.compare_memory(&guest.memory.mappings);
         }

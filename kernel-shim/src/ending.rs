@@ -69,6 +69,7 @@ impl Kernel {
     /// sum up belongs to its parent.
     pub(crate) fn end(&mut self, guest: &mut Guest, observer: &mut dyn Observer, ending: Ending) {
         if self.vfork_parents.is_empty() {
+            self.kill_sharers(guest, observer);
             self.ending = Some(ending);
         } else {
             let child = ending.enact(&mut *self.host);

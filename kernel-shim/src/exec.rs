@@ -47,6 +47,9 @@ fn execveat(call: &mut Syscall) -> Answer {
         pointers(call, call.args[2]).into_iter().map(as_string).collect::<Result<Vec<_>, Detour>>()?;
     let mut successor = None;
     call.kernel.submit_to_tracer();
+    if call.kernel.has_sleeping_sharers() && will_run(call) {
+        call.kernel.kill_sharers(call.guest, call.observer);
+    }
     if let Some(target) = target(call)
         && let Some(mut emulator_arguments) = call.observer.exec(&target.name, &arguments)
         && can_follow(call, &target, &mut successor)
@@ -62,15 +65,9 @@ fn execveat(call: &mut Syscall) -> Answer {
         return exec_emulator(call, &target.name, successor);
     }
     hand_over_signals(call.kernel)?;
-    if call.kernel.limits.are_set()
-        && let Some(target) = target(call)
-    {
-        let sysroot = call.kernel.identity.sysroot.as_deref();
-        // A failed exec would leave the emulator under limits that it cannot live with.
-        let will_run = &mut || with_spare_descriptors(|_| target.open(sysroot).is_ok()).into();
-        if call.kernel.host.fact(Input::IsRunnable, will_run) != 0 {
-            call.kernel.limits.impose(&mut *call.kernel.host);
-        }
+    // A failed exec would leave the emulator under limits that it cannot live with.
+    if call.kernel.limits.are_set() && will_run(call) {
+        call.kernel.limits.impose(&mut *call.kernel.host);
     }
     let filters = call.kernel.threads.current.sandbox.filters();
     // The emulator could not go on under the filters if the exec failed.
@@ -83,6 +80,13 @@ fn execveat(call: &mut Syscall) -> Answer {
         libc::SYS_execve => call!(SYS_execve, path, arguments, environment),
         _ => call.host_call(),
     })
+}
+
+fn will_run(call: &mut Syscall) -> bool {
+    let Some(target) = target(call) else { return false };
+    let sysroot = call.kernel.identity.sysroot.as_deref();
+    let opens = &mut || with_spare_descriptors(|_| target.open(sysroot).is_ok()).into();
+    call.kernel.host.fact(Input::IsRunnable, opens) != 0
 }
 
 /// What an exec of the emulator needs, with the emulator's path. A replay has none.

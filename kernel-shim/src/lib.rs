@@ -16,6 +16,7 @@ mod observer;
 mod procfs;
 mod scheduler;
 mod seccomp;
+mod sharers;
 mod signal;
 mod start;
 mod syscall;
@@ -52,7 +53,8 @@ pub struct Kernel {
     rings: table::rings::Rings,
     aio: table::aio::Contexts,
     /// The processes that wait for this one to exec or exit, innermost last.
-    vfork_parents: Vec<children::VforkParent>,
+    vfork_parents: Vec<children::Parent>,
+    sharers: sharers::Sharers,
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
     slices: scheduler::TimeSlices,

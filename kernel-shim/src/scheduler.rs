@@ -116,11 +116,20 @@ impl Kernel {
         while self.ending.is_none() {
             self.take_events();
             let is_runnable = matches!(self.threads.current.state, State::Runnable);
-            if (!is_runnable || self.is_slice_over(guest.cpu)) && !self.start_next_slice(guest, observer) {
-                self.update_host_mask();
-                self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
-                return false;
-            } else if self.deliver_signals(guest, observer) {
+            if !is_runnable || self.is_slice_over(guest.cpu) {
+                if self.switch_process(guest, observer) {
+                    continue;
+                }
+                if !self.start_next_slice(guest, observer) {
+                    self.update_host_mask();
+                    if !self.pass_idle_turn() {
+                        self.host.await_event(self.threads.first_deadline().map(|(deadline, _)| deadline));
+                    }
+                    return false;
+                }
+                self.note_busy_turn();
+            }
+            if self.deliver_signals(guest, observer) {
                 self.exchange_rings(guest, observer);
                 self.resume(guest);
                 break;

@@ -81,6 +81,10 @@ impl Thread {
         }
     }
 
+    pub fn futex_duties(&self) -> crate::futex::Duties {
+        crate::futex::Duties { tid: self.tid, clear_tid: self.clear_tid, robust_list: self.robust_list }
+    }
+
     pub fn is_alive(&self) -> bool {
         !matches!(self.state, State::Exited)
     }
@@ -189,6 +193,10 @@ impl Threads {
             self.highest_number += 1;
             self.highest_number
         })
+    }
+
+    pub(crate) fn free_number(&mut self, number: u32) {
+        self.free_numbers.insert(number);
     }
 
     pub(crate) fn add(&mut self, thread: Thread) {

@@ -37,6 +37,14 @@ struct Waiter {
     index: u8,
 }
 
+/// What must be done for a thread as it ends.
+#[derive(Clone, Copy)]
+pub(crate) struct Duties {
+    pub tid: Tid,
+    pub clear_tid: u64,
+    pub robust_list: u64,
+}
+
 #[derive(Default)]
 pub(crate) struct Futexes {
     /// The waiters at each address, oldest first.
@@ -254,7 +262,9 @@ fn lock(call: &mut Syscall, address: u64, shared: bool) -> Answer {
         0 => return Ok(0),
         _ if owner == tid => return fail(libc::EDEADLK),
         _ if tries => return fail(EAGAIN),
-        _ if !shared && call.kernel.threads.get(owner).is_none() => return fail(libc::ESRCH),
+        _ if !shared && call.kernel.thread_groups().all(|threads| threads.get(owner).is_none()) => {
+            return fail(libc::ESRCH);
+        }
         _ => {}
     }
     if shared {
@@ -303,8 +313,12 @@ fn get_robust_list(call: &mut Syscall) -> Answer {
 
 impl Kernel {
     fn wake_queued(&mut self, address: u64, count: u64, bitset: u32) -> u64 {
-        let woken = (0..count).map_while(|_| self.futexes.take(address, bitset));
-        woken.map(|waiter| self.threads.wake(waiter.tid, Ok(waiter.index.into()))).count() as u64
+        let wake_next = |_| {
+            let waiter = self.futexes.take(address, bitset)?;
+            self.wake_anywhere(waiter.tid, Ok(waiter.index.into()));
+            Some(())
+        };
+        (0..count).map_while(wake_next).count() as u64
     }
 
     fn wake_one(&mut self, memory: &Memory, address: u64) {
@@ -317,22 +331,21 @@ impl Kernel {
     fn hand_over_lock(&mut self, memory: &mut Memory, address: u64, flags: u32) -> Result<(), Fault> {
         let heir = self.futexes.take(address, ANY).map(|waiter| waiter.tid);
         let waiters = if self.futexes.has_waiters(address) { FUTEX_WAITERS } else { 0 };
-        heir.inspect(|&tid| self.threads.wake(tid, Ok(0)));
+        heir.inspect(|&tid| self.wake_anywhere(tid, Ok(0)));
         update(memory, address, |_| heir.unwrap_or(0) as u32 | waiters | flags).map(drop)
     }
 
-    /// Does for the current thread's futexes what Linux does when a thread exits.
-    pub(crate) fn release_futexes(&mut self, memory: &mut Memory) {
+    /// Does for a thread's futexes what Linux does when it exits.
+    pub(crate) fn release_futexes(&mut self, memory: &mut Memory, duties: Duties) {
         // A list that cannot be read ends there.
-        let _ = self.release_robust_locks(memory);
-        let address = self.threads.current.clear_tid;
+        let _ = self.release_robust_locks(memory, duties.robust_list, duties.tid);
+        let address = duties.clear_tid;
         if address != 0 && memory.write_u32(address, 0).is_ok() {
             self.wake_one(memory, address);
         }
     }
 
-    fn release_robust_locks(&mut self, memory: &mut Memory) -> Result<(), Fault> {
-        let (head, tid) = (self.threads.current.robust_list, self.threads.current.tid);
+    fn release_robust_locks(&mut self, memory: &mut Memory, head: u64, tid: Tid) -> Result<(), Fault> {
         let [first, offset, pending] = memory.words(head)?;
         let entries = std::iter::successors(Some(first), |entry| memory.u64_at(entry & !1).ok());
         let listed = entries.take_while(|entry| entry & !1 != head).take(ROBUST_LIST_LIMIT);

@@ -40,6 +40,8 @@ pub(super) struct Helpers {
     main: Option<Member>,
     main_context: Context,
     main_mask: SignalSet,
+    /// The masks of the threads whose helpers block more, because the main thread does.
+    held_back: FxHashMap<Tid, SignalSet>,
     running: Tid,
     /// Whether any context has ever changed.
     have_diverged: bool,
@@ -167,6 +169,7 @@ impl Helpers {
 
     pub fn end(&mut self, thread: Tid) {
         self.set_robust_list_of_main(thread, 0);
+        self.held_back.remove(&thread);
         let member = self.others.remove(&thread).map(|(member, _)| member).or_else(|| self.main.take());
         self.retire(member);
     }
@@ -186,9 +189,19 @@ impl Helpers {
     /// allowed only where two of the guest's threads could.
     pub fn set_mask(&mut self, thread: Tid, mask: SignalSet) {
         let ordered = REAL_TIME & (self.main_mask | SignalSet::of(inbox::WAKE + 1));
-        match self.others.get(&thread) {
-            Some((member, _)) => member.helper.set_mask((mask | inbox::NEVER_BLOCKED | ordered) & DEAF),
-            None => self.main_mask = mask,
+        let Some((member, _)) = self.others.get(&thread) else {
+            if std::mem::replace(&mut self.main_mask, mask) & !mask & REAL_TIME != SignalSet::EMPTY {
+                std::mem::take(&mut self.held_back)
+                    .into_iter()
+                    .for_each(|(thread, mask)| self.set_mask(thread, mask));
+            }
+            return;
+        };
+        member.helper.set_mask((mask | inbox::NEVER_BLOCKED | ordered) & DEAF);
+        if self.main_mask & !mask & REAL_TIME == SignalSet::EMPTY {
+            self.held_back.remove(&thread);
+        } else {
+            self.held_back.insert(thread, mask);
         }
     }
 

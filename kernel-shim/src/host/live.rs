@@ -1,5 +1,6 @@
 //! The real host.
 
+use super::baton::Baton;
 use super::helper::DEAF;
 use super::helpers::Helpers;
 use super::{Call, Completion, Disposition, Event, Host, InheritedSignals, Reply, call, inbox, raw};
@@ -7,6 +8,7 @@ use super::{Filter, Notice, Operation, ThreadScope};
 use crate::signal::SignalSet;
 use crate::threads::Tid;
 use crate::user_memory::NANOSECONDS;
+use rustc_hash::FxHashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 use std::time::{Duration, Instant};
 
@@ -15,15 +17,17 @@ pub struct Live {
     helpers: Helpers,
     /// The helpers of the vfork parents, which are threads of other processes.
     parents_helpers: Vec<Helpers>,
+    /// The children that share this memory, each with its helpers while it sleeps.
+    sharers: FxHashMap<Tid, (Box<Baton>, Helpers)>,
     /// The emulator thread's signal mask, if it is known.
     blocked: Option<SignalSet>,
-    /// The timer that cuts attempts short, with the process that owns it.
-    attempt_timer: Option<(u32, i32)>,
-    /// The signal that a timer last raised, and when it was taken.
-    timer_signal: Option<(i32, Instant)>,
-    /// A timer's signal that stays blocked until this time. A fast timer would otherwise starve the
+    /// The timer that cuts attempts short, by the process that owns it.
+    attempt_timers: FxHashMap<Tid, i32>,
+    /// The timers' signals whose handlers may be running, innermost last, and when each was taken.
+    timer_signals: Vec<(i32, Instant)>,
+    /// Timers' signals that stay blocked until this time. A fast timer would otherwise starve the
     /// program, whose handler takes far longer than it does natively.
-    postponed: Option<(i32, Instant)>,
+    postponed: Option<(SignalSet, Instant)>,
     /// The mask that the shim last asked for.
     wanted_mask: SignalSet,
     filters_for_exec: Vec<Filter>,
@@ -89,12 +93,16 @@ impl Live {
             });
         }
         let process = std::process::id();
-        let timer = self.attempt_timer.filter(|&(owner, _)| owner == process).map(|(_, timer)| timer);
+        let timer = self.attempt_timers.get(&(process as Tid)).copied();
         let Some(timer) = timer.or_else(|| create_attempt_timer(process)) else {
             self.end_postponement();
             return self.call_blocking(call);
         };
-        self.attempt_timer = Some((process, timer));
+        self.attempt_timers.insert(process as Tid, timer);
+        // A process that has just been switched in still blocks the timer's signal.
+        if self.wanted_mask.contains(inbox::WAKE) {
+            self.set_signal_mask(self.wanted_mask & DEAF);
+        }
         self.note_return_to_parent(attempt_under(timer, call))
     }
 
@@ -130,8 +138,14 @@ impl Live {
         self.set_signal_mask(!SignalSet::of_all(&shadow::faults::SIGNALS));
     }
 
+    fn forget_child(&mut self, child: Tid) {
+        self.sharers.remove(&child);
+        self.attempt_timers.remove(&child);
+    }
+
     fn note_return_to_parent(&mut self, completion: Completion) -> Completion {
-        if let Completion::InVforkParent { .. } = completion {
+        if let Completion::InVforkParent { child } = completion {
+            self.forget_child(child);
             self.helpers = self.parents_helpers.pop().unwrap_or_default();
             self.blocked = None;
             self.postponed = None;
@@ -149,15 +163,21 @@ impl Live {
 
     /// Whether a postponed signal would keep a blocking call from starting, and may still be put off.
     fn is_postponing(&self) -> bool {
-        let Some((signal, until)) = self.postponed else { return false };
+        let Some((signals, until)) = self.postponed else { return false };
         let mut pending = SignalSet::EMPTY;
         let _ = raw::call(call!(SYS_rt_sigpending, &raw mut pending.0, 8));
-        (pending & !self.wanted_mask).contains(signal) && Instant::now() < until && !self.has_event()
+        pending & signals & !self.wanted_mask != SignalSet::EMPTY
+            && Instant::now() < until
+            && !self.has_event()
     }
 
     /// The new program inherits from the host thread that makes the call.
     fn exec(&mut self, call: Call) -> Completion {
         self.end_postponement();
+        if self.sharers.contains_key(&(std::process::id() as Tid)) {
+            // The new program can outlive its parent.
+            let _ = raw::call(call!(SYS_prctl, libc::PR_SET_PDEATHSIG, 0));
+        }
         let filters = std::mem::take(&mut self.filters_for_exec);
         let exec = move |stop: &AtomicU64| {
             if filters.is_empty() || stop.load(Acquire) != 0 {
@@ -271,9 +291,11 @@ impl Host for Live {
             Notice::Running(thread) => self.helpers.switch_to(thread),
             Notice::Mask(thread, mask) => self.helpers.set_mask(thread, mask),
             Notice::HandlerReturned => {
-                if let Some((signal, taken)) = self.timer_signal.take() {
+                if let Some((signal, taken)) = self.timer_signals.pop() {
                     let now = Instant::now();
-                    self.postponed = Some((signal, now + (2 * (now - taken)).min(LONGEST_POSTPONEMENT)));
+                    let (others, until) = self.postponed.unwrap_or((SignalSet::EMPTY, now));
+                    let delay = (2 * (now - taken)).min(LONGEST_POSTPONEMENT);
+                    self.postponed = Some((others | SignalSet::of(signal), until.max(now + delay)));
                 }
             }
             Notice::Command { arguments, environment } => {
@@ -294,7 +316,8 @@ impl Host for Live {
         let Some(info) = inbox::take() else { return self.helpers.next_event() };
         self.blocked = None;
         if info.is_from_timer() {
-            self.timer_signal = Some((info.number(), Instant::now()));
+            self.timer_signals.retain(|&(signal, _)| signal != info.number());
+            self.timer_signals.push((info.number(), Instant::now()));
         }
         Some(Event::Signal { info, thread: None })
     }
@@ -322,7 +345,7 @@ impl Host for Live {
 
     fn set_signal_mask(&mut self, blocked: SignalSet) {
         self.wanted_mask = blocked;
-        let postponed = self.postponed.map_or(SignalSet::EMPTY, |(signal, _)| SignalSet::of(signal));
+        let postponed = self.postponed.map_or(SignalSet::EMPTY, |(signals, _)| signals);
         // A signal that is still in the inbox stays blocked, or the next of its kind would be lost.
         let held = (SignalSet(inbox::ARRIVED.load(Acquire)) | postponed) & !inbox::NEVER_BLOCKED;
         if self.blocked.replace(blocked | held) != Some(blocked | held) {
@@ -339,6 +362,7 @@ impl Host for Live {
         let child = self.helpers.clone_process(flags, pidfd, make);
         if child == Ok(0) {
             inbox::clear();
+            self.attempt_timers.clear();
         }
         self.allow_faults();
         let child = child?;
@@ -346,7 +370,7 @@ impl Host for Live {
             // Their locks may be held by threads that the child does not have.
             let own = self.helpers.for_child();
             std::mem::forget(std::mem::replace(&mut self.helpers, own));
-            std::mem::forget(std::mem::take(&mut self.parents_helpers));
+            std::mem::forget((std::mem::take(&mut self.parents_helpers), std::mem::take(&mut self.sharers)));
         } else if is_plain && wants_pidfd {
             Live::store_pidfd(child, pidfd);
         }
@@ -361,5 +385,35 @@ impl Host for Live {
         let own = self.helpers.for_child();
         self.parents_helpers.push(std::mem::replace(&mut self.helpers, own));
         Ok(())
+    }
+
+    fn start_sharer(&mut self, flags: u64, pidfd: u64) -> Reply {
+        // The child would get the main thread's credentials and namespaces.
+        if self.helpers.diverged().is_some() {
+            return Err(libc::EINVAL);
+        }
+        let baton = Baton::new();
+        self.block_every_signal();
+        let child = baton.start_child(flags, pidfd);
+        self.allow_faults();
+        self.sharers.insert(child? as Tid, (baton, self.helpers.for_child()));
+        child
+    }
+
+    fn enter_sharer(&mut self, child: Tid) -> bool {
+        self.block_every_signal();
+        let entered = self.sharers.get_mut(&child).filter(|(baton, _)| baton.pass_to_child());
+        let own = entered.map(|(_, helpers)| std::mem::replace(&mut self.helpers, std::mem::take(helpers)));
+        self.allow_faults();
+        own.map(|own| self.parents_helpers.push(own)).ok_or_else(|| self.forget_child(child)).is_ok()
+    }
+
+    fn leave_sharer(&mut self, child: Tid) {
+        self.block_every_signal();
+        if let Some((baton, helpers)) = self.sharers.get_mut(&child) {
+            *helpers = std::mem::replace(&mut self.helpers, self.parents_helpers.pop().unwrap_or_default());
+            baton.pass_to_parent();
+        }
+        self.allow_faults();
     }
 }

@@ -87,6 +87,8 @@ pub enum Input {
     Lingers(i32),
     /// Whether a tracee runs under shadowemu.
     IsEmulated,
+    /// Whether a child that shares this memory was killed as it slept.
+    SharerIsGone,
 }
 
 /// The recording of a run, as it is written or read. The `recall` methods answer only in a replay.

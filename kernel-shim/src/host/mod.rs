@@ -3,6 +3,7 @@
 //!
 //! Every address in a [`Call`] must lie in the guest's window, or in a buffer that outlives the call.
 
+mod baton;
 mod descriptors;
 pub(crate) mod handover;
 mod helper;
@@ -243,6 +244,19 @@ pub trait Host {
     /// `clone` with `CLONE_VM` and `CLONE_VFORK`. Success is returned to the child alone: the parent
     /// carries on from the child's last call.
     fn vfork(&mut self, flags: u64, pidfd: u64) -> Result<(), i32>;
+
+    /// `clone` with `CLONE_VM` alone. The child sleeps, except after `enter_sharer`.
+    fn start_sharer(&mut self, _flags: u64, _pidfd: u64) -> Reply {
+        Err(libc::EINVAL)
+    }
+
+    /// Returns in that child, which is then like a vfork child. False if it has been killed.
+    fn enter_sharer(&mut self, _child: Tid) -> bool {
+        false
+    }
+
+    /// Puts the running child back to sleep, and returns in its parent.
+    fn leave_sharer(&mut self, _child: Tid) {}
 }
 
 impl dyn Host + '_ {

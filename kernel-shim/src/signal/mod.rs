@@ -184,6 +184,10 @@ impl ProcessSignals {
         ProcessSignals::with(self.actions, self.read_from_descriptors)
     }
 
+    pub fn copy_actions(&mut self, other: &ProcessSignals) {
+        self.actions = other.actions;
+    }
+
     fn action(&self, signal: i32) -> Action {
         self.actions[signal as usize - 1]
     }

@@ -178,6 +178,7 @@ impl Kernel {
             rings: Default::default(),
             aio: Default::default(),
             vfork_parents: Vec::new(),
+            sharers: Default::default(),
             warned: Default::default(),
             slices: TimeSlices::new(launch.schedule, launch.seed),
             clock: Default::default(),

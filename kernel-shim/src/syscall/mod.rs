@@ -115,7 +115,7 @@ impl Kernel {
         if let Some(log) = self.host.log() {
             log.enter_syscall(Call { number: number.into(), args });
         }
-        if !self.threads.is_alone() {
+        if self.has_company() {
             self.slices.charge_syscall();
         }
         if let Some(answer) = self.apply_sandbox(guest, observer, number, args) {
@@ -251,7 +251,7 @@ impl<'a> Syscall<'a> {
     /// Passes the call to the host. Among several threads, one that may block goes to a helper.
     pub fn forward(&mut self) -> Answer {
         self.at_boundary(|call| {
-            let is_alone = call.kernel.threads.is_alone();
+            let is_alone = !call.kernel.has_company();
             let may_block = match call.row.waits {
                 Waits::Never => false,
                 Waits::Always => true,
@@ -266,7 +266,7 @@ impl<'a> Syscall<'a> {
         self.at_boundary(|this| {
             let call = this.host_call();
             crate::procfs::refresh(this, call);
-            if may_block && !this.kernel.threads.is_alone() {
+            if may_block && this.kernel.has_company() {
                 this.kernel.host.submit(this.kernel.threads.current.tid, call)?;
                 return wait(Awaited::Helper, None);
             }

@@ -102,7 +102,7 @@ fn spliced(call: &mut Syscall, name: &'static str, vector: u64) {
 
 fn close(call: &mut Syscall) -> Answer {
     let fd = call.int(0);
-    let may_block = !call.kernel.threads.is_alone()
+    let may_block = call.kernel.has_company()
         && call.kernel.host.fact(Input::Lingers(fd), &mut || crate::host::lingers(fd).into()) != 0;
     let answer = call.forward_as(may_block);
     // Linux frees the descriptor whatever interrupts the wait.

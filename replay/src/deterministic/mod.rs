@@ -45,14 +45,17 @@ pub struct Deterministic {
     seen: u64,
     turns: u64,
     /// What the processes that wait for their vfork child had, innermost last.
-    parents: Vec<Parent>,
+    parents: Vec<Process>,
+    /// What the sleeping children that share this memory have.
+    sharers: BTreeMap<Tid, Process>,
     /// Whether the coming exec starts the emulator again.
     has_successor: bool,
     /// The head of each thread's list of robust locks.
     robust_lists: BTreeMap<Tid, u64>,
 }
 
-struct Parent {
+#[derive(Default)]
+struct Process {
     seat: usize,
     timers: Timers,
     waiting: BTreeMap<Tid, Waiting>,
@@ -100,37 +103,47 @@ impl Deterministic {
             seen: 0,
             turns: 0,
             parents,
+            sharers: BTreeMap::new(),
             has_successor: false,
             robust_lists: BTreeMap::new(),
         })
     }
 
     /// Makes this a new process, and returns what the old one had.
-    fn sit(&mut self, seat: usize, id: i32) -> Parent {
+    fn sit(&mut self, seat: usize, id: i32) -> Process {
         // In a new PID namespace, /proc still has the id by which the others know this process.
         let own = std::process::id() as i32;
         let outer =
             std::fs::read_link("/proc/self").ok().and_then(|id| id.to_str()?.parse().ok()).unwrap_or(own);
         self.world.bind_id(id, if own == 1 { outer } else { own });
         self.world.seat(seat).process.store(outer, SeqCst);
-        Parent {
-            seat: std::mem::replace(&mut self.seat, seat),
-            timers: std::mem::take(&mut self.timers),
-            waiting: std::mem::take(&mut self.waiting),
-            completed: std::mem::take(&mut self.completed),
+        self.swap(Process { seat, ..Process::default() })
+    }
+
+    fn swap(&mut self, next: Process) -> Process {
+        Process {
+            seat: std::mem::replace(&mut self.seat, next.seat),
+            timers: std::mem::replace(&mut self.timers, next.timers),
+            waiting: std::mem::replace(&mut self.waiting, next.waiting),
+            completed: std::mem::replace(&mut self.completed, next.completed),
         }
+    }
+
+    /// Gives the turn to a process that has this memory too.
+    fn switch_to(&mut self, next: Process) -> Process {
+        self.world.seat(self.seat).is_suspended.store(true, SeqCst);
+        self.world.seat(next.seat).is_suspended.store(false, SeqCst);
+        self.world.set_running(next.seat);
+        // Its calls may not have been attempted since the latest change.
+        self.seen = self.world.changes().wrapping_sub(1);
+        self.swap(next)
     }
 
     /// Waits until the vfork child has died or become a new emulator, and returns its virtual id.
     fn return_to_parent(&mut self, child: i32) -> i32 {
         let (world, child_seat) = (self.world, self.seat);
         if let Some(parent) = self.parents.pop() {
-            Parent {
-                seat: self.seat,
-                timers: self.timers,
-                waiting: self.waiting,
-                completed: self.completed,
-            } = parent;
+            self.swap(parent);
         }
         let goes_on = std::mem::take(&mut self.has_successor);
         world.seat(self.seat).is_suspended.store(false, SeqCst);
@@ -403,6 +416,7 @@ impl Host for Deterministic {
             world.await_turn(seat);
             self.sit(seat, id);
             self.parents.clear();
+            self.sharers.clear();
             self.robust_lists.clear();
             return Ok(0);
         }
@@ -418,5 +432,35 @@ impl Host for Deterministic {
         world.set_running(seat);
         self.parents.push(parent);
         Ok(())
+    }
+
+    fn start_sharer(&mut self, flags: u64, pidfd: u64) -> Reply {
+        let (world, seat) = (self.world, self.world.take_seat()?);
+        let started = self.live.start_sharer(flags, pidfd);
+        world.seat(seat).process.store(started.unwrap_or(0) as i32, SeqCst);
+        world.seat(seat).is_suspended.store(true, SeqCst);
+        let child = world.bind_id(world.new_id(), started? as i32);
+        self.sharers.insert(child, Process { seat, ..Process::default() });
+        Ok(child as u64)
+    }
+
+    fn enter_sharer(&mut self, child: Tid) -> bool {
+        let (own, real) = (self.sharers.remove(&child), self.world.real_id(child));
+        let Some(own) = own.filter(|_| self.live.enter_sharer(real)) else {
+            self.world.vacate(real);
+            self.world.note_change();
+            return false;
+        };
+        let parent = self.switch_to(own);
+        self.parents.push(parent);
+        true
+    }
+
+    fn leave_sharer(&mut self, child: Tid) {
+        self.live.leave_sharer(self.world.real_id(child));
+        if let Some(parent) = self.parents.pop() {
+            let own = self.switch_to(parent);
+            self.sharers.insert(child, own);
+        }
     }
 }

@@ -265,6 +265,14 @@ impl Host for Replayer {
     fn vfork(&mut self, _flags: u64, _pidfd: u64) -> Result<(), i32> {
         self.started().reply().map(drop)
     }
+
+    fn start_sharer(&mut self, _flags: u64, _pidfd: u64) -> Reply {
+        self.started().reply()
+    }
+
+    fn enter_sharer(&mut self, _child: Tid) -> bool {
+        self.word(Input::SharerIsGone).is_none()
+    }
 }
 
 fn is_arrival(event: &Event) -> bool {

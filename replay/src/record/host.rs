@@ -11,6 +11,7 @@ use kernel_shim::host::{
 use shadow::mappings::Mappings;
 
 use super::bounce::Bounce;
+use super::descriptors::Descriptors;
 use super::tree::Lock;
 use super::{Recorder, log};
 use crate::recording::{CallNote, CallResult, Event, Source};
@@ -45,9 +46,16 @@ impl Recorder {
         self.catch_up();
     }
 
-    fn rejoin_after_vfork(&mut self) {
-        self.descriptors = self.parents_descriptors.pop().unwrap_or_default();
+    /// Returns what is known of the child's descriptors, if they are its own.
+    fn return_to_parent(&mut self) -> Option<Descriptors> {
+        let parents = self.parents_descriptors.pop().flatten();
+        let childs = parents.map(|parents| std::mem::replace(&mut self.descriptors, parents));
         self.rejoin();
+        childs
+    }
+
+    fn descriptors_for_child(&self, flags: u64) -> Option<Descriptors> {
+        (flags & libc::CLONE_FILES as u64 == 0).then(|| self.descriptors.clone())
     }
 }
 
@@ -188,14 +196,14 @@ impl Host for Recorder {
             }),
         };
         if matches!(completion, Completion::InVforkParent { .. }) {
-            self.rejoin_after_vfork();
+            self.return_to_parent();
         }
         completion
     }
 
     fn call_last(&mut self, call: Call) -> Option<i32> {
         let child = self.inner.call_last(call);
-        child.inspect(|_| self.rejoin_after_vfork());
+        child.inspect(|_| drop(self.return_to_parent()));
         log::record(Event::Started(
             child.map_or(CallResult::Result(0), |child| CallResult::InVforkParent { child }),
         ));
@@ -304,6 +312,7 @@ impl Host for Recorder {
             self.open_stream(child, Source::Fork(self.stream));
             self.completed.clear();
             self.parents_descriptors.clear();
+            self.sharers_descriptors.clear();
             self.robust_lists.clear();
             self.bounces.clear();
             self.turn.lose();
@@ -316,9 +325,33 @@ impl Host for Recorder {
 
     fn vfork(&mut self, flags: u64, pidfd: u64) -> Result<(), i32> {
         self.leave_turn();
-        self.parents_descriptors.push(self.descriptors.clone());
-        let started = self.inner.vfork(flags, pidfd).inspect_err(|_| self.rejoin_after_vfork());
+        self.parents_descriptors.push(self.descriptors_for_child(flags));
+        let started = self.inner.vfork(flags, pidfd).inspect_err(|_| drop(self.return_to_parent()));
         log::record(Event::Started(started.map(|()| 0).into()));
         started
+    }
+
+    fn start_sharer(&mut self, flags: u64, pidfd: u64) -> Reply {
+        let child = self.inner.start_sharer(flags, pidfd);
+        log::record(Event::Started(child.into()));
+        let descriptors = self.descriptors_for_child(flags);
+        self.sharers_descriptors.extend(child.ok().map(|child| child as Tid).zip(descriptors));
+        child
+    }
+
+    fn enter_sharer(&mut self, child: Tid) -> bool {
+        let own = self.sharers_descriptors.remove(&child);
+        if !self.inner.enter_sharer(child) {
+            self.remember(Input::SharerIsGone, Ok(&1u64.to_le_bytes()));
+            return false;
+        }
+        self.parents_descriptors.push(own.map(|own| std::mem::replace(&mut self.descriptors, own)));
+        true
+    }
+
+    fn leave_sharer(&mut self, child: Tid) {
+        self.inner.leave_sharer(child);
+        let own = self.return_to_parent();
+        self.sharers_descriptors.extend(own.map(|own| (child, own)));
     }
 }

@@ -54,8 +54,10 @@ pub struct Recorder {
     /// The head of each thread's list of robust locks.
     robust_lists: FxHashMap<Tid, u64>,
     descriptors: Descriptors,
-    /// Those of the processes that wait for their vfork child, innermost last.
-    parents_descriptors: Vec<Descriptors>,
+    /// Those of the processes that wait for their vfork child, innermost last. `None` if it shares them.
+    parents_descriptors: Vec<Option<Descriptors>>,
+    /// Those of the sleeping children that share this memory.
+    sharers_descriptors: FxHashMap<Tid, Descriptors>,
     shared: SharedMemory,
     turn: Turn,
     /// Completions of calls that were made at once, in place of a helper.
@@ -164,6 +166,7 @@ impl Recorder {
             robust_lists: FxHashMap::default(),
             descriptors,
             parents_descriptors: Vec::new(),
+            sharers_descriptors: FxHashMap::default(),
             turn: Turn::new(is_serial),
             completed: VecDeque::new(),
             bounces: FxHashMap::default(),

@@ -132,7 +132,11 @@ impl Recorder {
 
     pub(super) fn leave_turn(&mut self) {
         self.settle_turn();
-        if std::mem::take(&mut self.turn.is_held) && !self.turn.is_inherent {
+        // A child that shares this memory runs in its parent's turn.
+        if self.parents_descriptors.is_empty()
+            && std::mem::take(&mut self.turn.is_held)
+            && !self.turn.is_inherent
+        {
             self.member.set_lock(Lock::Turn, false);
         }
     }

@@ -44,6 +44,17 @@ static void *be_aimed_at(void *unused) {
     return await_signal();
 }
 
+// pthread_create blocks every signal in the creator, which may still be so when the new thread runs.
+static void *be_aimed_at_in_real_time(void *unblocked) {
+    sigset_t one = set_of(SIGRTMIN);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_barrier_wait(unblocked), pthread_barrier_wait(unblocked);
+    pid_t process = getpid(), thread = gettid(), child = fork();
+    if (child == 0) _exit(tgkill(process, thread, SIGRTMIN));
+    status_of(child);
+    return await_signal();
+}
+
 static void *compute(void *unused) {
     setitimer(ITIMER_PROF, &(struct itimerval){.it_value = {0, 20000}}, NULL);
     for (time_t began = time(NULL); !taken && time(NULL) - began < 20;)
@@ -60,6 +71,16 @@ int main(void) {
     handle(SIGIO, note, 0), handle(SIGUSR1, note, 0), handle(SIGPROF, note, 0);
     SHOW(join(start(own_a_pipe, NULL)));
     SHOW(join(start(be_aimed_at, NULL)));
+    pthread_barrier_t unblocked;
+    pthread_barrier_init(&unblocked, NULL, 2);
+    sigset_t one = set_of(SIGRTMIN);
+    handle(SIGRTMIN, note, 0);
+    pthread_sigmask(SIG_BLOCK, &one, NULL);
+    pthread_t target = start(be_aimed_at_in_real_time, &unblocked);
+    pthread_barrier_wait(&unblocked);
+    pthread_sigmask(SIG_UNBLOCK, &one, NULL);
+    pthread_barrier_wait(&unblocked);
+    SHOW(join(target));
     SHOW(join(start(compute, NULL)));
     SHOW(taken);
 
