@@ -188,10 +188,9 @@ impl Host for Recorder {
                 if !this.may_wait(operation) {
                     return this.inner.call_blocking(call);
                 }
-                log::flush();
                 let mut call = call;
                 let bounce = Bounce::new(&mut call, &this.shared);
-                let completion = this.stand_aside(|host| host.call_blocking(call));
+                let completion = this.rest(|host| host.call_blocking(call));
                 bounce.map_or(completion, |bounce| bounce.deliver(completion))
             }),
         };
@@ -283,8 +282,7 @@ impl Host for Recorder {
 
     fn await_event(&mut self, deadline: Option<u64>) {
         if self.completed.is_empty() {
-            log::flush();
-            self.stand_aside(|host| host.await_event(deadline));
+            self.rest(|host| host.await_event(deadline));
         }
     }
 

@@ -196,7 +196,7 @@ impl SharedMemory {
                         }
                     }
                 }
-                self.tracker.iter().for_each(|tracker| tracker.track(&watch.pages));
+                self.tracker.iter_mut().for_each(|tracker| tracker.track(&watch.pages));
                 self.shared.push(watch);
             }
         }
@@ -222,7 +222,7 @@ impl SharedMemory {
     }
 
     fn publish(&mut self, is_wanted: impl Fn(u64) -> bool) {
-        let Some(tracker) = self.tracker.take() else { return };
+        let Some(mut tracker) = self.tracker.take() else { return };
         for index in 0..self.shared.len() {
             let (object, pages) = (self.shared[index].object, self.shared[index].pages.clone());
             if !is_wanted(object) {
@@ -292,10 +292,10 @@ impl SharedMemory {
     }
 
     /// Records what processes outside the recording have written, and names a mapping that had some.
-    pub fn search_for_outsiders(&mut self) -> Option<String> {
+    pub fn search_for_outsiders(&mut self, is_alone: bool) -> Option<String> {
         let mut found = None;
         for index in 0..self.shared.len() {
-            if self.shared[index].is_due_for_search() {
+            if self.shared[index].is_due_for_search(is_alone) {
                 if let Some(size) = self.shared[index].grown_size() {
                     self.resize(self.shared[index].object, size);
                 }

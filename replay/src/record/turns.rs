@@ -81,12 +81,21 @@ impl Recorder {
             self.take_turn();
             let began = Instant::now();
             self.catch_up();
-            if let Some(name) = self.shared.search_for_outsiders().filter(|_| self.member.is_alone()) {
+            let is_alone = self.member.is_alone();
+            if let Some(name) = self.shared.search_for_outsiders(is_alone).filter(|_| is_alone) {
                 self.warn_of_outsider(&name);
             }
             self.turn.due = began + ((leaving + began.elapsed()) * SWITCHES_PER_TURN).min(LONGEST_TURN);
         }
         result
+    }
+
+    /// The same for a wait that may be long. The log is saved first, but in nobody's turn.
+    pub(super) fn rest<T>(&mut self, wait: impl FnOnce(&mut dyn Host) -> T) -> T {
+        self.stand_aside(|host| {
+            super::log::flush();
+            wait(host)
+        })
     }
 
     /// Call between the guest's time slices.

@@ -48,18 +48,28 @@ pub struct Exposure {
     pub name: String,
     pub has_outsider: bool,
     pub next_search: Instant,
+    pub searches: u32,
 }
 
 impl Exposure {
     /// A small mapping is searched after each wait, and others take one part in this many of the time.
-    const SEARCH_SHARE: u32 = 20;
+    const SEARCH_SHARE: u32 = 50;
     const LARGEST_ALWAYS_SEARCHED: u64 = 2 << 20;
+    /// Processes that take turns wait very often. Among them a mapping counts as small only for so many
+    /// searches, unless it is tiny.
+    const MOST_EAGER_SEARCHES: u32 = 256;
+    const LARGEST_TINY: u64 = 4 * PAGE;
     /// About what it takes to learn that a page is absent.
     const LEAST_COST: Duration = Duration::from_nanos(20);
 
     pub fn new(name: String, has_outsider: bool, length: u64) -> Exposure {
         let cost = Exposure::LEAST_COST * (length / PAGE).try_into().unwrap_or(u32::MAX);
-        Exposure { name, has_outsider, next_search: Instant::now() + cost * Exposure::SEARCH_SHARE }
+        Exposure {
+            name,
+            has_outsider,
+            next_search: Instant::now() + cost * Exposure::SEARCH_SHARE,
+            searches: 0,
+        }
     }
 }
 
@@ -120,25 +130,32 @@ impl Watch {
             self.patch(offset, page);
             return true;
         }
-        let old = match self.copy.get(&offset) {
-            Some(old) if **old != *page => old,
-            None if !is_zero(page) => &[0; PAGE as usize][..],
+        let mut old = match self.copy.get_mut(&offset) {
+            Some(old) if **old != *page => std::mem::take(old),
+            None if !is_zero(page) => vec![0; PAGE as usize].into(),
             _ => return false,
         };
         if records {
-            let differing: Vec<bool> =
-                old.chunks(PATCH_GRAIN).zip(page.chunks(PATCH_GRAIN)).map(|(old, new)| old != new).collect();
-            let mut start = 0;
-            for run in differing.chunk_by(|a, b| a == b) {
-                let end = start + run.len() * PATCH_GRAIN;
-                if run[0] {
-                    self.patch(offset + start as u64, &page[start..end]);
-                }
-                start = end;
-            }
+            self.patch_differences(offset, &old, page);
         }
-        self.copy.entry(offset).and_modify(|old| old.copy_from_slice(page)).or_insert_with(|| page.into());
+        old.copy_from_slice(page);
+        self.copy.insert(offset, old);
         true
+    }
+
+    fn patch_differences(&self, offset: u64, old: &[u8], new: &[u8]) {
+        let (old_grains, new_grains) = (old.as_chunks::<PATCH_GRAIN>().0, new.as_chunks::<PATCH_GRAIN>().0);
+        let mut at = 0;
+        while at < new_grains.len() {
+            let first = at;
+            while at < new_grains.len() && old_grains[at] != new_grains[at] {
+                at += 1;
+            }
+            if at > first {
+                self.patch(offset + (first * PATCH_GRAIN) as u64, new_grains[first..at].as_flattened());
+            }
+            at += 1;
+        }
     }
 
     /// Looks at the pages that hold the bytes `within` the object, and says whether any had changed.
@@ -197,10 +214,13 @@ impl Watch {
         Some(absent * PAGE)
     }
 
-    pub fn is_due_for_search(&self) -> bool {
-        let is_small = self.offsets().end.min(self.size).saturating_sub(self.offset)
-            <= Exposure::LARGEST_ALWAYS_SEARCHED;
-        matches!(&self.kind, Kind::Named(exposure) if is_small || exposure.has_outsider || Instant::now() >= exposure.next_search)
+    pub fn is_due_for_search(&self, is_alone: bool) -> bool {
+        let Kind::Named(exposure) = &self.kind else { return false };
+        let is_eager = is_alone || exposure.searches < Exposure::MOST_EAGER_SEARCHES;
+        let largest = if is_eager { Exposure::LARGEST_ALWAYS_SEARCHED } else { Exposure::LARGEST_TINY };
+        self.offsets().end.min(self.size).saturating_sub(self.offset) <= largest
+            || exposure.has_outsider
+            || Instant::now() >= exposure.next_search
     }
 
     /// Records what nobody has announced, and names the mapping if there was any.
@@ -209,6 +229,7 @@ impl Watch {
         let has_changed = self.update(&EVERYWHERE, true);
         let Kind::Named(exposure) = &mut self.kind else { return None };
         exposure.next_search = began + began.elapsed() * Exposure::SEARCH_SHARE;
+        exposure.searches = exposure.searches.saturating_add(1);
         exposure.has_outsider |= has_changed;
         has_changed.then(|| exposure.name.clone())
     }

@@ -4,6 +4,7 @@
 //! `UFFD_FEATURE_WP_ASYNC` and `PAGEMAP_SCAN` in its manual. Where that is absent or forbidden, pages
 //! are taken out of the page table, and those that come back count as written. That loses no data.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -27,8 +28,13 @@ const PM_SCAN_WP_MATCHING: u64 = 1;
 const PM_SCAN_CHECK_WPASYNC: u64 = 2;
 const PAGE_IS_WRITTEN: u64 = 2;
 const PAGE_IS_PRESENT: u64 = 8;
-/// Protecting holes takes page tables, so in a larger mapping a page is protected once it is used.
-const LARGEST_PROTECTED_WHOLE: u64 = 1 << 30;
+/// What one page table covers.
+const TABLE: u64 = 2 << 20;
+/// Protecting holes takes page tables, and a scan takes 2 µs for each. So in a larger mapping a table's pages
+/// are protected once one of them is used.
+const LARGEST_PROTECTED_WHOLE: u64 = 8 * TABLE;
+/// In a mapping that is larger still, each page is protected once it is used.
+const LARGEST_PROTECTED_BY_TABLE: u64 = 1 << 30;
 
 /// `struct pm_scan_arg`.
 #[derive(Default)]
@@ -52,6 +58,8 @@ struct Scan {
 pub struct WriteTracker {
     faults: Option<OwnedFd>,
     page_map: Option<File>,
+    /// The numbers of the tables whose holes are protected too.
+    whole_tables: BTreeSet<u64>,
 }
 
 fn open_faults() -> io::Result<OwnedFd> {
@@ -68,12 +76,13 @@ impl WriteTracker {
             WriteTracker {
                 faults,
                 page_map: hide(File::open(pages::PAGE_MAP).map(OwnedFd::from)).map(File::from),
+                whole_tables: BTreeSet::new(),
             }
         })
     }
 
     /// Starts to track `pages`, none of which counts as written so far.
-    pub fn track(&self, pages: &Range<u64>) {
+    pub fn track(&mut self, pages: &Range<u64>) {
         if let Some(faults) = &self.faults {
             let mut request = [pages.start, pages.end - pages.start, UFFDIO_REGISTER_MODE_WP, 0];
             let _ = system(call!(SYS_ioctl, faults.as_raw_fd(), UFFDIO_REGISTER, request.as_mut_ptr()));
@@ -82,7 +91,7 @@ impl WriteTracker {
     }
 
     /// Calls `visit` with each run of `pages` that may have been written since the last time.
-    pub fn take_written(&self, pages: &Range<u64>, visit: impl FnMut(Range<u64>)) {
+    pub fn take_written(&mut self, pages: &Range<u64>, visit: impl FnMut(Range<u64>)) {
         if let Some(runs) = self.protect_written(pages) {
             return runs.into_iter().for_each(visit);
         }
@@ -95,10 +104,35 @@ impl WriteTracker {
     }
 
     /// Protects the written pages again, and returns them. `None` if the host cannot do that.
-    fn protect_written(&self, pages: &Range<u64>) -> Option<Vec<Range<u64>>> {
+    fn protect_written(&mut self, pages: &Range<u64>) -> Option<Vec<Range<u64>>> {
         self.faults.as_ref()?;
-        let is_large = pages.end - pages.start > LARGEST_PROTECTED_WHOLE;
-        let required = PAGE_IS_WRITTEN | if is_large { PAGE_IS_PRESENT } else { 0 };
+        match pages.end - pages.start {
+            size if size <= LARGEST_PROTECTED_WHOLE => self.protect(pages, true),
+            size if size <= LARGEST_PROTECTED_BY_TABLE => self.protect_by_table(pages),
+            _ => self.protect(pages, false),
+        }
+    }
+
+    fn protect_by_table(&mut self, pages: &Range<u64>) -> Option<Vec<Range<u64>>> {
+        let tables = |run: &Range<u64>| run.start / TABLE..run.end.div_ceil(TABLE);
+        let span = |first: u64, last: u64| pages.start.max(first * TABLE)..pages.end.min((last + 1) * TABLE);
+        let all: Vec<_> = tables(pages).map(|table| (table, self.whole_tables.contains(&table))).collect();
+        let mut written = Vec::new();
+        for alike in all.chunk_by(|a, b| a.1 == b.1) {
+            let ((first, is_whole), (last, _)) = (alike[0], alike[alike.len() - 1]);
+            written.extend(self.protect(&span(first, last), is_whole)?);
+        }
+        for table in written.iter().flat_map(tables) {
+            if self.whole_tables.insert(table) {
+                self.protect(&span(table, table), true)?;
+            }
+        }
+        Some(written)
+    }
+
+    /// A hole that is not yet protected counts as written, if holes are looked at.
+    fn protect(&self, pages: &Range<u64>, with_holes: bool) -> Option<Vec<Range<u64>>> {
+        let required = PAGE_IS_WRITTEN | if with_holes { 0 } else { PAGE_IS_PRESENT };
         self.scan(pages, PM_SCAN_WP_MATCHING | PM_SCAN_CHECK_WPASYNC, required)
     }
 
