@@ -2,7 +2,8 @@
 //! `fsave`. Shadows go with the bits. The x87's pointers to its last instruction are always zero.
 
 use crate::ir::Upper;
-use crate::{Cpu, Slot, Value, VectorValue, X87};
+use crate::{Cpu, Slot, SlotSet, Value, VectorValue, X87};
+use std::ops::Range;
 
 // The state components, as bits of XCR0.
 pub const X87_STATE: u64 = 1;
@@ -30,6 +31,11 @@ pub trait Area {
     /// Up to 64 bytes. The rest of the result is a defined zero.
     fn load(&mut self, offset: u64, bytes: usize) -> Result<VectorValue, Self::Error>;
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Self::Error>;
+
+    /// The bytes at `offset`, if they are defined and need no check.
+    fn plain_bytes(&mut self, _offset: u64, _bytes: usize) -> Option<&mut [u8]> {
+        None
+    }
 
     /// Shown what is loaded into a register that has no shadow.
     fn require_defined(&mut self, _value: Value) {}
@@ -67,6 +73,13 @@ impl Component {
         };
         let slot = if self.first.is_vector() { Slot::vector } else { Slot::scalar };
         (self.first.index()..).map(slot).zip((start..).step_by(self.bytes)).take(self.count)
+    }
+
+    /// Where its part of a register lies, if that is a vector with no undefined bits.
+    #[inline]
+    fn plain_part(&self, cpu: &Cpu, register: Slot) -> Option<Range<usize>> {
+        let is_plain = register.is_vector() && cpu.undefined.vectors & SlotSet::of(register, 64).vectors == 0;
+        is_plain.then_some(self.from_byte..self.from_byte + self.bytes)
     }
 
     fn read(&self, cpu: &Cpu, register: Slot) -> VectorValue {
@@ -138,10 +151,13 @@ pub fn extent(bit: u64) -> Option<(u64, u64)> {
 /// Those of `components` whose registers hold anything but defined zeros.
 pub fn in_use(cpu: &Cpu, components: u64) -> u64 {
     let holds_something = |component: &&Component| {
-        component
-            .places(None)
-            .map(|(register, _)| component.read(cpu, register))
-            .any(|part| (part.bits, part.undefined) != Default::default())
+        component.places(None).any(|(register, _)| match component.plain_part(cpu, register) {
+            Some(part) => cpu.vectors[register.index()].0[part.clone()] != [0; 64][part],
+            None => {
+                let part = component.read(cpu, register);
+                (part.bits, part.undefined) != Default::default()
+            }
+        })
     };
     COMPONENTS
         .iter()
@@ -172,7 +188,13 @@ pub fn save_registers<A: Area>(
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, offset) in component.places(packed) {
-            area.store(offset, component.bytes, &component.read(cpu, register))?;
+            if let Some(part) = component.plain_part(cpu, register)
+                && let Some(bytes) = area.plain_bytes(offset, component.bytes)
+            {
+                bytes.copy_from_slice(&cpu.vectors[register.index()].0[part]);
+            } else {
+                area.store(offset, component.bytes, &component.read(cpu, register))?;
+            }
         }
     }
     Ok(())
@@ -211,7 +233,13 @@ pub fn restore_registers<A: Area>(
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, offset) in component.places(packed) {
-            component.write(cpu, register, &area.load(offset, component.bytes)?);
+            if let Some(part) = component.plain_part(cpu, register)
+                && let Some(bytes) = area.plain_bytes(offset, component.bytes)
+            {
+                cpu.vectors[register.index()].0[part].copy_from_slice(bytes);
+            } else {
+                component.write(cpu, register, &area.load(offset, component.bytes)?);
+            }
         }
     }
     Ok(())
@@ -262,9 +290,13 @@ pub fn initialise(cpu: &mut Cpu, components: u64) {
         cpu.x87 = X87::default();
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
-        component
-            .places(None)
-            .for_each(|(register, _)| component.write(cpu, register, &VectorValue::default()));
+        for (register, _) in component.places(None) {
+            match component.plain_part(cpu, register) {
+                Some(part) => cpu.vectors[register.index()].0[part].fill(0),
+                None if !register.is_vector() => cpu.set(register, 0),
+                None => component.write(cpu, register, &VectorValue::default()),
+            }
+        }
     }
 }
 

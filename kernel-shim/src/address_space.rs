@@ -308,9 +308,24 @@ impl Mapper<'_> {
         let (range, outcome) = self.apply(call!(SYS_madvise, range.start, range.end - range.start, advice));
         if !range.is_empty() {
             self.guest.memory.mappings.discard_contents(range.clone());
-            self.clear_shadow(range);
+            if !self.is_unused_stack(&range) {
+                self.clear_shadow(range);
+            }
         }
         outcome
+    }
+
+    /// Such bytes stay undefined, whatever they hold. glibc discards them as each thread ends.
+    fn is_unused_stack(&self, range: &Range<u64>) -> bool {
+        let (stack, pointer) = (&self.guest.cpu.stack, self.guest.cpu.get(cpu::Slot::RSP));
+        let bounds = [
+            stack.start,
+            range.start,
+            range.end,
+            pointer.saturating_sub(shadow::layout::RED_ZONE),
+            stack.end,
+        ];
+        stack.suspended_at == 0 && bounds.is_sorted()
     }
 
     /// Makes a call that starts with a range of pages, and says which of them it has changed. Linux

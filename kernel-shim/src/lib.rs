@@ -55,6 +55,8 @@ pub struct Kernel {
     /// The processes that wait for this one to exec or exit, innermost last.
     vfork_parents: Vec<children::Parent>,
     sharers: sharers::Sharers,
+    /// Empty, and kept so that a system call need not allocate.
+    spare_outputs: Vec<syscall::Output>,
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
     slices: scheduler::TimeSlices,

@@ -36,7 +36,12 @@ impl UserMemory for Memory {
     }
 
     fn write_words(&mut self, address: u64, words: &[u64]) -> Result<(), Fault> {
-        self.write(address, &to_bytes(words))
+        let length = 8 * words.len() as u64;
+        for (place, word) in self.bytes_mut(address, length)?.as_chunks_mut().0.iter_mut().zip(words) {
+            *place = word.to_le_bytes();
+        }
+        self.define(address, length);
+        Ok(())
     }
 
     fn write_u32(&mut self, address: u64, value: u32) -> Result<(), Fault> {

@@ -25,6 +25,9 @@ impl Area for Unchecked<'_> {
         value.bits.0[..bytes].copy_from_slice(self.memory.bytes(address, bytes as u64)?);
         value.undefined.0[..bytes].copy_from_slice(self.memory.shadow(address, bytes as u64));
         let undefined = value.undefined;
+        if undefined == cpu::vector::Vector::ZERO {
+            return Ok(value);
+        }
         for (lane, shadow) in undefined.0[..bytes].chunks(4).enumerate() {
             if let Some(byte) = shadow.iter().position(|&byte| byte != 0).map(|first| 4 * lane + first) {
                 value.set_origin_at(byte, self.memory.origin_at(address + byte as u64));
@@ -36,6 +39,9 @@ impl Area for Unchecked<'_> {
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
         let address = self.address.wrapping_add(offset);
         self.memory.write(address, &value.bits.0[..bytes])?;
+        if value.undefined == cpu::vector::Vector::ZERO {
+            return Ok(());
+        }
         for (lane, shadow) in value.undefined.0[..bytes].chunks(4).enumerate() {
             if shadow.iter().any(|&byte| byte != 0) {
                 let (word, length) = (address + 4 * lane as u64, shadow.len() as u64);
@@ -44,6 +50,12 @@ impl Area for Unchecked<'_> {
             }
         }
         Ok(())
+    }
+
+    fn plain_bytes(&mut self, offset: u64, bytes: usize) -> Option<&mut [u8]> {
+        let (address, length) = (self.address.wrapping_add(offset), bytes as u64);
+        let is_defined = self.memory.shadow(address, length) == &[0; 64][..bytes];
+        self.memory.bytes_mut(address, length).ok().filter(|_| is_defined)
     }
 }
 
@@ -63,7 +75,8 @@ pub(super) fn size(components: u64) -> u64 {
 
 pub(super) fn save(guest: &mut Guest, address: u64, components: u64) -> Result<(), Fault> {
     let (memory, image_size) = (&mut guest.memory, xsave::size(components));
-    memory.write(address, &vec![0; image_size as usize])?;
+    memory.bytes_mut(address, image_size)?.fill(0);
+    memory.define(address, image_size);
     let description = [size(components) << 32 | u64::from(OPENING_MARK), components, image_size];
     memory.write_words(address + DESCRIPTION, &description)?;
     memory.write_u32(address + image_size, CLOSING_MARK)?;

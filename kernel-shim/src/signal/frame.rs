@@ -148,7 +148,10 @@ impl ThreadSignals {
         memory.write_words(frame, &[action.restorer, CONTEXT_FLAGS])?;
         memory.write_words(frame + STACK, &alternate.to_words(pointer))?;
         for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
-            Unchecked { memory, address: frame }.store(offset, 8, &cpu.read(register).into())?;
+            match cpu.read(register) {
+                Value { bits, undefined: 0, .. } => memory.write_words(frame + offset, &[bits])?,
+                value => Unchecked { memory, address: frame }.store(offset, 8, &value.into())?,
+            }
         }
         let rest = [cpu.rip, rflags, SELECTORS, error, number, mask_after.0, address, float_area];
         memory.write_words(frame + RIP, &rest)?;
@@ -202,10 +205,12 @@ impl ThreadSignals {
         float_state::restore(guest, float_area)?;
         guest.release_stack();
         for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
-            guest.cpu.write(
-                register,
-                Unchecked { memory: &mut guest.memory, address: frame }.load(offset, 8)?.low(),
-            );
+            let mut area = Unchecked { memory: &mut guest.memory, address: frame };
+            let value = match area.plain_bytes(offset, 8).and_then(|bytes| bytes.first_chunk()) {
+                Some(&bytes) => Value::defined(u64::from_le_bytes(bytes)),
+                None => area.load(offset, 8)?.low(),
+            };
+            guest.cpu.write(register, value);
         }
         let pointer = guest.cpu.get(Slot::RSP);
         guest.cpu.set(Slot::RSP, pointer);

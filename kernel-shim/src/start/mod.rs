@@ -179,6 +179,7 @@ impl Kernel {
             aio: Default::default(),
             vfork_parents: Vec::new(),
             sharers: Default::default(),
+            spare_outputs: Vec::new(),
             warned: Default::default(),
             slices: TimeSlices::new(launch.schedule, launch.seed),
             clock: Default::default(),

@@ -373,8 +373,10 @@ impl Syscall<'_> {
 
     /// Defines what the host wrote on its way to `reply`.
     pub(super) fn define_outputs(&mut self, reply: Reply) {
-        let outputs = self.take_outputs();
-        self.define_outputs_of(outputs, reply);
+        let mut outputs = self.take_outputs();
+        self.define_outputs_of(outputs.drain(..), reply);
+        outputs.append(&mut self.outputs);
+        self.outputs = outputs;
     }
 
     /// The buffers described so far, for a call that defines them itself.
@@ -382,7 +384,7 @@ impl Syscall<'_> {
         std::mem::take(&mut self.outputs)
     }
 
-    pub fn define_outputs_of(&mut self, outputs: Vec<Output>, reply: Reply) {
+    pub fn define_outputs_of(&mut self, outputs: impl IntoIterator<Item = Output>, reply: Reply) {
         for output in outputs {
             let Output { address, capacity, extent, when, .. } = output;
             let is_written = match (when, reply) {

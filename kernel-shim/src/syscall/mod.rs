@@ -127,7 +127,8 @@ impl Kernel {
             return self.leave_syscall(fail(libc::ENOSYS));
         };
         self.exchange_rings(guest, observer);
-        let mut call = Syscall::new(self, guest, observer, row, args);
+        let outputs = std::mem::take(&mut self.spare_outputs);
+        let mut call = Syscall { outputs, ..Syscall::new(self, guest, observer, row, args) };
         let action = match row.legacy_error.filter(|_| call.kernel.is_legacy) {
             Some(error) => Action::Refuse(error, "the release that made this recording lacked it"),
             None => {
@@ -344,8 +345,12 @@ impl<'a> Syscall<'a> {
             Err(Detour::Error(libc::EBADF)) => self.note_invalid_descriptor(),
             _ => {}
         }
-        let Syscall { kernel, guest, row, args, outputs, kept, settled_result, .. } = self;
+        let Syscall { kernel, guest, row, args, mut outputs, kept, settled_result, .. } = self;
         let is_waiting = matches!(answer, Err(Detour::Wait(_)));
+        if !is_waiting {
+            outputs.clear();
+            std::mem::swap(&mut kernel.spare_outputs, &mut outputs);
+        }
         let answer = settled_result.filter(|_| !is_waiting).map_or(answer, Ok);
         let restart = match answer {
             Ok(result) => return kernel.return_from_syscall(guest.cpu, result),

@@ -24,6 +24,6 @@ impl Deferred {
     }
 
     pub fn define(&self, call: &mut Syscall, reply: Reply) {
-        call.define_outputs_of(self.0.iter().flatten().cloned().collect(), reply);
+        call.define_outputs_of(self.0.iter().flatten().cloned(), reply);
     }
 }

@@ -141,7 +141,10 @@ impl Planes {
             if fill == 0 {
                 return self.release(plane, offset, length);
             }
-            lazy::defer(inner(range.clone(), PAGE), fill);
+            // A few pages, such as a reused stack has, are filled faster than they are freed and faulted in again.
+            if lazy::backed_bytes(inner(range.clone(), PAGE)) > LARGE_RUN / 4 {
+                lazy::defer(inner(range.clone(), PAGE), fill);
+            }
         }
         self.fill_runs(plane, range, fill);
     }
