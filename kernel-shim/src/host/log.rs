@@ -89,6 +89,8 @@ pub enum Input {
     IsEmulated,
     /// Whether a child that shares this memory was killed as it slept.
     SharerIsGone,
+    /// The id that reports give, once another process that has this memory is running.
+    ReportedId,
 }
 
 /// The recording of a run, as it is written or read. The `recall` methods answer only in a replay.

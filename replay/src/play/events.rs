@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt::Display;
 
-use kernel_shim::host::Stamp;
+use kernel_shim::host::{Input, Stamp};
 
 use super::{Halt, Playback};
 use crate::recording::{Event, StampedEvent, StoredEvent};
@@ -42,6 +42,9 @@ impl Events {
         match event {
             Event::Memory(change) => self.playback.change(change),
             Event::Process(process) => report::assume_process_id(process.id),
+            Event::Input { input: Input::ReportedId, value: Ok(bytes), .. } => {
+                report::assume_process_id(bytes.iter().rev().fold(0, |id, &byte| id << 8 | u32::from(byte)))
+            }
             _ => {}
         }
     }

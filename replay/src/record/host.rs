@@ -51,7 +51,12 @@ impl Recorder {
         let parents = self.parents_descriptors.pop().flatten();
         let childs = parents.map(|parents| std::mem::replace(&mut self.descriptors, parents));
         self.rejoin();
+        self.note_running_process();
         childs
+    }
+
+    fn note_running_process(&mut self) {
+        self.remember(Input::ReportedId, Ok(&report::process_id().to_le_bytes()));
     }
 
     fn descriptors_for_child(&self, flags: u64) -> Option<Descriptors> {
@@ -325,6 +330,7 @@ impl Host for Recorder {
         self.leave_turn();
         self.parents_descriptors.push(self.descriptors_for_child(flags));
         let started = self.inner.vfork(flags, pidfd).inspect_err(|_| drop(self.return_to_parent()));
+        self.note_running_process();
         log::record(Event::Started(started.map(|()| 0).into()));
         started
     }
@@ -344,6 +350,7 @@ impl Host for Recorder {
             return false;
         }
         self.parents_descriptors.push(own.map(|own| std::mem::replace(&mut self.descriptors, own)));
+        self.note_running_process();
         true
     }
 
