@@ -80,7 +80,8 @@ impl TimeSlices {
     pub fn charge_syscall(&mut self) {
         if self.schedule.ticks_per_syscall > 0 {
             self.bulk_ticks += self.schedule.ticks_per_syscall;
-            self.is_cut_short |= self.bulk_ticks >= self.granted;
+            // A short seeded slice would otherwise always end at its first call.
+            self.is_cut_short |= self.bulk_ticks >= self.granted.max(self.schedule.slice);
         }
     }
 
