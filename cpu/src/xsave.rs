@@ -1,7 +1,7 @@
 //! The memory images of the floating-point and vector registers: those of `xsave`, `fxsave` and
 //! `fsave`. Shadows go with the bits. The x87's pointers to its last instruction are always zero.
 
-use crate::ir::Upper;
+use crate::ir::{Upper, Width};
 use crate::{Cpu, Slot, SlotSet, Value, VectorValue, X87};
 use std::ops::Range;
 
@@ -318,10 +318,14 @@ impl Environment {
         let (size, status) = (self.field_size(), x87.status_word());
         let fields =
             [x87.control.into(), status.bits, x87.tag_word().into()].map(|bits: u64| bits | RESERVED);
-        for (at, bits) in (0..).zip(fields.into_iter().chain([0, 0, 0, RESERVED])) {
-            let value = if at == 1 { Value { bits, ..status } } else { Value::defined(bits) };
-            area.store(at * size, size as usize, &value.into())?;
+        let (width, mut image) = (Width::of_bytes(size as usize), VectorValue::default());
+        for (at, bits) in fields.into_iter().chain([0, 0, 0, RESERVED]).enumerate() {
+            image.bits.set_lane(width, at, bits);
         }
+        image.undefined.set_lane(width, 1, status.undefined);
+        // The condition codes, which alone have a shadow, are in the second byte.
+        image.set_origin_at(size as usize + 1, VectorValue::from(status).origin_at(1));
+        area.store(0, 7 * size as usize, &image)?;
         for position in (0..8).filter(|_| self.registers) {
             area.store(7 * size + 10 * position as u64, 10, &x87.registers[x87.physical(position)].into())?;
         }
