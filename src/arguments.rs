@@ -51,6 +51,9 @@ pub struct Arguments {
     /// Branches on uninitialised values that cannot change what the program does
     #[arg(long, value_parser = keyword(values::HARMLESS_BRANCHES), default_value = "hide", help_heading = CHECKS)]
     pub harmless_branches: HarmlessBranches,
+    /// Report library and system calls that overrun a local or global variable
+    #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = CHECKS)]
+    pub bounds: Flag,
     /// Allow aligned loads that end past a block
     #[arg(long, value_parser = yes_no(), default_value = "yes", help_heading = CHECKS)]
     pub partial_loads_ok: Flag,

@@ -88,6 +88,7 @@ pub fn options(
         track_origins: given.track_origins.unwrap_or(given.undef_value_errors),
         harmless_branches: given.harmless_branches,
         partial_loads_ok: given.partial_loads_ok,
+        bounds: given.bounds,
         ignore_ranges: given.ignore_ranges,
         ignore_below_stack_pointer: given.ignore_range_below_sp,
         track_fds: given.track_fds,

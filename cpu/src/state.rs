@@ -175,6 +175,8 @@ pub struct Cpu {
     pub lineage: Lineage,
     pub x87: X87,
     pub selectors: [u16; 6],
+    /// Pointers' tags, on their way through a block or to the next; see [`crate::ir::BoundsOp`].
+    pub tag_cells: [u64; crate::ir::CELLS],
 }
 
 impl Default for Cpu {
@@ -195,6 +197,7 @@ impl Default for Cpu {
             lineage: Lineage::default(),
             x87: X87::default(),
             selectors: crate::segments::FIRST_SELECTORS,
+            tag_cells: [0; _],
         }
     }
 }

@@ -1,6 +1,7 @@
 //! What the engine asks of its user, and what it answers.
 
 use cpu::{Origin, Value};
+use shadow::tags::{Suspect, Verdict};
 use shadow::{Fault, Finding, Guest, UndoLog};
 
 /// What the engine needs from its user. In each call the registers are exact, and
@@ -13,6 +14,10 @@ pub trait Hooks {
     /// change RDX and memory's shadow. `Cpu::rip` is the marker's last byte.
     fn answer_request(&mut self, _guest: &mut Guest) -> bool {
         false
+    }
+    /// Decides on an access that is about to be made, and reports it if it is out of bounds.
+    fn judge(&mut self, _guest: &mut Guest, _suspect: Suspect) -> Verdict {
+        Verdict::Innocent
     }
     /// The value of `rdtsc`.
     fn timestamp(&mut self) -> u64;

@@ -11,7 +11,7 @@
 //! | `branches` | Proves branches on undefined bits harmless |
 //! | `baseline`, `interpreter`, `optimiser` | The back ends, which run or translate checked IR |
 //! | `blocks` | Lifts blocks, and keeps them with their profiles |
-//! | `instrument`, `semantics` | The passes that make checked IR, and what each operation means |
+//! | `instrument`, `semantics`, `tagging` | The passes that make checked IR, and what each operation means |
 //! | `host` | Code memory, the tables that generated code reads, and the host's float units |
 //! | `hooks`, `options` | What the engine asks of its user |
 
@@ -26,8 +26,9 @@ mod optimiser;
 mod options;
 mod runtime;
 mod semantics;
+mod tagging;
 
 pub use hooks::{Hooks, Outcome, Stop};
-pub use instrument::CodeInfo;
+pub use instrument::{CodeInfo, bounds};
 pub use options::{EngineOptions, Tiers};
 pub use runtime::{Engine, Pause};

@@ -75,6 +75,9 @@ pub trait Backend {
     fn gather(&mut self, op: &Gather) -> Done<Self>;
     fn special(&mut self, op: Special) -> Done<Self>;
 
+    fn check_bounds(&mut self, op: &BoundsOp) -> Done<Self>;
+    fn guard_returns(&mut self, src: Slot, bytes: u8, address: Address) -> Done<Self>;
+
     fn fence(&mut self);
     fn check_code(&mut self, offset: u16, width: Width, expected: u64) -> Done<Self>;
     fn test_watch(&mut self, address: Address, bytes: u8, write: bool);
@@ -235,6 +238,8 @@ pub fn run<B: Backend>(backend: &mut B, op: &Op) -> Done<B> {
         Op::Vector(ref op) => return backend.compute_vector(op),
         Op::Masked(ref op) => return backend.move_masked(op),
         Op::Gather(ref op) => return backend.gather(op),
+        Op::Bounds(op) => return backend.check_bounds(op),
+        Op::GuardReturns { src, bytes, address } => return backend.guard_returns(src, bytes, address),
         Op::Special(op) => return backend.special(op),
         Op::RequireDefined { src } => {
             let value = backend.read(src);

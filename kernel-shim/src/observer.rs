@@ -26,6 +26,11 @@ pub enum Problem {
     Unaddressable {
         address: u64,
     },
+    /// See [`Observer::overruns_variable`].
+    Overrun {
+        address: u64,
+        length: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +52,9 @@ pub enum Side {
 
 pub trait Observer {
     fn bad_parameter(&mut self, guest: &mut Guest, threads: &Threads, bad: BadParameter);
+
+    /// Whether a buffer starts in one of the program's variables and runs past its end.
+    fn overruns_variable(&mut self, guest: &Guest, address: u64, length: u64) -> bool;
 
     /// The guest asked for something that shadowemu does not support.
     fn warning(&mut self, guest: &Guest, message: &str);

@@ -10,6 +10,9 @@ mod variables;
 pub use demangle::{Redirection, demangle};
 pub use objects::{
     Activation, Call, CodeAddress, DebugSearch, FrameRule, Line, Miss, Object, Objects, Registers,
-    StackMemory, Symbol, SymbolKind,
+    StackMemory, StaticVariable, StaticVariables, Symbol, SymbolKind,
 };
-pub use variables::{FrameState, Function, Kind, Member, Piece, Storage, Type, Variable, Variant, Variants};
+pub use variables::{
+    FrameBase, FrameSlot, FrameState, Function, Kind, Member, Piece, Storage, Type, Variable, Variant,
+    Variants,
+};

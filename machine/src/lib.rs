@@ -8,9 +8,11 @@
 //! | `run` | Start-up, the run loop, the callbacks of the engine and the kernel shim, and the exit |
 //! | `intercept`, `requests` | Replaced library functions, and client requests |
 //! | `diagnostics` | Turns all that is found into reports |
-//! | `naming` | Names memory and values as the program's source would |
-//! | `options`, `unwind` | Settings as plain data, and the unwinder's view of the guest |
+//! | `bounds` | Finds the variable that an address belongs to, and judges accesses outside it |
+//! | `naming` | Names values as the program's source would |
+//! | `options`, `unwind`, `unoptimised` | Settings as plain data, the unwinder's view of the guest, and how code was compiled |
 
+mod bounds;
 pub mod debugging;
 mod diagnostics;
 mod intercept;
@@ -18,6 +20,7 @@ mod naming;
 pub mod options;
 mod requests;
 mod run;
+mod unoptimised;
 mod unwind;
 
 pub use kernel_shim::host::take_over;

@@ -32,6 +32,8 @@ pub struct Options {
     pub undef_value_errors: bool,
     pub track_origins: bool,
     pub partial_loads_ok: bool,
+    /// Whether to look for overruns of variables.
+    pub bounds: bool,
     pub harmless_branches: HarmlessBranches,
     /// Invalid accesses to these addresses are not reported.
     pub ignore_ranges: Vec<Range<u64>>,

@@ -211,6 +211,24 @@ pub enum AddressInfo {
         description: String,
         created: Stack,
     },
+    /// Outside a variable, or in one that has died. `offset` is from its start.
+    Variable {
+        offset: i64,
+        size: u64,
+        name: String,
+        #[serde(rename = "type", skip_serializing_if = "Option::is_none")]
+        type_name: Option<String>,
+        storage: StorageClass,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        declared: Option<SourceLine>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        death: Option<Death>,
+    },
+    /// Where a running function will find its way back.
+    ReturnAddress {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        function: Option<String>,
+    },
     Stack {
         thread: u32,
         position: StackPosition,
@@ -225,6 +243,29 @@ pub enum AddressInfo {
         file: Option<String>,
     },
     Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StorageClass {
+    Local,
+    Global,
+    ThreadLocal,
+    /// By `alloca`, or for a variable-length array.
+    Allocated,
+}
+
+/// How a local variable has come to its end.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Death {
+    /// `line` is the last in the scope that has code.
+    ScopeEnded {
+        line: u32,
+    },
+    Returned {
+        function: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

@@ -21,8 +21,9 @@ mod wording;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 pub use error::{
-    Address, AddressInfo, Details, Error, ErrorKind, FatalSignal, Fault, MemberMap, Note, ObjectMap, Origin,
-    OriginExtent, OriginKind, ParameterProblem, StackPosition, UndefinedRange, Variable, VariableState,
+    Address, AddressInfo, Death, Details, Error, ErrorKind, FatalSignal, Fault, MemberMap, Note, ObjectMap,
+    Origin, OriginExtent, OriginKind, ParameterProblem, StackPosition, StorageClass, UndefinedRange,
+    Variable, VariableState,
 };
 pub use format::call_tree::CallTree;
 pub use format::{Invocation, printable};

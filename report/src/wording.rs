@@ -204,6 +204,22 @@ impl<'a> Remarks<'a> {
             AddressInfo::ClientBlock { offset, size, description, created } => {
                 self.add(is(beside(*offset, *size, description) + " client-defined"), created);
             }
+            AddressInfo::Variable { offset, size, name, type_name, declared, death, .. } => {
+                let what = type_name.clone().unwrap_or_else(|| format!("{} bytes", grouped(*size)));
+                let mut text = format!("{} {name} ({what})", distance(*offset, *size));
+                text.extend(declared.as_ref().map(|at| format!(", declared at {}:{}", at.file(), at.line)));
+                text.extend(death.as_ref().map(|death| match death {
+                    crate::Death::ScopeEnded { line } => format!(", whose scope ended after line {line}"),
+                    crate::Death::Returned { function } => {
+                        format!(", after {} has returned", function.as_deref().unwrap_or("its function"))
+                    }
+                }));
+                self.add(is(text), &[]);
+            }
+            AddressInfo::ReturnAddress { function } => {
+                let function = function.as_deref().unwrap_or("a running function");
+                self.add(is(format!("the return address of {function}")), &[]);
+            }
             AddressInfo::Stack { thread, position } => {
                 self.add(is(format!("on thread {thread}'s stack")), &[]);
                 match position {
@@ -262,12 +278,16 @@ impl OriginKind {
 }
 
 fn beside(offset: i64, size: u64, noun: &str) -> String {
+    format!("{} a {noun} of size {}", distance(offset, size), grouped(size))
+}
+
+fn distance(offset: i64, size: u64) -> String {
     let (distance, relation) = match u64::try_from(offset) {
         Err(_) => (offset.unsigned_abs(), "before"),
         Ok(offset) if offset < size => (offset, "inside"),
         Ok(offset) => (offset - size, "after"),
     };
-    format!("{} bytes {relation} a {noun} of size {}", grouped(distance), grouped(size))
+    format!("{} bytes {relation}", grouped(distance))
 }
 
 fn byte_span(bytes: &Range<u64>) -> String {

@@ -40,6 +40,8 @@ pub const CPU: u64 = V_PLANE - 128;
 pub const INLINE_STATE: u64 = V_BASE;
 /// Zeroed memory for the engine's tables, within a displacement's reach of `V_PLANE`.
 pub const ENGINE_TABLES: Range<u64> = V_BASE - (256 << 20)..V_BASE;
+/// The same, for [`crate::tags`].
+pub(crate) const TAG_TABLES: Range<u64> = ENGINE_TABLES.start - (1184 << 20)..ENGINE_TABLES.start;
 
 /// Bytes under the stack pointer that a function may use without moving it.
 pub const RED_ZONE: u64 = 128;
@@ -54,7 +56,7 @@ pub(crate) const RESERVED: [(Range<u64>, bool); 5] = [
     (16 * TIB..ORIGIN_END, true),
     (A_PLANE..LAZY_MAP, true),
     (LAZY_MAP..LAZY_MAP + (4 << 30), true),
-    (ENGINE_TABLES.start..V_END, true),
+    (TAG_TABLES.start..V_END, true),
     (V_END..RESERVED_END, false),
 ];
 pub(crate) const RESERVED_END: u64 = (V_END + V_PLANE).next_multiple_of(PAGE);

@@ -23,6 +23,7 @@ mod reclaim;
 pub mod rules;
 mod shared;
 mod stack;
+pub mod tags;
 mod undo;
 
 pub use finding::{Fault, Finding, is_canonical};

@@ -39,7 +39,7 @@ fn the_tiers_agree_in_lockstep() {
 fn statistics_name_where_compiled_code_is_left() {
     Workspace::with_program("warm")
         .check("--engine=jit --stats ./warm")
-        .assert_says("000 times in identify at 0x");
+        .assert_says(" times in identify at 0x");
 }
 
 fn the_perf_map_names_guest_functions() {

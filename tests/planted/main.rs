@@ -4,6 +4,7 @@
 //! So one binary is both the buggy program and its correct twin, and the bug runs in code that
 //! correct calls have made hot.
 
+mod bounds;
 mod bugs;
 #[allow(dead_code, reason = "shared with e2e")]
 #[path = "../e2e/case.rs"]
@@ -42,5 +43,6 @@ fn main() -> std::process::ExitCode {
         })
     });
     let trials = trials.chain(names::trials(first, setting("PLANTED_NAMES")));
+    let trials = trials.chain(bounds::trials(first, setting("PLANTED_BOUNDS")));
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }

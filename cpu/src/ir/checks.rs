@@ -4,7 +4,7 @@ use crate::Origin;
 use std::fmt;
 
 /// What is tested before an access is made.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Checks(u8);
 
 impl Checks {

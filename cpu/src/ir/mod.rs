@@ -8,12 +8,14 @@
 //! memory, its operations write temporaries only. So a fault is exact, and a tier that meets
 //! something it did not expect hands the whole instruction to the exact interpreter.
 
+mod bounds;
 mod checks;
 mod extension;
 mod special;
 mod vector;
 mod x87;
 
+pub use bounds::*;
 pub use checks::*;
 pub use extension::*;
 pub use special::*;
@@ -70,7 +72,7 @@ impl Width {
 }
 
 /// `base + (index << shift) + offset`. Packed, so that an operation fits 16 bytes.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 #[repr(C, packed)]
 pub struct Address {
     pub base: Slot,
@@ -356,6 +358,13 @@ pub enum Op {
         write: bool,
         address: Address,
     },
+    Bounds(&'static BoundsOp),
+    /// Precedes a store of `src` that could run on to a return address.
+    GuardReturns {
+        src: Slot,
+        bytes: u8,
+        address: Address,
+    },
     /// Loads 1 to 64 bytes, a power of two, with zeros up to 16.
     VectorLoad {
         dst: Slot,
@@ -415,7 +424,8 @@ impl Op {
             Op::SetStack { src, .. } => (stack | set(&[src]), stack),
             Op::Stack(_) => (stack, none),
             Op::RequireDefined { src } => (set(&[src]), none),
-            Op::Watch { address, .. } => (address.slots(), none),
+            Op::Watch { address, .. } | Op::GuardReturns { address, .. } => (address.slots(), none),
+            Op::Bounds(op) => (op.reads(), none),
             Op::CheckCode { .. } | Op::Fence => (none, none),
             Op::Special(special) => special.effects(),
             Op::ClearUpperHalves => (none, SlotSet::UPPER_HALVES),

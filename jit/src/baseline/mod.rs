@@ -11,6 +11,7 @@
 //! the last operation that could fail.
 
 mod assembler;
+mod bounds;
 mod exit;
 mod operations;
 mod vectors;

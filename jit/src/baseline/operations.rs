@@ -135,6 +135,8 @@ impl Writer<'_> {
                 self.asm.test(W8, sizes, bytes.into());
                 self.give_up_if(NOT_EQUAL);
             }
+            Op::Bounds(op) => self.bounds_op(at, op),
+            Op::GuardReturns { address, .. } => self.guard_return_addresses(at, op, address),
             Op::RequireDefined { .. } => {}
             Op::CheckCode { offset, width, expected } => {
                 self.address(Address::at(Slot::ZERO, self.entry.block.start + u64::from(offset)));
@@ -148,7 +150,7 @@ impl Writer<'_> {
     }
 
     /// Has the interpreter's fast path run the operation.
-    fn step(&mut self, at: usize, op: &Op) {
+    pub fn step(&mut self, at: usize, op: &Op) {
         self.mark(at);
         self.asm.call(self.routines.step);
         self.give_up_if(EQUAL);

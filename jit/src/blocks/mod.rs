@@ -113,11 +113,15 @@ impl Blocks {
     #[inline(never)]
     fn lift(&mut self, address: u64, memory: &mut Memory) -> BlockId {
         let (code, volatile) = executable_bytes(memory, address);
-        let mut block = self.lifter.lift(
-            address,
-            code,
-            LiftOptions { max_instructions: self.max_instructions, volatile },
-        );
+        let mut lift =
+            |max_instructions| self.lifter.lift(address, code, LiftOptions { max_instructions, volatile });
+        let mut block = lift(self.max_instructions);
+        // A return instruction with a hook is a block of its own.
+        if let (Exit::Return(_), last @ 1..) = (block.exit, block.instructions.len() - 1)
+            && self.hooks.contains_key(&block.address_of(last))
+        {
+            block = lift(last);
+        }
         let stack_mode = self.passes.run(&mut block, memory);
         self.wide_vectors |= block.ops.iter().any(is_wide);
         let mut entry = CachedBlock::new(block, self.hooks.get(&address).copied());

@@ -49,6 +49,8 @@ pub struct Profile {
     pub undefined_memory: u64,
     /// It has needed more than its inline code can do.
     pub irregular: u64,
+    /// Its guarded store may have been to the stack.
+    pub stack_stores: u64,
     /// It has drawn a report.
     pub reports: u64,
     /// An access to undefined bits has straddled words of the origin plane.

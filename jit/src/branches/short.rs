@@ -209,7 +209,7 @@ impl Prover<'_> {
                     | Op::SetStack { .. }
                     | Op::Masked(_)
                     | Op::Gather(_) => return None,
-                    Op::Stack(_) | Op::Watch { .. } => continue,
+                    Op::Stack(_) | Op::Watch { .. } | Op::Bounds(_) | Op::GuardReturns { .. } => continue,
                     Op::Store { .. }
                     | Op::StoreIfUnchanged { .. }
                     | Op::VectorStore { .. }

@@ -53,6 +53,10 @@ pub const fn vector_field(slot: Slot) -> i32 {
     cpu_field(std::mem::offset_of!(Cpu, vectors) + size_of::<cpu::Vector>() * slot.index())
 }
 
+pub const fn cell_field(cell: u8) -> i32 {
+    cpu_field(std::mem::offset_of!(Cpu, tag_cells) + 8 * cell as usize)
+}
+
 pub const fn inline_field(offset: usize) -> i32 {
     displacement(INLINE_STATE + offset as u64)
 }

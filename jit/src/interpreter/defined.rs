@@ -150,6 +150,12 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, profile: &mut 
         Op::Watch { bytes, write, address } => {
             return !crate::host::tables::may_be_watched(address_bits(cpu, address), bytes, write);
         }
+        Op::Bounds(op) => return super::bounds::passes(guest, op),
+        Op::GuardReturns { bytes, address, .. } => {
+            let Some(is_threat) = super::bounds::threatens_return(guest, address, bytes) else { return true };
+            profile.stack_stores |= 1 << block.instruction_of(at);
+            return !is_threat;
+        }
         Op::ClearUpperHalves => {
             cpu.clear_upper_halves();
             return true;

@@ -45,6 +45,10 @@ pub struct Executor<'a> {
     pub met_undefined_memory: bool,
     /// Whether it drew a finding.
     pub has_reported: bool,
+    /// Whether it guarded a store that may be to the stack.
+    pub has_stored_to_stack: bool,
+    /// Whether its access has been reported as out of bounds. It then reads defined bytes, and draws no more reports.
+    pub(super) is_out_of_bounds: bool,
     /// Whether anything has been reported, or anything watched has been accessed.
     pub found: bool,
     /// The address of the running block.
@@ -62,6 +66,8 @@ impl<'a> Executor<'a> {
             undo: None,
             met_undefined_memory: false,
             has_reported: false,
+            has_stored_to_stack: false,
+            is_out_of_bounds: false,
             found: false,
             block: 0,
             integers: Integers,
@@ -71,6 +77,7 @@ impl<'a> Executor<'a> {
     /// Runs the operations of the instruction at `Cpu::rip`, in the block that starts at `block`.
     pub fn run_instruction(&mut self, ops: &[Op], block: u64) -> Result<(), Interruption> {
         (self.met_undefined_memory, self.has_reported, self.block) = (false, false, block);
+        (self.has_stored_to_stack, self.is_out_of_bounds) = (false, false);
         loop {
             match ops.iter().try_for_each(|op| semantics::run(self, op)) {
                 Err(Interruption::Contended) => {}
@@ -139,7 +146,7 @@ impl<'a> Executor<'a> {
 
     #[inline]
     pub(super) fn check_access(&mut self, access: Access, address: u64, size: u64, write: bool) {
-        if access == Access::Invalid {
+        if access == Access::Invalid && !self.is_out_of_bounds {
             self.report(Finding::InvalidAccess { address, size, write });
         }
     }
@@ -192,7 +199,7 @@ impl<'a> Executor<'a> {
             .map_err(|fault| self.faulted(fault, address, width.bytes(), false))?;
         self.met_undefined_memory |= value.undefined != 0 || access == Access::Invalid;
         self.check_access(access, address, width.bytes(), false);
-        Ok(value)
+        Ok(if self.is_out_of_bounds { Value::defined(value.bits) } else { value })
     }
 
     #[inline]
@@ -217,7 +224,7 @@ impl<'a> Executor<'a> {
         let loaded = self.guest.load_bytes(address, bytes, &mut value);
         let access = loaded.map_err(|fault| self.faulted(fault, address, size, false))?;
         self.check_access(access, address, size, false);
-        Ok(value)
+        Ok(if self.is_out_of_bounds { VectorValue::defined(value.bits) } else { value })
     }
 
     /// Stores the low `bytes` of a value, checked and reported.
@@ -242,7 +249,7 @@ impl<'a> Executor<'a> {
     /// not reported, since programs use their faults on purpose.
     #[cold]
     pub(super) fn faulted(&mut self, fault: Fault, address: u64, size: u64, write: bool) -> Fault {
-        if matches!(fault, Fault::Page { mapped: false, .. } | Fault::Protection) {
+        if matches!(fault, Fault::Page { mapped: false, .. } | Fault::Protection) && !self.is_out_of_bounds {
             self.report(Finding::InvalidAccess { address, size, write });
         }
         fault

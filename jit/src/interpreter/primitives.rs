@@ -200,6 +200,14 @@ impl Backend for Executor<'_> {
         Ok(self.run_special(op)?)
     }
 
+    fn check_bounds(&mut self, op: &BoundsOp) -> Done {
+        self.run_bounds_op(op)
+    }
+
+    fn guard_returns(&mut self, src: Slot, bytes: u8, address: Address) -> Done {
+        self.guard_store(src, bytes, address)
+    }
+
     fn fence(&mut self) {
         fence(Ordering::SeqCst);
     }

@@ -368,6 +368,7 @@ impl<'a> Run<'a> {
             entry.lane_numbers.observe(instruction, ops, executor.guest.cpu);
             let result = executor.run_instruction(ops, block.start);
             profile.undefined_memory |= u64::from(executor.met_undefined_memory) << instruction;
+            profile.stack_stores |= u64::from(executor.has_stored_to_stack) << instruction;
             profile.reports |= u64::from(executor.has_reported) << instruction;
             profile.observe_float_mode(executor.guest.cpu);
             match result {

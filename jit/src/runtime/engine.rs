@@ -7,10 +7,13 @@ use super::tiering::Tiering;
 use crate::blocks::Blocks;
 use crate::branches::{Merges, ShortProofs};
 use crate::host::{self, memory::Stack};
+use crate::instrument::bounds::Variables;
 use crate::{CodeInfo, EngineOptions, Hooks, Stop, Tiers};
 use cpu::Slot;
 use rustc_hash::FxHashMap;
 use shadow::Guest;
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub struct Engine {
@@ -85,6 +88,8 @@ impl Engine {
         }
         if guest.cpu.get(Slot::RSP) != guest.cpu.stack.stopped_at {
             guest.arrive_on_stack(guest.cpu.get(Slot::RSP));
+            // Tags that were being handed over are not for a signal's handler.
+            guest.cpu.tag_cells[usize::from(cpu::ir::LABEL_CELL)] = 0;
         }
         self.adopt_stack_mode(guest);
         guest.prepare_inline_state();
@@ -94,7 +99,10 @@ impl Engine {
 
     /// Has all code lifted again if the guest's stacks now need more work. No compiled code may be running.
     pub(crate) fn adopt_stack_mode(&mut self, guest: &Guest) {
-        if std::mem::replace(&mut self.blocks.passes.stack.mode, guest.stack_mode) != guest.stack_mode {
+        let passes = &mut self.blocks.passes;
+        if (std::mem::replace(&mut passes.stack.mode, guest.stack_mode) != guest.stack_mode)
+            | passes.bounds.take_outdated()
+        {
             self.discard_code(0..u64::MAX);
         }
     }
@@ -129,6 +137,11 @@ impl Engine {
     /// Describes code that has not run yet. It lasts until [`Engine::remove_intercepts`].
     pub fn describe_code(&mut self, code: CodeInfo) {
         self.blocks.passes.stack.code.push(code);
+    }
+
+    /// Has code that is lifted from now on checked against these variables; see [`Hooks::judge`].
+    pub fn check_bounds(&mut self, variables: Rc<RefCell<dyn Variables>>) {
+        self.blocks.passes.bounds.variables = Some(variables);
     }
 
     pub fn remove_intercepts(&mut self, range: std::ops::Range<u64>) {

@@ -10,6 +10,7 @@ use crate::interpreter::Executor;
 use crate::{Hooks, Outcome, Stop};
 use cpu::ir::Exit;
 use cpu::{Cpu, Origin, Slot, SlotSet, Value};
+use shadow::tags::{Suspect, Verdict};
 use shadow::{Finding, Guest, ShadowedByte, UndoLog, rules};
 use std::ops::Range;
 
@@ -37,6 +38,10 @@ impl Hooks for UntilIntercept<'_> {
 
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
         self.hooks.finding(guest, finding);
+    }
+
+    fn judge(&mut self, guest: &mut Guest, suspect: Suspect) -> Verdict {
+        self.hooks.judge(guest, suspect)
     }
 
     fn timestamp(&mut self) -> u64 {

@@ -224,10 +224,15 @@ impl Syscall<'_> {
         let first_bad = below_stack
             .or_else(|| memory.first_unaddressable(address, mapped_end - address))
             .or((mapped_end - address < length).then_some(mapped_end));
-        if let Some(address) = first_bad {
-            self.report(name, Problem::Unaddressable { address });
-        }
-        first_bad.is_none()
+        let problem = match first_bad {
+            Some(address) => Problem::Unaddressable { address },
+            None if self.observer.overruns_variable(self.guest, address, length) => {
+                Problem::Overrun { address, length }
+            }
+            None => return true,
+        };
+        self.report(name, problem);
+        false
     }
 
     pub fn reads(&mut self, name: impl Display, address: u64, length: u64) {

@@ -10,6 +10,7 @@ mod debuginfod;
 pub(crate) mod die;
 mod elf;
 mod memo;
+mod statics;
 mod symbols;
 mod unwind;
 
@@ -21,11 +22,13 @@ use std::rc::Rc;
 
 use goblin::elf::dynamic::{DT_SONAME, DT_STRTAB};
 use goblin::elf::program_header::{PT_DYNAMIC, PT_INTERP, PT_LOAD, PT_TLS};
+use goblin::elf::section_header::SHF_COMPRESSED;
 use rustc_hash::FxHashMap;
 
 pub use debug_files::DebugSearch;
 pub use debug_info::{Call, Line};
 pub use memo::Miss;
+pub use statics::{StaticVariable, StaticVariables};
 pub use symbols::{Symbol, SymbolKind};
 pub use unwind::{Activation, Registers, StackMemory};
 
@@ -43,6 +46,7 @@ const ADDRESS_BITS: u32 = 48;
 pub struct CodeAddress(pub u64);
 
 impl CodeAddress {
+    #[inline(always)]
     fn outside(address: u64) -> Self {
         Self(address & ((1 << ADDRESS_BITS) - 1))
     }
@@ -230,9 +234,20 @@ impl Object {
         &self.file.path
     }
 
+    /// Whether both are one file at one place.
+    pub fn is(&self, other: &Object) -> bool {
+        Rc::ptr_eq(&self.file, &other.file) && self.bias == other.bias
+    }
+
     /// A section's bytes as they are in the file.
     pub fn section(&self, name: &str) -> Option<&[u8]> {
         self.file.elf.stored(self.file.elf.header(name)?)
+    }
+
+    pub fn section_range(&self, name: &str) -> Option<Range<u64>> {
+        let header = self.file.elf.header(name)?;
+        let start = header.sh_addr.wrapping_add(self.bias);
+        Some(start..start.saturating_add(header.sh_size))
     }
 
     /// The address of the dynamic section.
@@ -321,8 +336,12 @@ impl Object {
 
     /// A symbol's bytes in the file. Empty if it has none there.
     pub fn contents(&self, symbol: &Symbol) -> &[u8] {
-        let rest = self.file.elf.loaded_from(symbol.address.wrapping_sub(self.bias));
-        rest.and_then(|rest| rest.get(..symbol.size as usize)).unwrap_or_default()
+        self.contents_at(symbol.address..symbol.address.saturating_add(symbol.size))
+    }
+
+    pub fn contents_at(&self, range: Range<u64>) -> &[u8] {
+        let rest = self.file.elf.loaded_from(range.start.wrapping_sub(self.bias));
+        rest.and_then(|rest| rest.get(..range.end.checked_sub(range.start)? as usize)).unwrap_or_default()
     }
 
     /// The symbol that covers `address`, from the separate debug file too.
@@ -350,6 +369,14 @@ impl Object {
         let unit = self.debug_info()?.unit(address.wrapping_sub(self.bias))?;
         let producer = unit.entry(unit.header.root_offset()).ok()?.attr_value(gimli::DW_AT_producer)?;
         Some(unit.attr_string(producer).ok()?.to_string_lossy().into())
+    }
+
+    /// Whether it has DWARF that a run without errors can afford to read: in its own file, and not much to inflate.
+    pub fn has_ready_debug_info(&self) -> bool {
+        const MOST_COMPRESSED: u64 = 1 << 20;
+        self.file.elf.header(".debug_info").is_some_and(|section| {
+            section.sh_flags & u64::from(SHF_COMPRESSED) == 0 || section.sh_size <= MOST_COMPRESSED
+        })
     }
 
     pub(crate) fn debug_info(&self) -> Option<&'static DebugInfo> {

@@ -5,7 +5,7 @@ use goblin::elf::sym::{STB_LOCAL, STT_FUNC, STT_GNU_IFUNC, STT_NOTYPE, STT_OBJEC
 
 use super::elf::{ElfFile, c_string};
 
-const ENTRY_SIZE: usize = 24;
+pub(super) const ENTRY_SIZE: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SymbolKind {

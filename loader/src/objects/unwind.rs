@@ -34,6 +34,14 @@ pub struct Activation {
     pub(super) rule: Option<Rule>,
 }
 
+impl Activation {
+    /// Whether its caller was found without call frame information.
+    #[inline]
+    pub fn is_guessed(&self) -> bool {
+        self.rule.is_none()
+    }
+}
+
 /// How far above the stack pointer to look for a return address, in code without frame information.
 const SEARCHED_WORDS: u64 = 1024;
 const RECENT: usize = 1024;
@@ -45,9 +53,38 @@ struct Known {
     rule: Option<Rule>,
 }
 
+/// The rule of nearly every frame, in few enough bytes to stay in registers.
+#[derive(Clone, Copy, Default)]
+struct Plain {
+    site: u64,
+    /// The frame address is this far above RSP or RBP, and the return address is just below it. Zero in the outermost frame.
+    depth: u32,
+    is_from_rbp: bool,
+    /// How far below the frame address RBP is saved, or zero.
+    saved_rbp: u16,
+}
+
+impl Plain {
+    fn of(Known { site, rule }: Known) -> Option<Plain> {
+        let rule = rule.filter(|rule| !rule.cfa_is_stored && !rule.is_signal_frame)?;
+        let (Offset(base @ (Base::Rsp | Base::Rbp), depth @ 1..), Some(Offset(Base::Cfa, -8))) =
+            (rule.cfa, rule.return_address)
+        else {
+            return rule.return_address.is_none().then_some(Plain { site: site.0, ..Plain::default() });
+        };
+        let saved_rbp = match rule.rbp {
+            None => 0,
+            Some(Offset(Base::Cfa, offset @ ..0)) => offset.unsigned_abs().try_into().ok()?,
+            Some(_) => return None,
+        };
+        Some(Plain { site: site.0, depth: depth as u32, is_from_rbp: base == Base::Rbp, saved_rbp })
+    }
+}
+
 pub(super) struct Rules {
-    /// By the low bits of the address.
+    /// Both by the low bits of the address.
     recent: Box<[Known; RECENT]>,
+    plain: Box<[Plain; RECENT]>,
     all: FxHashMap<u64, Known>,
 }
 
@@ -55,6 +92,7 @@ impl Default for Rules {
     fn default() -> Self {
         Self {
             recent: Box::new([Known { site: CodeAddress(0), rule: None }; RECENT]),
+            plain: Box::new([Plain::default(); RECENT]),
             all: FxHashMap::default(),
         }
     }
@@ -93,6 +131,47 @@ impl Objects {
             let Some(next) = self.known(address, memory) else { return };
             (known, registers) = (next, caller);
         }
+    }
+
+    /// Shows `visit` the same frames as [`Objects::unwind`], each with its frame address, but faster.
+    /// Returns false if it has given up, at a frame that needs more than the usual rule.
+    #[inline(always)]
+    pub fn unwind_plainly(
+        &mut self,
+        Registers { rip: mut address, mut rsp, mut rbp, .. }: Registers,
+        memory: &impl StackMemory,
+        mut visit: impl FnMut(CodeAddress, Option<u64>) -> bool,
+    ) -> bool {
+        loop {
+            let recent = self.rules.plain[address as usize % RECENT];
+            let is_recent = CodeAddress(recent.site).address() == address && address != 0;
+            let Some(plain) = (if is_recent { Some(recent) } else { self.learn_plain(address, memory) })
+            else {
+                return false;
+            };
+            if plain.depth == 0 {
+                visit(CodeAddress(plain.site), None);
+                return true;
+            }
+            let top = if plain.is_from_rbp { rbp } else { rsp }.wrapping_add(plain.depth.into());
+            let below = |bytes: u16| (top > rsp).then(|| memory.word(top.wrapping_sub(bytes.into())))?;
+            let (Some(returns_to), Some(callers_rbp)) =
+                (below(8), if plain.saved_rbp == 0 { Some(rbp) } else { below(plain.saved_rbp) })
+            else {
+                return false;
+            };
+            if !visit(CodeAddress(plain.site), Some(top)) {
+                return true;
+            }
+            (address, rsp, rbp) = (returns_to.wrapping_sub(1), top, callers_rbp);
+        }
+    }
+
+    #[cold]
+    fn learn_plain(&mut self, address: u64, memory: &impl StackMemory) -> Option<Plain> {
+        let plain = Plain::of(self.known(address, memory)?)?;
+        self.rules.plain[address as usize % RECENT] = plain;
+        Some(plain)
     }
 
     /// The values of R12 to R15 in the caller of `frame`, given their values in it.
@@ -214,4 +293,69 @@ fn follows_call(address: u64, memory: &impl StackMemory) -> bool {
     let code = code.to_le_bytes();
     let is_indirect = |length: usize| code[8 - length] == INDIRECT && code[9 - length] >> 3 & 7 == 2;
     code[3] == DIRECT || [2, 3, 4, 6, 7].into_iter().any(is_indirect) || returns_from_signal(address, memory)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::SymbolKind;
+
+    const STACK: u64 = 1 << 40;
+
+    /// Words from [`STACK`] up, with zeros below, so that any saved register can be read.
+    struct Words(Vec<u64>);
+
+    impl StackMemory for Words {
+        fn word(&self, address: u64) -> Option<u64> {
+            address.checked_sub(STACK).map_or(Some(0), |offset| self.0.get(offset as usize / 8).copied())
+        }
+
+        fn is_live(&self, _: u64) -> bool {
+            true
+        }
+
+        fn is_code(&self, address: u64) -> bool {
+            address < STACK
+        }
+    }
+
+    #[test]
+    fn the_plain_walk_finds_the_frames_of_the_general_one() {
+        let (program, mut objects) = (std::env::current_exe().unwrap(), Objects::new(Default::default()));
+        let object =
+            (0..).find_map(|page| objects.map_code(&program, &program, page << 12, 1 << 32)).unwrap();
+        let functions: Vec<_> = object
+            .symbols()
+            .filter(|symbol| symbol.kind == SymbolKind::Function && symbol.size > 0)
+            .collect();
+        let mut random = fastrand::Rng::with_seed(5);
+        let mut word = || {
+            let function = functions[random.usize(..functions.len())];
+            if random.u8(..10) == 0 {
+                STACK + 8 * random.u64(..4000)
+            } else {
+                function.address + random.u64(..function.size)
+            }
+        };
+        let (memory, mut finished) = (Words((0..4000).map(|_| word()).collect()), 0);
+        for start in 0..3000 {
+            let registers =
+                Registers { rip: word(), rsp: STACK + 8 * start, rbp: STACK + 8 * start + 64, rbx: 0 };
+            let (mut general, mut plain) = (Vec::new(), Vec::new());
+            objects.unwind(registers, &memory, |frame| {
+                general.push((frame.site, frame.frame_address));
+                general.len() < 6
+            });
+            let has_finished = objects.unwind_plainly(registers, &memory, |site, top| {
+                plain.push((site, top));
+                plain.len() < 6
+            });
+            assert!(
+                if has_finished { general == plain } else { general.starts_with(&plain) },
+                "{general:x?} {plain:x?}"
+            );
+            finished += u32::from(has_finished);
+        }
+        assert!(finished > 500, "{finished}");
+    }
 }

@@ -3,6 +3,7 @@
 mod definitions;
 mod locations;
 mod records;
+mod slots;
 mod type_names;
 mod types;
 mod units;
@@ -16,6 +17,7 @@ use rustc_hash::FxHashMap;
 
 pub use locations::{FrameState, Piece, Storage};
 pub use records::{Member, Variant, Variants};
+pub use slots::{FrameBase, FrameSlot};
 pub use types::{Kind, Type};
 
 use crate::objects::die::{DEEPEST, Die};
@@ -56,6 +58,8 @@ pub struct Function {
     pub ranges: &'static [Range<u64>],
     /// Those of every block and inlined call. Inner scopes come first, and in each the last declared.
     pub variables: Vec<Variable>,
+    /// Variables that the compiler has made up, such as the object behind structured bindings.
+    unnamed: Vec<Die>,
     /// No more general registers than this hold its arguments. `None` if their number varies.
     pub most_argument_words: Option<usize>,
 }
@@ -96,6 +100,7 @@ impl Function {
             entry: entry.clone(),
             ranges: entry.ranges().leak(),
             variables: Vec::new(),
+            unnamed: Vec::new(),
             most_argument_words: argument_words(entry),
         };
         function.add_scope(entry, function.ranges, 0, 0);
@@ -110,6 +115,10 @@ impl Function {
                 self.add_scope(child, child.ranges().leak(), inlining + usize::from(is_call), depth + 1);
             }
         }
+        let is_variable =
+            |entry: &&Die| matches!(entry.tag(), gimli::DW_TAG_variable | gimli::DW_TAG_formal_parameter);
+        self.unnamed
+            .extend(children.iter().filter(is_variable).filter(|entry| entry.name().is_none()).cloned());
         let first = self.variables.len();
         self.variables
             .extend(children.iter().rev().filter_map(|entry| Variable::parse(entry, ranges, inlining)));
@@ -144,6 +153,11 @@ impl Variable {
         Some(Self { name, of_type: Type::of(entry)?, inlining, is_parameter, scope, entry: entry.clone() })
     }
 
+    /// The link-time addresses of its block.
+    pub fn scope(&self) -> &'static [Range<u64>] {
+        self.scope
+    }
+
     /// Whether its block holds the code at a link-time address.
     pub fn is_in_scope(&self, linked: u64) -> bool {
         self.scope.iter().any(|range| range.contains(&linked))
@@ -151,8 +165,12 @@ impl Variable {
 
     /// Whether this declares a global that is defined elsewhere, as `symbol`.
     pub fn declares(&self, symbol: &Symbol) -> bool {
-        symbol.is_global
-            && symbol.is_named(self.name)
+        symbol.is_global && symbol.is_named(self.name) && self.is_external(self.name.as_bytes())
+    }
+
+    /// Whether the linker knows it by this name.
+    pub fn is_external(&self, symbol: &[u8]) -> bool {
+        self.name.as_bytes() == symbol
             && self.entry.has(gimli::DW_AT_external)
             && !self.entry.has(gimli::DW_AT_linkage_name)
     }

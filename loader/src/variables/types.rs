@@ -54,7 +54,7 @@ impl Hash for Type {
     }
 }
 
-fn is_alias(entry: &Die) -> bool {
+pub(super) fn is_alias(entry: &Die) -> bool {
     matches!(
         entry.tag(),
         gimli::DW_TAG_typedef

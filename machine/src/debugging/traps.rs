@@ -6,6 +6,7 @@ use std::ops::Range;
 use cpu::{Origin, Slot, Value};
 use jit::{Hooks, Outcome};
 use serde::{Deserialize, Serialize};
+use shadow::tags::{Suspect, Verdict};
 use shadow::{Finding, Guest, Memory, UndoLog};
 
 use super::Moment;
@@ -267,6 +268,10 @@ impl Hooks for DebugHooks<'_> {
 
     fn try_intercept(&mut self, guest: &mut Guest, id: u32, undo: &mut UndoLog) -> bool {
         self.inner.try_intercept(guest, id, undo)
+    }
+
+    fn judge(&mut self, guest: &mut Guest, suspect: Suspect) -> Verdict {
+        self.inner.judge(guest, suspect)
     }
 
     fn timestamp(&mut self) -> u64 {

@@ -4,6 +4,7 @@ pub mod branches;
 pub mod context;
 pub mod descriptors;
 pub mod leaks;
+pub mod overruns;
 mod reconfigure;
 pub mod tracer;
 mod trees;
@@ -20,6 +21,7 @@ use shadow::heap::StackId;
 use shadow::{Finding, Guest};
 
 use crate::Options;
+use crate::bounds::Bounds;
 use branches::Branches;
 use context::{ErrorContext, NamedBlock};
 use tracer::Tracer;
@@ -30,6 +32,7 @@ pub struct Diagnostics {
     pub tracer: Tracer,
     pub process: ProcessContext,
     pub branches: Branches,
+    pub bounds: Bounds,
     /// While a replaced function is only being tried, whether it has found anything.
     pub trial: Option<bool>,
     /// Is told the number of each error that is shown.
@@ -77,6 +80,7 @@ impl Diagnostics {
             tracer: Tracer::new(&options),
             process: ProcessContext::default(),
             branches: Branches::default(),
+            bounds: Bounds::default(),
             trial: None,
             listener: None,
             snapshots: None,
@@ -120,6 +124,17 @@ impl Diagnostics {
         kind: ErrorKind,
         describe: impl FnOnce(&mut ErrorContext<'_>) -> Details,
     ) {
+        self.report_from(guest, None, kind, describe);
+    }
+
+    /// The same, with an `earlier` stack of the thread's in place of the present one.
+    fn report_from(
+        &mut self,
+        guest: &mut Guest,
+        earlier: Option<StackId>,
+        kind: ErrorKind,
+        describe: impl FnOnce(&mut ErrorContext<'_>) -> Details,
+    ) {
         if let Some(has_found) = &mut self.trial {
             return *has_found = true;
         }
@@ -127,11 +142,10 @@ impl Diagnostics {
             return;
         }
         // A stack that has been seen before is recalled without unwinding it.
-        let stack = self.stack_id(guest);
-        let Some(context) = self.reporter.admit(&kind, guest.memory.heap.stacks.frames(stack)) else {
-            return;
-        };
-        let stack = self.stack(guest);
+        let stack = earlier.unwrap_or_else(|| self.stack_id(guest));
+        let frames = guest.memory.heap.stacks.frames(stack);
+        let Some(context) = self.reporter.admit(&kind, frames) else { return };
+        let stack = self.tracer.frames(frames);
         let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
         let is_shown =
             self.reporter.report(context, kind, self.process.thread, stack, || describe(&mut error));
@@ -194,8 +208,7 @@ impl Diagnostics {
     pub fn finding(&mut self, guest: &mut Guest, finding: Finding) {
         match finding {
             Finding::InvalidAccess { address, size, write } => {
-                let kind =
-                    if write { ErrorKind::InvalidWrite { size } } else { ErrorKind::InvalidRead { size } };
+                let kind = overruns::access_kind(size, write);
                 let depth = guest.cpu.get(cpu::Slot::RSP).wrapping_sub(address);
                 let is_allowed_probe =
                     self.options.ignore_below_stack_pointer.as_ref().is_some_and(|depths| {

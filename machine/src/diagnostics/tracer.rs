@@ -48,6 +48,21 @@ impl Tracer {
     #[inline]
     pub fn unwind(&mut self, guest: &Guest, depth: usize) -> &[u64] {
         self.sites.clear();
+        let add = |site: CodeAddress, _| {
+            self.sites.push(site.0);
+            self.sites.len() < depth
+        };
+        if self.longest_merged_cycle > 0
+            || !self.objects.unwind_plainly(registers(guest), &GuestStack(&guest.memory), add)
+        {
+            self.unwind_generally(guest, depth);
+        }
+        &self.sites
+    }
+
+    #[inline(never)]
+    fn unwind_generally(&mut self, guest: &Guest, depth: usize) {
+        self.sites.clear();
         self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
             let recent = self.sites.len().saturating_sub(self.longest_merged_cycle);
             match self.sites[recent..].iter().position(|&site| site == frame.site.0) {
@@ -56,7 +71,6 @@ impl Tracer {
             }
             self.sites.len() < depth
         });
-        &self.sites
     }
 
     /// The same frames, kept for a later report. `depth` is the same in every call.

@@ -48,6 +48,7 @@ impl Call<'_> {
         count: u64,
         sought: impl IntoIterator<Item = u32> + Clone,
     ) {
+        let count = self.check_bounds::<W>(start, count * W as u64, false) / W as u64;
         if !self.is_defined(start, count * W as u64) {
             self.report_undecided::<W>(start, count, |_, _, bits, undefined| {
                 sought.clone().into_iter().any(|value| (bits ^ value) & !undefined == 0)
@@ -65,6 +66,8 @@ impl Call<'_> {
         right: u64,
         count: u64,
     ) -> Option<Origin> {
+        let [own, other] = [left, right].map(|start| self.check_bounds::<W>(start, count * W as u64, false));
+        let count = own.min(other) / W as u64;
         if self.is_defined(left, count * W as u64) & self.is_defined(right, count * W as u64) {
             return None;
         }
@@ -135,22 +138,28 @@ impl Call<'_> {
     #[cold]
     fn report_invalid(&mut self, address: u64, size: u64, write: bool) {
         // A string is read twice, to measure it and to copy it.
-        if self.last_invalid.replace((address, write)) != Some((address, write)) {
+        if self.last_invalid[usize::from(write)].replace(address) != Some(address) {
             self.diagnostics.finding(self.guest, Finding::InvalidAccess { address, size, write });
         }
     }
 
-    /// Copies as `memmove` does, with shadows and origins.
+    /// Copies as `memmove` does, with shadows and origins. Here and in `fill`, the target's bounds are the caller's to check.
     #[inline(always)]
     pub(super) fn copy<const W: usize>(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
+        let readable = self.check_bounds::<W>(from, length, false);
         self.guest.memory.expect_writes(to, length);
         if let Err(fault) = self.guest.memory.copy_data(to, from, length) {
             return Err(self.overrun::<W>(fault, length, [(from, false), (to, true)]));
         }
+        self.copy_tags(to, from, length);
         if self.is_defined(from, length) {
             self.define_written::<W>(to, length);
         } else {
             self.copy_undefined::<W>(to, from, length);
+            // What an overrun has read should draw no more reports.
+            if readable < length {
+                self.define_written::<W>(to + readable, length - readable);
+            }
         }
         Ok(())
     }
@@ -208,6 +217,7 @@ impl Call<'_> {
 
     /// Stores a defined integer that the caller asked for by its address.
     pub(super) fn store<const N: usize>(&mut self, address: u64, bytes: [u8; N]) -> Result<(), Fault> {
+        self.check_bounds::<N>(address, N as u64, true);
         self.guest.memory.bytes_mut(address, N as u64)?.copy_from_slice(&bytes);
         self.define_written::<N>(address, N as u64);
         Ok(())

@@ -49,8 +49,8 @@ pub(super) struct Call<'a> {
     pub(super) diagnostics: &'a mut Diagnostics,
     pub(super) runtime: &'a mut Runtime,
     pub(super) intercept: &'a Intercept,
-    /// The invalid access that this call reported last, and whether it was a write.
-    pub(super) last_invalid: Option<(u64, bool)>,
+    /// The invalid read and the invalid write that this call reported last.
+    pub(super) last_invalid: [Option<u64>; 2],
 }
 
 impl Call<'_> {

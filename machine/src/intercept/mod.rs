@@ -4,13 +4,16 @@
 
 mod access;
 mod allocators;
+mod bounds;
 mod call;
 mod filters;
 mod heap_tracing;
 mod own_operators;
 mod runtime;
+mod scan_format;
 mod search;
 mod selection;
+mod stdio;
 mod stock_operators;
 mod strings;
 #[cfg(test)]
@@ -20,12 +23,12 @@ mod wrapping;
 
 use cpu::Slot;
 use jit::{CodeInfo, Engine, Outcome};
-use loader::{Object, SymbolKind};
+use loader::{Object, Symbol, SymbolKind};
 use shadow::{Fault, Finding, Guest, UndoLog};
 
 use crate::Options;
 use crate::diagnostics::Diagnostics;
-use call::{Call, Exit, Intercept};
+use call::{Call, Exit, Intercept, Replacement};
 use filters::Filters;
 use runtime::Runtime;
 use selection::Survey;
@@ -41,6 +44,8 @@ pub struct Interceptor {
     intercepts: Vec<Intercept>,
     runtime: Runtime,
     filters: Filters,
+    /// Watching these costs each call some time, so it waits for an object whose variables are described.
+    unwatched_stdio: Vec<(Object, Symbol, &'static str, Replacement)>,
 }
 
 impl Interceptor {
@@ -76,6 +81,34 @@ impl Interceptor {
             }
         }
         self.wrap(engine, diagnostics, object, &survey.wrappers);
+        self.unwatched_stdio
+            .extend(survey.stdio_functions().map(|(symbol, name, run)| (object.clone(), symbol, name, run)));
+        if diagnostics.bounds.has_debug_info() {
+            self.watch_stdio(engine, diagnostics);
+        }
+    }
+
+    fn watch_stdio(&mut self, engine: &mut Engine, diagnostics: &Diagnostics) {
+        for (object, symbol, name, run) in std::mem::take(&mut self.unwatched_stdio) {
+            if diagnostics.tracer.objects.iter().any(|mapped| mapped.is(&object)) {
+                let entry = Intercept {
+                    address: symbol.address,
+                    name,
+                    run,
+                    has_foreign_blocks: false,
+                    is_only_watched: true,
+                };
+                self.install(engine, entry);
+                for address in stdio::returns_of(&object, &symbol) {
+                    self.install(engine, Intercept { address, run: stdio::close, ..entry });
+                }
+            }
+        }
+    }
+
+    /// Whether the running thread is in a call of `stdio` whose writes are checked when it returns.
+    pub fn will_check_on_return(&self, guest: &Guest, diagnostics: &Diagnostics) -> bool {
+        self.runtime.stdio_calls.is_in_one(guest, diagnostics.process.thread)
     }
 
     fn install(&mut self, engine: &mut Engine, intercept: Intercept) {
@@ -92,7 +125,8 @@ impl Interceptor {
     #[inline]
     pub fn call(&mut self, guest: &mut Guest, diagnostics: &mut Diagnostics, number: u32) -> Outcome {
         let intercept = &self.intercepts[number as usize];
-        let mut call = Call { guest, diagnostics, runtime: &mut self.runtime, intercept, last_invalid: None };
+        let mut call =
+            Call { guest, diagnostics, runtime: &mut self.runtime, intercept, last_invalid: [None; 2] };
         match (intercept.run)(&mut call) {
             Ok(result) => {
                 call.guest.cpu.set(Slot::RAX, result);
@@ -108,7 +142,9 @@ impl Interceptor {
             Err(Exit::Decline) => Outcome::RunOriginal,
             Err(Exit::Jump(target)) => Outcome::Jump(target),
             Err(Exit::Fault(fault)) => {
-                if let (Fault::Page { address, write, mapped: false }, None) = (fault, call.last_invalid) {
+                if let (Fault::Page { address, write, mapped: false }, [None, None]) =
+                    (fault, call.last_invalid)
+                {
                     diagnostics.finding(guest, Finding::InvalidAccess { address, size: 1, write });
                 }
                 Outcome::Fault(fault)

@@ -8,6 +8,7 @@ use shadow::{Fault, Guest};
 
 use super::call::Exit;
 use super::own_operators::OwnOperators;
+use super::stdio::OpenCalls;
 
 /// Where glibc's `locale_t` keeps its table for `tolower`. `<ctype.h>` fixes the layout.
 const LOCALE_LOWER_CASE: u64 = 14 * 8;
@@ -77,6 +78,7 @@ pub(super) struct Runtime {
     /// Some `operator new` or `delete` cannot be told from `malloc` or `free`, so families mean nothing.
     pub(super) mixes_families: bool,
     pub(super) own_operators: OwnOperators,
+    pub(super) stdio_calls: OpenCalls,
     /// An `operator new` that failed, and whose own code is now retrying through `malloc`.
     pub(super) retried: Option<Request>,
     /// The stack pointer at the call of that operator.

@@ -9,6 +9,7 @@ use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
 use super::call::{Intercept, Replacement};
 use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
+use super::stdio;
 use super::stock_operators::are_stock;
 use super::strings::FUNCTIONS;
 use super::watched::WATCHED;
@@ -32,7 +33,7 @@ pub fn replaceable_functions() -> impl Iterator<Item = &'static str> {
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
     replaceable_functions()
-        .chain(WATCHED.iter().map(|&(name, _)| name))
+        .chain(WATCHED.iter().chain(stdio::FUNCTIONS).map(|&(name, _)| name))
         .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, NEW_HANDLER, FORTIFY_FAILURE])
         .map(str::as_bytes)
         .collect()
@@ -98,6 +99,12 @@ impl Survey {
 
     fn address(&self, name: &'static str) -> Option<u64> {
         self.named("", name).first().map(|symbol| symbol.address)
+    }
+
+    /// The functions of `stdio` that are watched, if this is the C library.
+    pub fn stdio_functions(&self) -> impl Iterator<Item = (Symbol, &'static str, Replacement)> {
+        let functions = stdio::FUNCTIONS.iter().filter(|_| self.address(C_LIBRARY).is_some());
+        functions.filter_map(|&(name, run)| Some((*self.named("", name).first()?, name, run)))
     }
 
     pub fn is_dynamic_loader(&self) -> bool {

@@ -94,11 +94,26 @@ fn limit<const BOUNDED: bool>(call: &mut Call, argument: usize) -> u64 {
     if BOUNDED { call.number(argument) } else { UNLIMITED }
 }
 
+/// See [`search::short`].
+#[inline(always)]
+fn short_search<const N: usize>(
+    call: &mut Call,
+    starts: [u64; N],
+    limit: u64,
+    stops: impl Fn([&[u8; 16]; N]) -> u16,
+) -> Option<(u64, [u8; N])> {
+    let found @ (index, _) = search::short(&call.guest.memory, starts, limit, stops)?;
+    for start in starts {
+        call.check_bounds::<1>(start, limit.min(index + 1), false);
+    }
+    Some(found)
+}
+
 /// The index of the first `sought` among `limit` characters, or else `limit`.
 #[inline(always)]
 pub(super) fn index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, limit: u64) -> Returned {
     let stops = |[bytes]: [&_; 1]| equal_bytes(bytes, &[sought as u8; 16]);
-    match (W == 1).then(|| search::short(&call.guest.memory, [start], limit, stops)).flatten() {
+    match (W == 1).then(|| short_search(call, [start], limit, stops)).flatten() {
         Some((index, _)) => Ok(index),
         None => general_index_of::<W>(call, start, sought, limit),
     }
@@ -113,7 +128,9 @@ fn general_index_of<const W: usize>(call: &mut Call, start: u64, sought: u32, li
 
 fn move_memory<const W: usize>(call: &mut Call) -> Returned {
     let (to, from, count) = (call.pointer(0), call.pointer(1), call.number(2));
-    call.copy::<W>(to, from, count.saturating_mul(W as u64))?;
+    let length = count.saturating_mul(W as u64);
+    call.check_bounds::<W>(to, length, true);
+    call.copy::<W>(to, from, length)?;
     Ok(to)
 }
 
@@ -124,12 +141,14 @@ fn copy_memory<const W: usize, const RETURNS_END: bool>(call: &mut Call) -> Retu
     if to != from || RETURNS_END {
         call.check_disjoint((to, length), (from, length), Some(count));
     }
+    call.check_bounds::<W>(to, length, true);
     call.copy::<W>(to, from, length)?;
     Ok(if RETURNS_END { to + length } else { to })
 }
 
 fn set_memory<const W: usize>(call: &mut Call) -> Returned {
     let (to, value, count) = (call.pointer(0), call.unchecked(1), call.number(2));
+    call.check_bounds::<W>(to, count.saturating_mul(W as u64), true);
     call.fill::<W>(to, count, value)?;
     Ok(to)
 }
@@ -144,7 +163,7 @@ fn compare<const W: usize, const STRINGS: bool, const BOUNDED: bool>(call: &mut 
     let stops = |[left, right]: [&_; 2]| {
         !equal_bytes(left, right) | if STRINGS { equal_bytes(left, &[0; 16]) } else { 0 }
     };
-    match (W == 1).then(|| search::short(&call.guest.memory, [left, right], limit, stops)).flatten() {
+    match (W == 1).then(|| short_search(call, [left, right], limit, stops)).flatten() {
         Some((_, [left, right])) => Ok(u32::from(left).wrapping_sub(right.into()).into()),
         None => general_compare::<W, STRINGS>(call, left, right, limit),
     }
@@ -203,7 +222,7 @@ fn find_in_string<const W: usize, const OR_END: bool>(call: &mut Call) -> Return
     let (start, sought) = (call.pointer(0), call.character::<W>(1));
     let stops = |[bytes]: [&_; 1]| equal_bytes(bytes, &[sought as u8; 16]) | equal_bytes(bytes, &[0; 16]);
     if W == 1
-        && let Some((index, [stop])) = search::short(&call.guest.memory, [start], UNLIMITED, stops)
+        && let Some((index, [stop])) = short_search(call, [start], UNLIMITED, stops)
     {
         return Ok(if OR_END || stop == sought as u8 { start + index } else { 0 });
     }
@@ -287,6 +306,7 @@ fn copy_string<const W: usize, const RETURNS_END: bool>(call: &mut Call) -> Retu
     let (to, from) = (call.pointer(0), call.pointer(1));
     let length = index_of::<W>(call, from, 0, UNLIMITED)? * W as u64;
     call.check_disjoint((to, length + W as u64), (from, length + W as u64), None);
+    call.check_bounds::<W>(to, length + W as u64, true);
     call.copy::<W>(to, from, length + W as u64)?;
     Ok(if RETURNS_END { to + length } else { to })
 }
@@ -296,6 +316,7 @@ fn copy_padded<const W: usize, const RETURNS_END: bool>(call: &mut Call) -> Retu
     let count = index_of::<W>(call, from, 0, room)?;
     let (length, read) = (count * W as u64, room.min(count + 1) * W as u64);
     call.check_disjoint((to, room.saturating_mul(W as u64)), (from, read), Some(room));
+    call.check_bounds::<W>(to, room.saturating_mul(W as u64), true);
     call.copy::<W>(to, from, length)?;
     call.fill::<W>(to + length, room - count, Value::defined(0))?;
     Ok(if RETURNS_END { to + length } else { to })
@@ -307,6 +328,7 @@ fn append<const W: usize, const BOUNDED: bool>(call: &mut Call) -> Returned {
     let count = index_of::<W>(call, from, 0, limit)?;
     let (length, read) = (count * W as u64, limit.min(count + 1) * W as u64);
     call.check_disjoint((to, kept + length + W as u64), (from, read), BOUNDED.then_some(limit));
+    call.check_bounds::<W>(to, kept + length + W as u64, true);
     call.copy::<W>(to + kept, from, length)?;
     call.fill::<W>(to + kept + length, 1, Value::defined(0))?;
     Ok(to)

@@ -12,6 +12,7 @@ use kernel_shim::{
 };
 use report::{ErrorKind, ParameterProblem, Reporter};
 use shadow::mappings::{Mapping, MappingKind};
+use shadow::tags::{Suspect, Verdict};
 use shadow::{Finding, Guest, UndoLog};
 
 use crate::Options;
@@ -81,6 +82,10 @@ impl Hooks for EngineHooks<'_> {
         outcome
     }
 
+    fn judge(&mut self, guest: &mut Guest, suspect: Suspect) -> Verdict {
+        self.checker.diagnostics.judge(guest, suspect)
+    }
+
     fn proof_budget(&mut self, guest: &Guest, tested: Value) -> u32 {
         let finding = Finding::UndefinedCondition { undefined: tested.undefined, origin: tested.origin() };
         let is_filtered = self.checker.interceptor.filter_for(guest, finding).is_some();
@@ -143,10 +148,26 @@ impl Observer for KernelObserver<'_> {
                     |error| error.undefined_buffer(buffer, address),
                 );
             }
+            Problem::Overrun { address, length } => {
+                if let Some(extent) = diagnostics.overrun(guest, address, length) {
+                    diagnostics.report_overrun(
+                        guest,
+                        kind(ParameterProblem::PointsToUnaddressable),
+                        &extent,
+                        None,
+                    );
+                }
+            }
             Problem::Unaddressable { address } => {
                 diagnostics.report_address(guest, kind(ParameterProblem::PointsToUnaddressable), address);
             }
         }
+    }
+
+    fn overruns_variable(&mut self, guest: &Guest, address: u64, length: u64) -> bool {
+        let Checker { diagnostics, interceptor, .. } = self.checker;
+        diagnostics.overrun(guest, address, length).is_some()
+            && !interceptor.will_check_on_return(guest, diagnostics)
     }
 
     fn warning(&mut self, guest: &Guest, message: &str) {
@@ -164,6 +185,10 @@ impl Observer for KernelObserver<'_> {
                 Ending::Exited(1).carry_out();
             }
             *sanitized = sanitized.take().or_else(|| Sanitized::find(&object));
+            if diagnostics.options.bounds && diagnostics.options.is_checked {
+                diagnostics.bounds.add(&object, diagnostics.tracer.objects.iter().count() == 1);
+                self.engine.check_bounds(diagnostics.bounds.catalogue.clone());
+            }
             interceptor.object_mapped(self.engine, diagnostics, &object);
         }
     }
@@ -172,6 +197,7 @@ impl Observer for KernelObserver<'_> {
         for object in self.checker.diagnostics.tracer.objects.unmap(&range) {
             self.checker.diagnostics.branches.forget_code(&object.range);
             self.checker.interceptor.object_unmapped(&object.range);
+            self.checker.diagnostics.bounds.remove(&object);
             self.engine.remove_intercepts(object.range);
         }
     }

@@ -83,6 +83,20 @@ impl Planes {
     }
 
     #[inline(always)]
+    pub fn tag_word(&self, address: u64) -> u64 {
+        assert!((TAG_TABLES.start..TAG_TABLES.end - 8).contains(&address));
+        // SAFETY: the tables are mapped for good and hold nothing else.
+        unsafe { (address as *const u64).read_unaligned() }
+    }
+
+    #[inline(always)]
+    pub fn set_tag_word(&mut self, address: u64, word: u64) {
+        assert!((TAG_TABLES.start..TAG_TABLES.end - 8).contains(&address));
+        // SAFETY: as in `tag_word`, and `self` is borrowed exclusively.
+        unsafe { (address as *mut u64).write_unaligned(word) }
+    }
+
+    #[inline(always)]
     pub fn slice(&self, plane: Plane, offset: u64, length: u64) -> &[u8] {
         // SAFETY: `locate` keeps the range inside the plane, which is always readable.
         unsafe {

@@ -192,6 +192,7 @@ impl RegionBuilder<'_> {
         self.state.chunk_shadows.clear();
         self.state.x87 = X87Location::Unknown;
         self.state.checked.clear();
+        self.state.tags.clear();
         self.state.addressability = None;
         if looped.uses_red_zone {
             self.state.stack_used = self.state.stack_used.max(Some(RED_ZONE));

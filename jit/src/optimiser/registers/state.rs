@@ -93,6 +93,15 @@ pub fn half_of(slot: Slot, part: usize) -> SlotSet {
     if part == 0 { SlotSet::of(slot, 16) } else { SlotSet::from(slot) & !SlotSet::of(slot, 16) }
 }
 
+/// What a cell holds, or the tag of a word in a frame.
+#[derive(Clone, Copy)]
+pub struct KnownTag {
+    pub place: Word,
+    pub word: Word,
+    /// The point since which it was written, if it was.
+    pub written_since: Option<u32>,
+}
+
 #[derive(Clone)]
 pub struct State {
     /// Each scalar's value, or `None` if it is only in memory.
@@ -114,6 +123,7 @@ pub struct State {
     pub has_red_zone_origins: bool,
     /// Ranges of memory known to be defined.
     pub checked: Vec<Extent>,
+    pub tags: Vec<KnownTag>,
     /// An address that is not below the stack pointer, and the A bits from there.
     pub addressability: Option<(Word, Word)>,
     pub point: Option<OpenPoint>,
@@ -146,6 +156,7 @@ impl State {
             stack_used: None,
             has_red_zone_origins: false,
             checked: Vec::new(),
+            tags: Vec::new(),
             addressability: None,
             point: None,
             deferred: Word::ZERO,

@@ -1,5 +1,6 @@
 //! Translates the operations of one instruction, with as little shadow work as its profile allows.
 
+mod bounds;
 mod dynamic_frames;
 mod flags;
 mod masked;
@@ -224,6 +225,7 @@ impl<'a> Translator<'a> {
             None => self.state = State::unknown(),
         }
         self.state.x87 = X87Location::Unknown;
+        self.state.tags.clear();
         let stopped = self.x.helper_result(0);
         self.exit_if(stopped, Cause::Stopped);
         self.commit();

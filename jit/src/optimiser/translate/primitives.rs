@@ -44,6 +44,8 @@ impl<'a> Backend for Translator<'a> {
         move_masked(op: &MaskedMove) = lower_masked_move;
         gather(op: &Gather) = lower_gather;
         special(op: Special) = lower_special;
+        check_bounds(op: &BoundsOp) = lower_bounds_op;
+        guard_returns(src: Slot, bytes: u8, address: Address) = lower_return_guard;
         check_code(offset: u16, width: Width, expected: u64) = compare_code;
     }
 

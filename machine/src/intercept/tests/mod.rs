@@ -129,6 +129,7 @@ fn options() -> Options {
         track_origins: true,
         harmless_branches: crate::options::HarmlessBranches::Hide,
         partial_loads_ok: true,
+        bounds: true,
         ignore_ranges: Vec::new(),
         track_fds: TrackFds::No,
         main_stack_size: None,

@@ -1,7 +1,5 @@
 //! Which branches on undefined bits may be proved harmless, and the reports that are held back meanwhile.
 
-mod unoptimised;
-
 use std::collections::VecDeque;
 
 use cpu::{Origin, Value};
@@ -13,6 +11,7 @@ use shadow::{Guest, OriginSource, branch_of, branch_origin};
 use crate::diagnostics::context::ErrorContext;
 use crate::diagnostics::{Diagnostics, ErrorSnapshot, FIRST_BRANCH_SNAPSHOT};
 use crate::options::HarmlessBranches;
+use crate::unoptimised;
 
 /// The most blocks that one proof may run, all ways and repeats together: about a fifth of a second.
 pub const PROOF_BUDGET: u32 = 1 << 20;

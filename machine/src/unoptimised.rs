@@ -1,14 +1,15 @@
 //! Tells unoptimised functions by their code, since only gcc's debug info says.
 //!
 //! Without optimisation gcc, clang and rustc keep every variable in the frame, so hardly any value
-//! stays in a register across a branch. Taking such code for optimised would hide only harmless branches.
+//! stays in a register across a branch. Taking such code for optimised hides only harmless branches,
+//! and overruns into the padding after a local.
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind,
     Register,
 };
 use loader::{Object, Objects};
-use shadow::Guest;
+use shadow::{Guest, Memory};
 
 /// The start of a longer function says enough.
 const LONGEST: u64 = 32 << 10;
@@ -17,14 +18,17 @@ const SOON: usize = 8;
 const MOST_CALLEES: usize = 4;
 
 pub fn is_at(guest: &Guest, objects: &Objects, pc: u64) -> bool {
-    let Some(object) = objects.at(pc) else { return false };
-    let code = function_at(guest, object, pc);
+    objects.at(pc).is_some_and(|object| is_in(&guest.memory, object, pc))
+}
+
+pub fn is_in(memory: &Memory, object: &Object, pc: u64) -> bool {
+    let code = function_at(memory, object, pc);
     if !branches_carry_no_registers(&code) {
         return false;
     }
     // A short function of Rust may show nothing itself, but then it calls what would have been inlined.
     let callees = code.iter().filter(|at| at.is_call_near()).take(MOST_CALLEES);
-    let mut callees = callees.map(|call| function_at(guest, object, call.near_branch_target()));
+    let mut callees = callees.map(|call| function_at(memory, object, call.near_branch_target()));
     let is_framed =
         has_frame_pointer(&code) && code.iter().filter(|at| at.mnemonic() == Mnemonic::Ret).count() <= 1;
     let is_suspect = is_framed
@@ -35,10 +39,10 @@ pub fn is_at(guest: &Guest, objects: &Objects, pc: u64) -> bool {
 }
 
 /// Empty if no function is known there.
-fn function_at(guest: &Guest, object: &Object, address: u64) -> Vec<Instruction> {
+fn function_at(memory: &Memory, object: &Object, address: u64) -> Vec<Instruction> {
     let function = object.function_at(address).unwrap_or_default();
     let length = function.end.saturating_sub(function.start).min(LONGEST);
-    let bytes = guest.memory.bytes(function.start, length).unwrap_or_default();
+    let bytes = memory.bytes(function.start, length).unwrap_or_default();
     Decoder::with_ip(64, bytes, function.start, DecoderOptions::NONE).into_iter().collect()
 }
 
@@ -55,7 +59,7 @@ fn says_optimised(producer: &str, is_framed: bool) -> bool {
     }
 }
 
-fn has_frame_pointer(code: &[Instruction]) -> bool {
+pub fn has_frame_pointer(code: &[Instruction]) -> bool {
     let sets = |at: &Instruction| {
         (at.mnemonic(), at.op0_register(), at.op1_register()) == (Mnemonic::Mov, Register::RBP, Register::RSP)
     };
