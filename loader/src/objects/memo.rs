@@ -91,7 +91,8 @@ impl Objects {
         let key =
             registers.rip ^ registers.rsp.rotate_left(20) ^ memory.word(registers.rsp).unwrap_or(0) << 1;
         let hint = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - HINTS.ilog2())) as usize;
-        let hinted = memo.hints.get(hint).filter(|walk| walk.rip == registers.rip);
+        // An empty hint would pass for the stack of a call to address zero.
+        let hinted = memo.hints.get(hint).filter(|walk| walk.rip == registers.rip && walk.rip != 0);
         let mut walk = *hinted.or_else(|| memo.by_rip.get(&registers.rip)).ok_or(Miss(None))?;
         let mut at = 0;
         'walk: loop {
