@@ -25,6 +25,11 @@ impl Kernel {
         }
     }
 
+    /// The guest events so far, given the ticks that the running thread has left.
+    pub fn guest_event(&self, ticks_left: u64) -> u64 {
+        self.clock.stamp.guest_event + self.clock.ticks_left.map_or(0, |left| left.saturating_sub(ticks_left))
+    }
+
     /// Call after each thing that would turn out otherwise if a signal or a completion came before it.
     pub(crate) fn step(&mut self) {
         self.set_step(self.clock.stamp.step.saturating_add(1));

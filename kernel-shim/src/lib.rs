@@ -7,9 +7,11 @@
 mod address_space;
 mod children;
 mod clock;
+mod deadlock;
 mod ending;
 mod exec;
 mod futex;
+mod hold;
 pub mod host;
 pub mod model;
 mod observer;
@@ -24,6 +26,7 @@ mod table;
 mod threads;
 mod user_memory;
 
+pub use deadlock::{BlockedThread, Standstill};
 pub use ending::{Ending, FatalSignal};
 pub use host::with_spare_descriptors;
 pub use observer::{BadParameter, DescriptorEvent, Observer, Problem, Side};
@@ -60,6 +63,9 @@ pub struct Kernel {
     /// The warnings given so far; each is given once.
     warned: rustc_hash::FxHashSet<String>,
     slices: scheduler::TimeSlices,
+    hold: Option<hold::Hold>,
+    /// Once every thread has been found waiting for another, whether that is a deadlock.
+    standstill_verdict: Option<bool>,
     clock: clock::Clock,
     ending: Option<Ending>,
 }

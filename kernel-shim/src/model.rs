@@ -67,6 +67,9 @@ pub struct Schedule {
     /// With a seed, the ticks in a program's first slice, which hides how long it took to start.
     /// Zero to treat it as any other, and to draw every slice from one sequence.
     pub first_slice: u64,
+    /// Whether a deadlock kills the process, which would otherwise wait for a signal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_at_deadlock: bool,
 }
 
 impl Default for Schedule {
@@ -77,6 +80,7 @@ impl Default for Schedule {
             ticks_per_syscall: 400,
             seeded_doublings: 16,
             first_slice: 1_000_000,
+            ends_at_deadlock: false,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the kernel tells the rest of the emulator.
 
-use crate::Threads;
+use crate::{Standstill, Threads};
 use shadow::Guest;
 use shadow::mappings::Mapping;
 use std::ffi::OsString;
@@ -81,6 +81,9 @@ pub trait Observer {
 
     /// A new thread has taken this number, which an earlier one may have had.
     fn thread_started(&mut self, number: u32);
+
+    /// Every thread waits for another. Returns whether that is a deadlock.
+    fn standstill(&mut self, guest: &mut Guest, standstill: Standstill) -> bool;
 
     /// The emulator's other threads must come to rest, and none may start until `after_fork`.
     ///

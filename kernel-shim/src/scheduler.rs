@@ -85,6 +85,14 @@ impl TimeSlices {
         }
     }
 
+    pub fn end_early(&mut self) {
+        self.is_cut_short = true;
+    }
+
+    pub fn ends_at_deadlock(&self) -> bool {
+        self.schedule.ends_at_deadlock
+    }
+
     /// Which of so many `ready` threads runs next. The lengths of seeded time slices are even on a
     /// logarithmic scale, so that both narrow and wide races get their chance.
     fn grant(&mut self, ready: usize) -> usize {
@@ -114,7 +122,7 @@ impl Kernel {
     /// The same, but it sleeps at most once. False if it did, and must be called again.
     pub fn try_schedule(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
         self.pause(guest.cpu, false);
-        while self.ending.is_none() {
+        while self.ending.is_none() && !self.ends_in_deadlock(guest, observer) {
             self.take_events();
             let is_runnable = matches!(self.threads.current.state, State::Runnable);
             if !is_runnable || self.is_slice_over(guest.cpu) {
@@ -131,6 +139,7 @@ impl Kernel {
                 self.note_busy_turn();
             }
             if self.deliver_signals(guest, observer) {
+                self.standstill_verdict = None;
                 self.exchange_rings(guest, observer);
                 self.resume(guest);
                 break;
@@ -176,11 +185,11 @@ impl Kernel {
         if matches!(self.threads.current.state, State::Runnable) {
             self.threads.ready.push_back(self.threads.current.tid);
         }
+        let held = self.set_held_thread_aside(ticks);
         let ready = &mut self.threads.ready;
-        let Some(next) = (!ready.is_empty()).then(|| ready.remove(self.slices.grant(ready.len()))).flatten()
-        else {
-            return false;
-        };
+        let next = (!ready.is_empty()).then(|| ready.remove(self.slices.grant(ready.len()))).flatten();
+        ready.extend(held);
+        let Some(next) = next else { return false };
         self.threads.switch_to(next, guest.cpu);
         self.host.notice(Notice::Running(next));
         guest.cpu.ticks_left = self.slices.granted;

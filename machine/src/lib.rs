@@ -24,7 +24,7 @@ mod unoptimised;
 mod unwind;
 
 pub use kernel_shim::host::take_over;
-pub use options::{EngineAids, GuestModel, Options};
+pub use options::{EngineAids, GuestModel, Options, Preemption};
 pub use run::reserve::{on_own_stack, reserve_guest};
-pub use run::{Machine, StartError};
+pub use run::{Machine, Notice, StartError};
 pub use shadow::Allocator;

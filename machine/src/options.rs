@@ -214,6 +214,20 @@ pub struct GuestModel {
     /// Whether function wrappers, `VALGRIND_NON_SIMD_CALL` and `VALGRIND_CLO_CHANGE` take effect.
     #[serde(default)]
     pub wraps_functions: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub preemptions: Vec<Preemption>,
+}
+
+/// Stops `thread` the first time that it is about to run the instruction at `pc`, from `event` on.
+/// Counting arrivals would not do, since a debugger or a failed guard may arrive twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Preemption {
+    pub thread: u32,
+    pub pc: u64,
+    pub event: u64,
+    /// The thread is held back while the others run for at most this long, or until the next point.
+    pub ticks: u64,
 }
 
 /// For finding a fault or a slow spot in shadowemu itself.

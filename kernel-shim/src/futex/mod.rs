@@ -92,6 +92,10 @@ impl Futexes {
         moved.len() as u64
     }
 
+    pub fn awaited_by(&self, tid: Tid) -> Option<u64> {
+        self.addresses.get(&tid)?.first().copied()
+    }
+
     fn has_waiters(&self, address: u64) -> bool {
         self.queues.contains_key(&address)
     }

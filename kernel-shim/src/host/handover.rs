@@ -140,7 +140,7 @@ pub(super) fn show_command(arguments: Range<u64>, environment: Range<u64>) -> Op
 }
 
 /// A path by which to exec the emulator. `/proc/self/exe` is another file if that was a loader.
-pub(crate) fn own_executable() -> &'static Path {
+pub fn own_executable() -> &'static Path {
     let is_ours = || {
         let [start, end] = own_status([26, 27])?;
         let code = start as usize..end as usize;

@@ -20,7 +20,7 @@ mod sockets;
 
 pub use descriptors::{Hidden, with_spare_descriptors};
 pub(crate) use descriptors::{as_file, highest_descriptor, lingers};
-pub use handover::{limit, restart, take_over};
+pub use handover::{limit, own_executable, restart, take_over};
 pub(crate) use inbox::NEVER_BLOCKED;
 pub(crate) use inherited::closed_standard_descriptors;
 pub use live::Live;

@@ -182,6 +182,8 @@ impl Kernel {
             spare_outputs: Vec::new(),
             warned: Default::default(),
             slices: TimeSlices::new(launch.schedule, launch.seed),
+            hold: None,
+            standstill_verdict: None,
             clock: Default::default(),
             ending: None,
         };

@@ -1,7 +1,7 @@
 //! Runs a machine for a debugger: up to a trap, or to a given moment.
 //!
-//! Time is counted in *events*. Each tick is one, and so is each system call, client request and
-//! fault. Compiled code counts only those, so a [`Moment`] between two events is reached by stepping.
+//! Time is counted in *events*. Each tick is one, and so is each system call, client request,
+//! fault and preemption. Compiled code counts only those, so a [`Moment`] between two events is reached by stepping.
 
 mod inspect;
 mod provenance;
@@ -223,9 +223,10 @@ impl Debuggee {
         self.machine.checker.diagnostics.snapshots.iter_mut().for_each(Vec::clear);
         self.host_event.set(self.event);
         let stop = self.run_engine(events);
-        let needs_kernel = matches!(stop, Some(Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));
+        let needs_kernel = stop.is_some_and(|stop| self.machine.is_event(stop));
         self.event += u64::from(needs_kernel);
         self.steps = match stop {
+            _ if needs_kernel => Some(0),
             None if events.is_none() && self.event == before.event => self.steps.map(|steps| steps + 1),
             None | Some(Stop::Requested) if events.is_some() => None,
             _ => Some(0),
@@ -249,6 +250,10 @@ impl Debuggee {
 
     fn run_engine(&mut self, events: Option<u64>) -> Option<Stop> {
         let Machine { guest, engine, kernel, checker, .. } = &mut self.machine;
+        let has_run = engine.pause.is_some_and(|pause| pause.has_run);
+        if events.is_none() && !has_run && checker.preemptions.stops(guest, kernel, 0) {
+            return Some(Stop::Requested);
+        }
         let ticks = guest.cpu.ticks_left;
         guest.cpu.ticks_left = ticks.min(events.unwrap_or(u64::MAX));
         let withheld = ticks - guest.cpu.ticks_left;

@@ -142,7 +142,7 @@ impl TrapMonitor {
             return;
         }
         let frame = traps.frame.as_ref().map(|frame| frame.pc);
-        machine.engine.set_breakpoints(traps.breakpoints.iter().copied().chain(frame).collect());
+        machine.set_breakpoints(traps.breakpoints.iter().copied().chain(frame).collect());
         for write in [false, true] {
             let ranges = |traps: &Traps| -> Vec<_> {
                 let chosen =
@@ -237,7 +237,7 @@ impl Hooks for DebugHooks<'_> {
     }
 
     fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {
-        if self.breakpoint(guest) {
+        if !self.is_stepping && self.monitor.breaks(guest) {
             return Outcome::Stop;
         }
         self.monitor.before_host(guest);
@@ -287,7 +287,9 @@ impl Hooks for DebugHooks<'_> {
     }
 
     fn breakpoint(&mut self, guest: &Guest) -> bool {
-        !self.is_stepping && self.monitor.breaks(guest)
+        let EngineHooks { checker, kernel } = &mut self.inner;
+        !self.is_stepping
+            && (self.monitor.breaks(guest) || checker.preemptions.stops(guest, kernel, self.withheld))
     }
 
     fn access(&mut self, guest: &Guest, bytes: Range<u64>, write: bool) -> bool {

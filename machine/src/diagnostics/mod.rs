@@ -6,6 +6,7 @@ pub mod descriptors;
 pub mod leaks;
 pub mod overruns;
 mod reconfigure;
+pub mod threads;
 pub mod tracer;
 mod trees;
 mod undefined;
@@ -35,8 +36,9 @@ pub struct Diagnostics {
     pub bounds: Bounds,
     /// While a replaced function is only being tried, whether it has found anything.
     pub trial: Option<bool>,
-    /// Is told the number of each error that is shown.
-    pub listener: Option<Box<dyn Fn(u64)>>,
+    pub listener: Option<Box<dyn Fn(crate::Notice)>>,
+    /// The report of the latest deadlock, for a debugger.
+    pub deadlock: Option<String>,
     /// Under a debugger, the errors that the latest instruction has shown.
     pub snapshots: Option<Vec<ErrorSnapshot>>,
     /// For each thread that has switched its reports off, how many times it did.
@@ -83,6 +85,7 @@ impl Diagnostics {
             bounds: Bounds::default(),
             trial: None,
             listener: None,
+            deadlock: None,
             snapshots: None,
             silenced: FxHashMap::default(),
             ignored: options.ignore_ranges.iter().map(|range| (range.clone(), true)).collect(),
@@ -168,6 +171,10 @@ impl Diagnostics {
         }
     }
 
+    pub fn notify(&self, notice: crate::Notice) {
+        self.listener.iter().for_each(|listener| listener(notice));
+    }
+
     pub fn note_shown(&mut self, guest: &Guest, origin: Option<cpu::Origin>, branch: Option<u64>) {
         let (number, thread) = (self.reporter.shown_count(), self.process.thread);
         if let Some(snapshots) = &mut self.snapshots {
@@ -179,7 +186,7 @@ impl Diagnostics {
                 cpu: Box::new(guest.cpu.clone()),
             });
         }
-        self.listener.iter().for_each(|listener| listener(number));
+        self.notify(crate::Notice::Error(number));
         if self.options.exit_on_first_error {
             self.reporter.inform("Stopping at the first error, as --exit-on-first-error=yes asks");
             self.reporter.guest_ended();

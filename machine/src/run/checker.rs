@@ -28,6 +28,7 @@ pub struct Checker {
     pub diagnostics: Diagnostics,
     pub descriptors: Descriptors,
     pub interceptor: Interceptor,
+    pub(crate) preemptions: super::preemption::Preemptions,
     /// Set when a sanitizer's runtime is mapped, which ends the run.
     pub sanitized: Option<Sanitized>,
     pub has_warned_of_heap: bool,
@@ -38,6 +39,7 @@ impl Checker {
         Self {
             interceptor: Interceptor::default(),
             descriptors: Descriptors::default(),
+            preemptions: Default::default(),
             sanitized: None,
             has_warned_of_heap: false,
             diagnostics: Diagnostics::new(options, reporter),
@@ -111,6 +113,10 @@ impl Hooks for EngineHooks<'_> {
     fn answer_request(&mut self, guest: &mut Guest) -> bool {
         // Elsewhere each request is an event, by which time is counted.
         self.kernel.is_live() && requests::answer_about_memory(guest, &mut self.checker.diagnostics)
+    }
+
+    fn breakpoint(&mut self, guest: &Guest) -> bool {
+        self.checker.preemptions.stops(guest, self.kernel, 0)
     }
 
     fn timestamp(&mut self) -> u64 {
@@ -220,6 +226,10 @@ impl Observer for KernelObserver<'_> {
 
     fn thread_started(&mut self, number: u32) {
         self.checker.diagnostics.start_thread(number);
+    }
+
+    fn standstill(&mut self, guest: &mut Guest, standstill: kernel_shim::Standstill) -> bool {
+        with_spare_descriptors(|_| self.checker.diagnostics.report_deadlock(guest, standstill))
     }
 
     fn before_fork(&mut self) {

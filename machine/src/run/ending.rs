@@ -4,6 +4,7 @@ use cpu::Slot;
 use kernel_shim::{Ending, signal_name, with_spare_descriptors};
 use report::{FatalSignal, LeakListing, Verbosity};
 
+use super::Notice;
 use crate::diagnostics::leaks;
 use crate::options::{HeapTree, LeakCheck, TrackFds};
 use crate::run::Machine;
@@ -14,6 +15,10 @@ const UNCHECKED_HEAP: &str = "HEAP SUMMARY:
     If it is a stripped static binary, check the unstripped one.
 
 ";
+
+/// The signals with which timers, limits and test runners end a run that takes too long.
+const TIMEOUT_SIGNALS: [i32; 6] =
+    [libc::SIGALRM, libc::SIGVTALRM, libc::SIGPROF, libc::SIGXCPU, libc::SIGTERM, libc::SIGQUIT];
 
 impl Checker {
     /// For a run that prints no heap summary, because it is quiet or ends in an exec.
@@ -42,6 +47,12 @@ impl Machine {
         // Symbols are read from files, and the guest may have used up its descriptors.
         with_spare_descriptors(|_| self.sum_up(ending, open));
         let diagnostics = &self.checker.diagnostics;
+        diagnostics.notify(match ending {
+            Ending::Exited(status) => {
+                Notice::Exited { status: status as u8, errors: diagnostics.reporter.error_count() }
+            }
+            Ending::Killed(signal) => Notice::Killed { signal: signal.number },
+        });
         let failure = diagnostics.options.error_exitcode.filter(|_| diagnostics.reporter.error_count() > 0);
         match (ending, failure) {
             (Ending::Exited(_), Some(status)) => Ending::Exited(status.into()),
@@ -81,7 +92,10 @@ impl Machine {
         diagnostics.reporter.finish();
     }
 
-    fn report_signal(&mut self, signal: kernel_shim::FatalSignal) {
+    pub(crate) fn report_signal(&mut self, signal: kernel_shim::FatalSignal) {
+        if self.kernel.is_deadlocked() && signal.number == libc::SIGKILL {
+            return;
+        }
         let (diagnostics, stack) = (&mut self.checker.diagnostics, self.guest.cpu.stack);
         let thread = diagnostics.process.thread;
         let fault = signal.is_fault.then(|| report::Fault {
@@ -92,6 +106,13 @@ impl Machine {
         });
         let (name, stack) = (signal_name(signal.number).to_string(), diagnostics.stack(&self.guest));
         diagnostics.reporter.fatal_signal(&FatalSignal { thread, number: signal.number, name, fault, stack });
+        let threads = self.kernel.threads();
+        // `abort` sends its signal to one thread, and `timeout -s ABRT` to the process.
+        let is_timeout = TIMEOUT_SIGNALS.contains(&signal.number)
+            || signal.number == libc::SIGABRT && signal.code == libc::SI_USER;
+        if is_timeout && threads.iter(self.guest.cpu).nth(1).is_some() && !self.kernel.is_deadlocked() {
+            diagnostics.show_all_threads(&mut self.guest, threads);
+        }
     }
 
     fn report_heap(&mut self, exited: bool) {

@@ -7,6 +7,7 @@ mod ending;
 mod guest_calls;
 mod model;
 mod own_faults;
+pub(crate) mod preemption;
 pub(crate) mod reserve;
 mod sanitizers;
 mod traces;
@@ -47,6 +48,23 @@ impl StartError {
             Self::Reports(_) | Self::Host(_) => 1,
         }
     }
+}
+
+/// What a process that directs this one may want to know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Notice {
+    /// The error with this number has been shown. Leaks have none.
+    Error(u64),
+    Deadlock,
+    Preempted,
+    /// The guest has called `exit`. `errors` counts leaks too.
+    Exited {
+        status: u8,
+        errors: u64,
+    },
+    Killed {
+        signal: i32,
+    },
 }
 
 pub struct Machine {
@@ -92,7 +110,7 @@ impl Machine {
         if diagnostics.options.report.verbosity == Verbosity::Verbose {
             diagnostics.reporter.inform(&in_force);
         }
-        Ok(Self {
+        let mut machine = Self {
             guest,
             engine,
             kernel,
@@ -100,11 +118,12 @@ impl Machine {
             requests: Requests::default(),
             unchecked_calls: UncheckedCalls::default(),
             reclaimer: Reclaimer::default(),
-        })
+        };
+        machine.plan_preemptions();
+        Ok(machine)
     }
 
-    /// Has `listener` told the number of each error that is shown, leaks aside.
-    pub fn on_error(&mut self, listener: impl Fn(u64) + 'static) {
+    pub fn on_notice(&mut self, listener: impl Fn(Notice) + 'static) {
         self.checker.diagnostics.listener = Some(Box::new(listener));
     }
 
@@ -121,14 +140,20 @@ impl Machine {
         }
     }
 
+    /// Whether a stop of the engine is a guest event, as a tick is.
+    pub(crate) fn is_event(&self, stop: Stop) -> bool {
+        matches!(stop, Stop::Syscall | Stop::ClientRequest | Stop::Fault(_))
+            || self.checker.preemptions.is_reached
+    }
+
     pub(crate) fn attend_to(&mut self, stop: Stop) {
-        self.kernel
-            .pause(self.guest.cpu, matches!(stop, Stop::Syscall | Stop::ClientRequest | Stop::Fault(_)));
+        self.kernel.pause(self.guest.cpu, self.is_event(stop));
         match stop {
             Stop::Syscall => self.syscall(),
             Stop::ClientRequest => self.client_request(),
             Stop::Fault(fault) => self.fault(fault),
             Stop::OutOfTicks => self.reclaimer.poll(&mut self.guest.memory),
+            Stop::Requested if std::mem::take(&mut self.checker.preemptions.is_reached) => self.preempt(),
             Stop::Requested => {}
         }
     }

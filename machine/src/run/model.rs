@@ -20,6 +20,7 @@ impl GuestModel {
             cpuid: cpu.table(),
             portable_estimates,
             wraps_functions: true,
+            preemptions: Vec::new(),
         }
     }
 

@@ -43,6 +43,7 @@ pub fn for_options(options: &[ByteBuf]) -> String {
             ticks_per_syscall: 0,
             seeded_doublings: 16,
             first_slice: 0,
+            ends_at_deadlock: false,
         },
         kernel_revision: 0,
         placement: Placement {
@@ -61,6 +62,7 @@ pub fn for_options(options: &[ByteBuf]) -> String {
         cpuid: cpu.table(),
         portable_estimates: true,
         wraps_functions: false,
+        preemptions: Vec::new(),
     };
     model.to_json()
 }

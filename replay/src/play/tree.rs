@@ -173,7 +173,11 @@ impl Cast {
             Rc::new(Player { link: far.into(), allowed: 0.into(), has_turn: false.into(), is_silent });
         let mut machine = super::start(stage, stream, player.clone(), Rc::default());
         if is_silent {
-            machine.on_error(move |number| player.tell(&News::Error(number)));
+            machine.on_notice(move |notice| {
+                if let machine::Notice::Error(number) = notice {
+                    player.tell(&News::Error(number));
+                }
+            });
         }
         machine.run()
     }
