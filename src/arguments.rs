@@ -24,6 +24,7 @@ const REPORTS: &str = "Reports";
 const OUTPUT: &str = "Output (file names expand %p, %n and %q{VAR})";
 pub const PROCESS: &str = "Process";
 pub const DEBUGGING: &str = "Debugging";
+pub const EXPLORING: &str = "Exploring";
 pub const GENERAL: &str = "General";
 /// The groups that a replay takes over from its recording.
 pub const INHERITED: [&str; 5] = [CHECKS, LEAKS, HEAP, REPORTS, PROCESS];
@@ -298,6 +299,16 @@ pub struct Arguments {
     #[arg(long, value_name = "MIB", value_parser = number(0..=1u64 << 30), default_value = "1024", help_heading = DEBUGGING)]
     pub checkpoint_memory: u64,
 
+    /// Stop `explore` after this long [default: 20, unless --runs is given]
+    #[arg(long, value_name = "N", value_parser = number(1..=1u64 << 30), help_heading = EXPLORING)]
+    pub seconds: Option<u64>,
+    /// Stop `explore` after this many schedules
+    #[arg(long, value_name = "N", value_parser = number(1..=1u64 << 40), help_heading = EXPLORING)]
+    pub runs: Option<u64>,
+    /// How many runs `explore` makes at a time [default: one for each core]
+    #[arg(long, value_name = "N", value_parser = number(1..=1024u64), help_heading = EXPLORING)]
+    pub jobs: Option<u64>,
+
     /// The only tool; for Valgrind's sake
     #[arg(long, value_name = "memcheck", value_parser = compatibility::tool, help_heading = GENERAL)]
     pub tool: Option<String>,
@@ -356,7 +367,10 @@ pub struct Arguments {
     /// Given by `summary` to a replay, which then prints nothing and exits with 0 unless it fails.
     #[arg(long, hide = true)]
     pub findings_only: bool,
-    /// For tests: changes to the guest model, as a JSON object.
+    /// Given by `explore` to each process of a run: the directory for its notes.
+    #[arg(long, hide = true)]
+    pub exploring: Option<PathBuf>,
+    /// For tests and `explore`: changes to the guest model, as a JSON object.
     #[arg(long, hide = true)]
     pub guest_model: Option<String>,
     /// For tests: has a recording's replay check all of the guest's memory after each system call.

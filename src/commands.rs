@@ -16,6 +16,7 @@ pub enum Command {
     Replay,
     Debug,
     Why,
+    Explore(Option<PathBuf>),
 }
 
 /// The options that the guest can observe, so that a replay cannot change them.
@@ -62,11 +63,14 @@ pub fn split(words: &mut Vec<OsString>) -> Result<Command, String> {
         Some("replay") => Command::Replay,
         Some("debug") => Command::Debug,
         Some("why") => Command::Why,
+        Some("explore") => Command::Explore(None),
         _ => return Ok(Command::Run),
     };
     first.map(|first| words.remove(first));
     if command == Command::Record(None) {
         return take_output(words).map(Command::Record);
+    } else if command == Command::Explore(None) {
+        return take_output(words).map(Command::Explore);
     }
     let end = words.iter().position(|word| word == "--").unwrap_or(words.len());
     words[..end].sort_by_key(|word| !is_option(word));

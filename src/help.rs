@@ -58,16 +58,18 @@ const SUBCOMMANDS: &[Subcommand] = &[
             ("shadowemu replay --gdb=1234 server.trace", "serve gdb or an IDE on a port"),
         ],
         lists: |option| {
-            option.get_help_heading() != Some(arguments::GENERAL) && !is_among(option, &GUEST_VISIBLE)
+            ![Some(arguments::GENERAL), Some(arguments::EXPLORING)].contains(&option.get_help_heading())
+                && !is_among(option, &GUEST_VISIBLE)
         },
     },
     Subcommand {
         name: "debug",
-        operands: "[OPTIONS] FILE [MOMENT] [-- GDB_ARGS]",
+        operands: "[OPTIONS] FILE [MOMENT | error:N] [-- GDB_ARGS]",
         purpose: "Open gdb on a recording",
         description: "gdb can run and step in both directions, and stops at each error. MOMENT is one that `why` has printed.",
         examples: &[
             ("shadowemu debug server.trace", "start at the beginning"),
+            ("shadowemu debug server.trace error:1", "start at the first error or crash"),
             ("shadowemu debug server.trace 7265.2 -- -tui", "start at a step of a history"),
         ],
         lists: |option| {
@@ -77,7 +79,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     Subcommand {
         name: "why",
         operands: "[OPTIONS] FILE [N]",
-        purpose: "Print the history behind a recorded error",
+        purpose: "Print the history behind a recorded error, crash or panic",
         description: "Explains error N, or the first, as a list of steps, each with the moment at which `debug` can start.\n\
                       `shadowemu summary FILE` lists the errors with their numbers.",
         examples: &[("shadowemu why server.trace 2", "the second error")],
@@ -85,7 +87,21 @@ const SUBCOMMANDS: &[Subcommand] = &[
             is_among(
                 option,
                 &["checkpoint_memory", "trace_children", "suppressions", "debug_dir", "num_callers"],
-            )
+            ) || is_among(option, &["json_file", "verbose"])
+        },
+    },
+    Subcommand {
+        name: "explore",
+        operands: "[-o FILE] [OPTIONS] PROGRAM [ARGS...]",
+        purpose: "Look for a thread schedule that fails, and save that run",
+        description: "Runs the program under many schedules, so it repeats the program's side effects. Exits with 1 if a run has\n\
+                      an error, dies of a signal, deadlocks, or ends with another status than the first, and otherwise with 0.",
+        examples: &[
+            ("shadowemu explore ./tests", "for 20 seconds; a failure is saved in tests.trace"),
+            ("shadowemu explore --runs=1000 --jobs=1 ./server", "one run at a time"),
+        ],
+        lists: |option| {
+            option.get_help_heading() == Some(arguments::EXPLORING) || is_among(option, &["seed", "quiet"])
         },
     },
 ];
@@ -133,7 +149,9 @@ impl Subcommand {
         let base = Command::new(self.name).disable_help_flag(true).term_width(130);
         let command = match self.name {
             "summary" => SummaryArguments::command().name(self.name),
-            "record" => base.arg(output.help("The recording [default: PROGRAM.trace]")).args(shared),
+            "record" | "explore" => {
+                base.arg(output.help("The recording [default: PROGRAM.trace]")).args(shared)
+            }
             _ => base.args(shared),
         };
         command

@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod compatibility;
+mod explore;
 mod help;
 mod recordings;
 mod settings;
@@ -82,7 +83,11 @@ fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
         let _ = std::io::stdout().write_all(&text);
         return Ok(0);
     }
+    if !matches!(command, Command::Explore(_)) {
+        explore::refuse_budget(&arguments)?;
+    }
     let record_to = match command {
+        Command::Explore(file) => return explore::carry_out(file, arguments, &matches, own_name, line),
         Command::Run => None,
         Command::Record(file) => file.or_else(|| line.command.first().map(commands::default_recording)),
         Command::Replay | Command::Debug | Command::Why => {
@@ -101,6 +106,7 @@ fn start(own_name: &OsString, mut words: Vec<OsString>) -> Result<u8, Failure> {
         deterministic: arguments.deterministic,
         record_to,
         compares_memory: arguments.compare_memory,
+        exploring: arguments.exploring.clone(),
         world: arguments.traced_world.clone(),
         recording: arguments.traced_recording.clone(),
     };

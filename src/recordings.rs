@@ -17,7 +17,7 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
     let mut parts = given.command.splitn(2, |word| word == "--" && command == Command::Debug);
     let (words, gdb_arguments) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
     let (usage, takes_more) = match command {
-        Command::Debug => ("debug [OPTIONS] FILE [MOMENT] [-- GDB_ARGS]", true),
+        Command::Debug => ("debug [OPTIONS] FILE [MOMENT | error:N] [-- GDB_ARGS]", true),
         Command::Why => ("why [OPTIONS] FILE [N]", true),
         _ => ("replay [OPTIONS] FILE", arguments::parse(&given.options)?.0.gdb.is_some()),
     };
@@ -55,8 +55,8 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
             return Err(String::from("`why` follows origins, so they cannot be switched off").into());
         }
         // `shadowemu why FILE | head` is no failure.
-        let _ =
-            std::io::stdout().write_all(recording.why(options, number, visit.checkpoint_memory)?.as_bytes());
+        let _ = std::io::stdout()
+            .write_all(recording.why(options, number, visit.checkpoint_memory)?.to_string().as_bytes());
         return Ok(0);
     }
     visit.position = more.map(|text| text.parse()).transpose()?;

@@ -77,7 +77,7 @@ impl Kernel {
         let mut threads: Vec<_> = threads.collect::<Option<_>>()?;
         threads.sort_by_key(|thread| thread.number);
         threads.first()?;
-        let [.., (_, caught)] = self.signal_status();
+        let [.., (_, caught)] = self.signal_status(&self.threads.current);
         Some(Standstill { threads, has_handlers: caught & !RAISED_BY_THREADS.0 != 0 })
     }
 }

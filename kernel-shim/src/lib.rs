@@ -30,6 +30,7 @@ pub use deadlock::{BlockedThread, Standstill};
 pub use ending::{Ending, FatalSignal};
 pub use host::with_spare_descriptors;
 pub use observer::{BadParameter, DescriptorEvent, Observer, Problem, Side};
+pub use procfs::list_mappings;
 pub use scheduler::Chance;
 pub use signal::signal_name;
 pub use start::{Launch, StartError};

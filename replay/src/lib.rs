@@ -1,10 +1,11 @@
-//! Runs that can be repeated: `--deterministic`, recording and replay, the gdb server and `why`.
+//! Runs that can be repeated: `--deterministic`, recording and replay, the gdb server, `why` and `explore`.
 //!
 //! The first three are implementations of the kernel shim's host interface. This crate words
 //! no error report, and leaves the guest's every instruction and system call to `machine`.
 
 mod checksums;
 mod deterministic;
+mod explore;
 mod format1;
 mod gdb;
 mod link;
@@ -18,8 +19,10 @@ mod recording;
 mod timeline;
 mod why;
 
+pub use explore::{Exploration, explore};
 pub use gdb::{Endpoint, LiveDebugging, Reconfigure, Visit};
-pub use position::Position;
+pub use position::{Destination, Position};
+pub use why::{Explanation, Story, Told};
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -84,6 +87,8 @@ pub struct LiveRun {
     /// What the emulator before an exec has passed in `--traced-world` and `--traced-recording`.
     pub world: Vec<i64>,
     pub recording: Vec<i64>,
+    /// The directory of the run of `explore` that this process belongs to.
+    pub exploring: Option<PathBuf>,
 }
 
 /// Runs a program, and ends this process in the way that it ends.
@@ -97,6 +102,14 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     };
     // A program that ran natively would be out of reach.
     options.children.follows_all = how.deterministic || how.record_to.is_some() || !how.recording.is_empty();
+    if how.exploring.is_some() {
+        // The replay of a failed run writes the reports.
+        options.write_no_reports();
+        if how.record_to.is_some() {
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))
+                .map_err(io::Error::from)?;
+        }
+    }
     let unwritable = |source| Error::Unwritable { path: how.record_to.clone().unwrap_or_default(), source };
     let mut draft = None;
     if let Some(path) = &how.record_to {
@@ -122,6 +135,9 @@ pub fn run(mut options: Options, how: LiveRun) -> Result<Infallible, Error> {
     }
     let machine = Machine::start(options, guest, host)?;
     draft.map(record::Draft::publish).transpose().map_err(unwritable)?;
+    if let Some(directory) = how.exploring {
+        explore::run_for_explorer(machine, directory);
+    }
     match how.debugging.zip(acceptor) {
         Some((debugging, acceptor)) => {
             debugging.run(machine, acceptor, how.record_to.is_some() || !how.recording.is_empty())
@@ -177,7 +193,7 @@ impl Replay {
         let directory = options.report.report_directory.clone();
         let mut stage = self.silent_stage(options)?;
         stage.options.report.report_directory = directory;
-        play::find_error(&mut stage, u64::MAX, |_| {}).map(drop)
+        play::survey(&mut stage, u64::MAX, |_| {}).map(drop)
     }
 
     pub fn suppression_files(&self) -> impl Iterator<Item = PathBuf> {
@@ -200,9 +216,20 @@ impl Replay {
         gdb::launch_gdb(&mut self.silent_stage(options)?, visit, gdb_arguments)
     }
 
-    /// The history behind an error. They are numbered from 1.
-    pub fn why(self, options: Options, error: NonZeroU64, checkpoint_memory: u64) -> Result<String, Error> {
-        why::why(&mut self.silent_stage(options)?, error.get(), checkpoint_memory)
+    /// The history behind an error or another failure. They are numbered from 1.
+    pub fn why(
+        self,
+        options: Options,
+        error: NonZeroU64,
+        checkpoint_memory: u64,
+    ) -> Result<Explanation, Error> {
+        let report = &options.report;
+        let manner = why::Manner {
+            is_verbose: report.verbosity == report::Verbosity::Verbose,
+            json_file: report.json_file.as_ref().map(|file| report.directory.join(file)),
+            checkpoint_memory,
+        };
+        why::why(&mut self.silent_stage(options)?, error.get(), &manner)
     }
 
     /// For a replay that goes over the same ground many times, and so must write no log.

@@ -38,3 +38,22 @@ impl std::str::FromStr for Position {
         Ok(Position { stream: stream.map(number).transpose()?, moment })
     }
 }
+
+/// Where a debugger starts: at a moment, or with `error:N` at a failure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Moment(Position),
+    Error(std::num::NonZeroU64),
+}
+
+impl std::str::FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Destination, String> {
+        let Some(number) = text.strip_prefix("error:") else { return text.parse().map(Destination::Moment) };
+        number
+            .parse()
+            .map(Destination::Error)
+            .map_err(|_| format!("`{number}` is no error's number; they count from 1"))
+    }
+}

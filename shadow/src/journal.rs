@@ -40,6 +40,8 @@ pub struct Journal {
     pub watched: Vec<Range<u64>>,
     /// A watched byte that has been given undefined bits.
     pub carried: Option<u64>,
+    /// While present, gathers what is defined or mapped anew, which is what the kernel writes.
+    pub host_writes: Option<Vec<Range<u64>>>,
     /// Says which sources to trace.
     pub traced: Option<Box<dyn Fn(OriginSource) -> bool + Send>>,
     pub reads: Vec<Read>,
@@ -68,6 +70,13 @@ impl Journal {
 }
 
 impl Memory {
+    #[inline(always)]
+    pub(crate) fn journal_host_write(&mut self, address: u64, length: u64) {
+        if let Some(writes) = self.journal.as_mut().and_then(|journal| journal.host_writes.as_mut()) {
+            writes.push(address..address + length);
+        }
+    }
+
     fn is_traced(&self, origin: Origin) -> bool {
         let Some(journal) = self.journal.as_ref().filter(|journal| !journal.is_full()) else { return false };
         let is_chosen = |chosen: &(dyn Fn(OriginSource) -> bool + Send)| {

@@ -112,6 +112,7 @@ impl Memory {
     #[inline]
     pub fn define(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
+        self.journal_host_write(address, length);
         self.planes.fill_zeros(Plane::V, address, length);
         self.undefine_unaddressable(address, length);
     }
@@ -280,6 +281,7 @@ impl Memory {
     pub fn reset(&mut self, address: u64, length: u64) {
         let (address, length) = clamp(address, length);
         if length > 0 {
+            self.journal_host_write(address, length);
             self.forget_shared(address, length);
             self.declared_stacks.forget(address..address + length);
             self.planes.release(Plane::V, address, length);

@@ -64,6 +64,7 @@ fn each_subcommand_has_its_own_help() {
         ("replay", "--leak-check", "--redzone-size"),
         ("debug", "--process", "--leak-check"),
         ("why", "--checkpoint-memory", "--xml"),
+        ("explore", "--seconds", "--xml"),
     ] {
         assert_holds(&overview, &format!("  {name} "));
         let help = workspace.check(&format!("{name} --help")).assert_status("0").stdout.clone();

@@ -18,6 +18,15 @@ crate::trials! {
     monitor_commands_answer needs ["gdb"],
     vgdb_error_waits_on_a_port needs ["gdb"],
     a_waiting_guest_can_be_interrupted needs ["gdb"],
+    debug_opens_at_an_error_in_its_process needs ["gdb"],
+    why_takes_an_expression_and_leaves_the_replay_in_place needs ["gdb"],
+    vprint_marks_undefined_members needs ["gdb"],
+    a_replay_calls_functions_in_a_copy needs ["gdb"],
+    a_crash_can_be_examined needs ["gdb"],
+    system_calls_are_caught needs ["gdb"],
+    read_only_pages_can_be_patched needs ["gdb"],
+    a_gdb_without_xml_gets_the_registers_that_it_knows needs ["gdb"],
+    a_gdb_that_tires_of_waiting_is_still_served,
 }
 
 /// Runs `command` with gdb's options for a script of `commands`, and gives all that is printed.
@@ -287,4 +296,134 @@ fn a_waiting_guest_can_be_interrupted() {
     let printed = String::from_utf8(gdb.wait_with_output().unwrap().stdout).unwrap();
     assert_in_order(&printed, &["SIGINT", "pause", "in main", "killed"]);
     assert_eq!(guest.wait().unwrap().code(), None);
+}
+
+fn debug_opens_at_an_error_in_its_process() {
+    let workspace = recorded("crashes", "child");
+    let used = workspace.marked("crashes.c", "use");
+    let printed = debug(&workspace, "run error:1", "when; monitor processes; why");
+    let forget = workspace.marked("crashes.c", "forget");
+    let lines = [
+        "Error 1:",
+        "Invalid read",
+        &format!("#0 *{used}"),
+        "Moment 1:",
+        "1:0.0 *[failed: error 1; died of SIGSEGV]",
+        &forget,
+    ];
+    assert_in_order(&printed, &lines);
+    assert!(!printed.contains("Reading") && printed.matches("failed").count() == 1, "{printed}");
+    assert_in_order(
+        &debug(&workspace, "run error:2", "print $_siginfo.si_signo"),
+        &["(SIGSEGV)", &used, "$1 = 11"],
+    );
+    workspace.check("debug run error:3").assert_status("1").assert_says("there is no error 3");
+    workspace.check("debug run error:first").assert_status("1").assert_says("`first` is no error's number");
+}
+
+fn why_takes_an_expression_and_leaves_the_replay_in_place() {
+    let workspace = recorded("crashes", "index");
+    let script = "when; why queue[0 + 1].index; when; why $rax; why no_such_name; print job->index";
+    let printed = debug(&workspace, "run error:1", script);
+    let skip = workspace.marked("crashes.c", "skip");
+    assert_in_order(
+        &printed,
+        &["oldest first", &skip, "Now it is 5", "oldest first", &skip, "No symbol", "$1 = 5"],
+    );
+    let moments: Vec<_> = printed.lines().filter(|line| line.starts_with("Moment")).collect();
+    assert!(moments.len() == 2 && moments[0] == moments[1], "{printed}");
+
+    let workspace = recorded("debugged", "return");
+    let printed = debug(&workspace, "run error:1", "why kept.budget");
+    assert_in_order(
+        &printed,
+        &["Created by a heap", &workspace.marked("debugged.c", "copy"), "Now in kept.budget"],
+    );
+}
+
+fn vprint_marks_undefined_members() {
+    let workspace = recorded("debugged", "return");
+    let printed = debug(&workspace, "run error:1", "vprint kept; vprint kept.id");
+    assert_in_order(&printed, &["$1 = {id = 7", "  kept.budget: undefined", "$2 = 7", "all defined"]);
+    assert!(!printed.contains("kept.id:"), "{printed}");
+}
+
+fn a_replay_calls_functions_in_a_copy() {
+    let workspace = recorded("crashes", "assert");
+    let script = "break is_fair; continue; print depth; call finish(job); print depth; print (int)strlen(\"four\"); \
+                  call (int)dprintf(1, \"from gdb\\n\"); print (int)getpid(); call forget(0); continue; delete; \
+                  reverse-continue; continue; print depth";
+    let events = [
+        "$1 = 3",
+        "$2 = 4",
+        "$3 = 4",
+        "from gdb",
+        "= -38",
+        "SIGSEGV",
+        "SIGSEGV",
+        "No more reverse",
+        "SIGABRT",
+        "= 3",
+    ];
+    assert_in_order(&debug(&workspace, "run", script), &events);
+}
+
+fn a_crash_can_be_examined() {
+    let workspace = Workspace::with_program("crashes");
+    workspace.check("record -o run ./crashes null");
+    let script = "continue; continue; print is_fair(job); print depth; print (int)close(-1) + *(int *)&errno; \
+                  print $_siginfo.si_signo; info proc mappings; gcore core; continue";
+    for (printed, end) in [
+        (debug(&workspace, "run", script), "died here"),
+        (live(&workspace, "./crashes null", script), "terminated"),
+    ] {
+        let events = [
+            "SIGSEGV",
+            "$1 = 1",
+            "$2 = 4",
+            "$3 = 37",
+            "$4 = 11",
+            "r-xp */crashes",
+            "[stack]",
+            "Saved corefile",
+            end,
+        ];
+        assert_in_order(&printed, &events);
+        let dumped = session(&workspace, &["gdb", "crashes", "core"], "backtrace; print job->share");
+        assert_in_order(&dumped, &[&workspace.marked("crashes.c", "use"), "$1 = 10"]);
+        std::fs::remove_file(workspace.path("core")).unwrap();
+    }
+}
+
+fn system_calls_are_caught() {
+    let workspace = Workspace::with_program("crashes");
+    workspace.check("record -o run ./crashes divide");
+    // By number, since the names are in files that not every gdb has.
+    let script =
+        "break receive; continue; catch syscall 0; continue; print $rdx; continue; print $rax; continue";
+    let events = ["call to syscall", "$1 = 4", "returned from syscall", "$2 = 4", "SIGFPE"];
+    assert_in_order(&live(&workspace, "./crashes divide", script), &events);
+    let printed = debug(&workspace, "run", &format!("{script}; reverse-continue; reverse-continue"));
+    assert_in_order(&printed, &[&events[..], &["returned from syscall", "call to syscall"]].concat());
+}
+
+fn read_only_pages_can_be_patched() {
+    let workspace = Workspace::with_program("crashes");
+    // The first byte of the function becomes a `ret`.
+    let script = "break main; continue; set var *(unsigned char *)forget = 0xc3; continue";
+    assert_holds(&live(&workspace, "./crashes null", script), "exited with code 012");
+}
+
+fn a_gdb_without_xml_gets_the_registers_that_it_knows() {
+    let workspace = Workspace::with_program("crashes");
+    let script = "maintenance packet qSupported:multiprocess+; maintenance packet g";
+    let printed = live(&workspace, "./crashes null", script);
+    let registers = printed.lines().rfind(|line| line.starts_with("received:")).unwrap();
+    assert_eq!(registers.split('"').nth(1).unwrap().len(), 2 * 560, "{printed}");
+}
+
+fn a_gdb_that_tires_of_waiting_is_still_served() {
+    let workspace = recorded("crashes", "null");
+    let line = format!("printf -- '--$?#3f' | '{SHADOWEMU}' replay --gdb=stdio run");
+    assert_holds(&workspace.run("sh", ["-c", &line]).assert_status("0").stdout, "$T05");
 }

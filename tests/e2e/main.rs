@@ -9,6 +9,7 @@ mod command_line;
 mod debug_files;
 mod debugger;
 mod engine;
+mod explorations;
 mod guests;
 mod histories;
 mod hosts;
@@ -54,6 +55,7 @@ fn main() -> std::process::ExitCode {
         recordings::trials(),
         debugger::trials(),
         histories::trials(),
+        explorations::trials(),
         guests::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), trials.into_iter().flatten().collect()).exit_code()

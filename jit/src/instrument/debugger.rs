@@ -11,6 +11,8 @@ pub struct DebuggerPass {
     /// Whether loads, and whether stores, are preceded by [`Op::Watch`].
     pub instrumented: [bool; 2],
     pub watched: [Vec<Range<u64>>; 2],
+    /// Instructions whose accesses need not be told of.
+    pub unwatched: BTreeSet<u64>,
 }
 
 impl DebuggerPass {
@@ -37,8 +39,10 @@ impl DebuggerPass {
             if self.is_watching() && own.iter().any(is_irregular) {
                 ops.push(Op::Special(Special::Unrestartable));
             }
+            let is_watched = !self.unwatched.contains(&pc);
             for &op in own {
-                let wanted = access_of(op).filter(|&(.., write)| self.instrumented[usize::from(write)]);
+                let wanted =
+                    access_of(op).filter(|&(.., write)| is_watched && self.instrumented[usize::from(write)]);
                 ops.extend(wanted.map(|(address, bytes, write)| Op::Watch { bytes, write, address }));
                 ops.push(op);
             }

@@ -23,9 +23,19 @@ impl Engine {
     /// Has [`Hooks::breakpoint`] asked before the instructions at these addresses, and no others.
     pub fn set_breakpoints(&mut self, addresses: BTreeSet<u64>) {
         let old = std::mem::replace(&mut self.blocks.passes.debugger.breakpoints, addresses);
-        let changed: Vec<u64> =
-            old.symmetric_difference(&self.blocks.passes.debugger.breakpoints).copied().collect();
-        for address in changed {
+        let changed = &old ^ &self.blocks.passes.debugger.breakpoints;
+        self.discard_instructions(changed);
+    }
+
+    /// Lets the instructions at these addresses, and no others, run without a test for watched memory.
+    pub fn set_unwatched(&mut self, addresses: BTreeSet<u64>) {
+        let old = std::mem::replace(&mut self.blocks.passes.debugger.unwatched, addresses);
+        let changed = &old ^ &self.blocks.passes.debugger.unwatched;
+        self.discard_instructions(changed);
+    }
+
+    fn discard_instructions(&mut self, addresses: BTreeSet<u64>) {
+        for address in addresses {
             self.discard_code(address..address.saturating_add(1));
         }
     }

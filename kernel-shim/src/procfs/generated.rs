@@ -176,6 +176,11 @@ impl Subject<'_> {
     }
 }
 
+/// The contents of `/proc/self/maps`.
+pub fn list_mappings(memory: &shadow::Memory) -> Vec<u8> {
+    memory.mappings.iter().flat_map(|mapping| describe(mapping, false)).collect()
+}
+
 /// A mapping's line in `maps`, or its entry in `smaps`.
 fn describe(mapping: &Mapping, with_size: bool) -> Vec<u8> {
     let (name, offset, device, inode) = match &mapping.kind {

@@ -3,6 +3,7 @@
 
 mod generated;
 
+pub use generated::list_mappings;
 pub(crate) use generated::refresh;
 
 use crate::DescriptorEvent;

@@ -47,13 +47,14 @@ fn bytes_of(path: &Path) -> Vec<u8> {
 }
 
 impl Debuggee {
-    /// The number and name of each thread, the running one first.
+    /// The number and name of each thread, with the one that has caused the stop first.
     pub fn threads(&self) -> Vec<(u32, Option<String>)> {
         let threads = self.machine.kernel.threads();
-        threads
-            .iter(self.machine.guest.cpu)
-            .map(|(number, _)| (number, threads.name(number).map(String::from)))
-            .collect()
+        let numbers = threads.iter(self.machine.guest.cpu).map(|(number, _)| number);
+        let mut all: Vec<_> =
+            numbers.map(|number| (number, threads.name(number).map(String::from))).collect();
+        all.sort_by_key(|&(number, _)| self.shown.as_ref().is_none_or(|shown| shown.thread != number));
+        all
     }
 
     pub fn registers(&self, thread: u32) -> Option<&Cpu> {
@@ -69,9 +70,19 @@ impl Debuggee {
         image: fn(&Cpu) -> Vec<u8>,
         edit: impl FnOnce(&mut Cpu),
     ) -> Option<()> {
-        if self.machine.kernel.ending().is_some() {
-            return None;
-        } else if thread != self.running_thread() {
+        let before = super::calls::position(self.registers(thread)?);
+        self.apply_edit(thread, image, edit)?;
+        self.note_edit(thread, before);
+        Some(())
+    }
+
+    fn apply_edit(
+        &mut self,
+        thread: u32,
+        image: fn(&Cpu) -> Vec<u8>,
+        edit: impl FnOnce(&mut Cpu),
+    ) -> Option<()> {
+        if thread != self.running_thread() {
             self.shown.take_if(|shown| shown.thread == thread);
             return self.machine.kernel.saved_registers(thread).map(edit);
         }
@@ -110,6 +121,19 @@ impl Debuggee {
             bytes.extend_from_slice(part);
         }
         bytes
+    }
+
+    /// Whether `address` lies where a debugger builds the frame of a call.
+    pub fn is_below_a_stack_pointer(&self, address: u64) -> bool {
+        const LARGEST_FRAME: u64 = 64 << 10;
+        let mut pointers = self
+            .threads()
+            .into_iter()
+            .filter_map(|(thread, _)| self.registers(thread))
+            .map(|cpu| cpu.get(cpu::Slot::RSP));
+        pointers.any(|pointer| {
+            (shadow::layout::RED_ZONE + 1..LARGEST_FRAME).contains(&pointer.wrapping_sub(address))
+        })
     }
 
     pub fn program(&self) -> Program {

@@ -3,13 +3,23 @@
 //! Time is counted in *events*. Each tick is one, and so is each system call, client request,
 //! fault and preemption. Compiled code counts only those, so a [`Moment`] between two events is reached by stepping.
 
+mod calls;
+mod describe;
+mod failures;
 mod inspect;
 mod provenance;
+mod replaced;
+mod sharing;
+mod slice;
+mod thread_locals;
 mod traps;
 
+pub use describe::{Description, FrameSummary, Spot, SpotSummary};
 pub use inspect::{Library, Program};
-pub use provenance::{Conception, Description, Hop, Means, Spot, Subject, Trail};
-pub use traps::{FrameTrap, Hit, Touch, Traps, Watch};
+pub use provenance::{Hop, Means, Subject, TracedOrigin, Trail};
+pub use sharing::{Access, Concern, Conflict, SharingProfile};
+pub use slice::{Action, Gap, Making, Question, Slice, SliceStep};
+pub use traps::{FrameTrap, Hit, SyscallStop, Touch, Traps, Watch};
 
 pub use crate::requests::keyword;
 
@@ -17,8 +27,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
+use cpu::Slot;
 use jit::Stop;
 use kernel_shim::Ending;
+use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::Machine;
@@ -28,6 +40,8 @@ use traps::TrapMonitor;
 
 /// While stepping, the caller is asked only this often whether it wants control back.
 const STEPS_BETWEEN_QUESTIONS: u32 = 1024;
+
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
 
 /// The time just before an instruction.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Debug, Serialize, Deserialize)]
@@ -40,6 +54,11 @@ pub struct Moment {
 impl Moment {
     pub fn at_event(event: u64) -> Moment {
         Moment { event, steps: 0 }
+    }
+
+    /// Later than this moment, and no later than the next.
+    pub fn just_after(self) -> Moment {
+        Moment { steps: self.steps + 1, ..self }
     }
 }
 
@@ -56,6 +75,8 @@ pub struct Order {
     pub careful_steps: u64,
     /// Runs on to `until` whatever happens, and gives the last hit.
     pub wants_last: bool,
+    /// The present stop at a system call has been reported already.
+    pub leaves_syscall_stop: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -84,6 +105,12 @@ pub struct Debuggee {
     /// After an error, its thread is shown as it was then, although the instruction has finished.
     shown: Option<ErrorSnapshot>,
     unedited: Vec<inspect::Unedited>,
+    /// Each thread's latest system call. It `is_return` until the thread runs again.
+    latest_calls: FxHashMap<u32, SyscallStop>,
+    /// Whether the latest step ran its instruction, rather than faulting or being preempted.
+    has_completed: bool,
+    is_detached: bool,
+    excursion: Option<calls::Excursion>,
 }
 
 impl Debuggee {
@@ -104,6 +131,10 @@ impl Debuggee {
             last_hit: None,
             shown: None,
             unedited,
+            latest_calls: FxHashMap::default(),
+            has_completed: true,
+            is_detached: false,
+            excursion: None,
         };
         while !debuggee.is_ready {
             debuggee.schedule();
@@ -141,6 +172,9 @@ impl Debuggee {
 
     /// Carries on with the order, until it is done or `wants_control` says so.
     pub fn advance(&mut self, wants_control: &mut dyn FnMut() -> bool) -> RunResult {
+        if let Some(excursion) = self.excursion {
+            return self.advance_call(excursion, wants_control);
+        }
         let mut unasked = 0;
         loop {
             // A vfork child would take the debugger's half-finished conversation with it.
@@ -166,16 +200,22 @@ impl Debuggee {
                 && self.order.only_thread.is_none_or(|only| only == thread);
             let may_break = self.has_moved || !is_stepped;
             let pc = self.machine.guest.cpu.rip;
-            if may_break && self.monitor.breaks(&self.machine.guest) {
-                let hit =
-                    Hit { is_breakpoint: true, ..Hit::new(self.now(), self.steps.is_some(), thread, pc) };
+            let (syscall, is_known) =
+                (self.syscall_stop(thread), std::mem::take(&mut self.order.leaves_syscall_stop));
+            let is_breakpoint = self.monitor.breaks(&self.machine.guest, thread);
+            if may_break && (is_breakpoint || syscall.is_some() && !is_known) {
+                let hit = Hit::new(self.now(), self.steps.is_some(), thread, pc);
+                let hit = Hit { is_breakpoint: true, syscall: syscall.filter(|_| !is_known), ..hit };
                 if let Some(hit) = self.note(hit) {
                     return RunResult::Hit(hit);
                 }
             }
             let events = self.order.until.map_or(u64::MAX, |until| until.event - self.event);
-            let must_step =
-                is_stepped || self.order.careful_steps > 0 || self.steps != Some(0) || events == 0;
+            let must_step = is_stepped
+                || syscall.is_some()
+                || self.order.careful_steps > 0
+                || self.steps != Some(0)
+                || events == 0;
             unasked += if must_step { 1 } else { STEPS_BETWEEN_QUESTIONS };
             self.order.careful_steps = self.order.careful_steps.saturating_sub(1);
             self.has_moved |= is_stepped;
@@ -186,6 +226,18 @@ impl Debuggee {
                 return RunResult::Hit(hit);
             }
         }
+    }
+
+    /// The caught system call that the running thread has just made, or is about to.
+    fn syscall_stop(&self, thread: u32) -> Option<SyscallStop> {
+        let guest = &self.machine.guest;
+        let entry = || {
+            let is_call = guest.memory.bytes(guest.cpu.rip, 2) == Ok(&SYSCALL);
+            is_call.then(|| SyscallStop { number: guest.cpu.get(Slot::RAX), is_return: false })
+        };
+        let caught = self.monitor.caught_syscalls()?;
+        let stop = self.latest_calls.get(&thread).copied().filter(|call| call.is_return).or_else(entry);
+        stop.filter(|stop| caught.is_empty() || caught.contains(&stop.number))
     }
 
     /// Returns the hit if it ends the order.
@@ -222,7 +274,23 @@ impl Debuggee {
         let pc = self.machine.guest.cpu.rip;
         self.machine.checker.diagnostics.snapshots.iter_mut().for_each(Vec::clear);
         self.host_event.set(self.event);
-        let stop = self.run_engine(events);
+        self.latest_calls.entry(thread).and_modify(|call| call.is_return = false);
+        let mut stop = self.run_engine(events);
+        if stop == Some(Stop::Syscall) {
+            let number = self.machine.guest.cpu.get(Slot::RAX);
+            let is_caught = self
+                .monitor
+                .caught_syscalls()
+                .is_some_and(|caught| caught.is_empty() || caught.contains(&number));
+            if is_caught && events.is_some() {
+                // The instruction has changed only registers that it will set again.
+                self.machine.guest.cpu.rip -= SYSCALL.len() as u64;
+                stop = Some(Stop::Requested);
+            } else {
+                self.latest_calls.insert(thread, SyscallStop { number, is_return: true });
+            }
+        }
+        self.has_completed = !matches!(stop, Some(Stop::Fault(_) | Stop::Requested));
         let needs_kernel = stop.is_some_and(|stop| self.machine.is_event(stop));
         self.event += u64::from(needs_kernel);
         self.steps = match stop {
@@ -234,12 +302,18 @@ impl Debuggee {
         if needs_kernel || self.machine.kernel.is_slice_over(self.machine.guest.cpu) {
             self.host_event.set(self.event - 1);
             self.monitor.before_host(&mut self.machine.guest);
+            if stop == Some(Stop::Syscall) {
+                self.monitor.begin_kernel_work(&mut self.machine.guest);
+            }
             self.machine.attend_to(stop.unwrap_or(Stop::OutOfTicks));
+            self.monitor.end_kernel_work(&mut self.machine.guest, 0);
+            self.monitor.begin_kernel_work(&mut self.machine.guest);
             // A replay never sleeps, and stops only where a thread is ready.
             self.schedule();
             while !self.is_ready && self.order.until.is_some() {
                 self.schedule();
             }
+            self.monitor.end_kernel_work(&mut self.machine.guest, 1);
             self.monitor.after_host(&mut self.machine.guest);
         }
         // One instruction can tick and then fault.

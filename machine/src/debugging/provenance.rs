@@ -1,35 +1,25 @@
 //! Where undefined bits have come from: the pieces of which `why` builds their history.
 
 use std::hash::BuildHasher;
-use std::ops::Range;
 
 use cpu::ir::Width;
-use report::{Frame, OriginKind};
+use report::OriginKind;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 use shadow::OriginSource;
 use shadow::journal::Journal;
 use shadow::layout::RED_ZONE;
 
-use super::{Debuggee, Moment, Order};
-use crate::naming::Probe;
+use super::{Debuggee, Moment, Order, Spot};
 
 /// How far below the stack pointer `alloca` is taken to reach.
 const LARGEST_DYNAMIC_FRAME: u64 = 256 << 10;
 /// Room for the registers that a function pushes before it uses its red zone.
 const PUSHED: u64 = 64;
 
-/// Some undefined bits in memory.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spot {
-    pub address: u64,
-    /// A mask over the bytes from there on.
-    pub bits: u64,
-}
-
 /// How the bits behind an error were created.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Conception {
+pub struct TracedOrigin {
     /// Tells this source from others, in every process that replays the run.
     key: u64,
     /// As in "created by a heap allocation".
@@ -76,20 +66,6 @@ pub struct Trail {
     pub has_overflowed: bool,
 }
 
-/// An instruction and the places that it concerns, in the program's terms.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Description {
-    pub thread: u32,
-    /// Innermost first: each function, its line or else its object, and whether it is the user's own.
-    pub frames: Vec<(String, String, bool)>,
-    /// For each spot, its name and type.
-    pub names: Vec<Option<(String, Option<String>)>>,
-    /// For each spot, the heap block that holds it.
-    pub blocks: Vec<Option<Range<u64>>>,
-    /// The thread's.
-    pub stack: Range<u64>,
-}
-
 /// The journal's lengths once an instruction had run.
 struct Stamp {
     reads: usize,
@@ -107,15 +83,6 @@ fn spot(address: u64, undefined: &[u8]) -> Spot {
     Spot { address, bits: undefined.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)) }
 }
 
-fn is_systems(path: &str) -> bool {
-    ["/usr/lib", "/lib", "/usr/include/", "/rustc/"].iter().any(|start| path.starts_with(start))
-}
-
-fn is_users_own(frame: &Frame) -> bool {
-    let mut paths = frame.source.iter().map(|line| &line.path).chain(&frame.object);
-    !frame.intercepted && !paths.any(|path| is_systems(path))
-}
-
 impl Debuggee {
     fn origin_of_error(&self, number: u64) -> Option<cpu::Origin> {
         let mut snapshots = self.machine.checker.diagnostics.snapshots.iter().flatten();
@@ -128,9 +95,13 @@ impl Debuggee {
         snapshots.find(|snapshot| snapshot.number == number)?.branch
     }
 
-    /// For an error that the latest instruction has shown.
-    pub fn conception(&self, number: u64) -> Option<Conception> {
-        let (source, _) = self.machine.guest.memory.origins.explain(self.origin_of_error(number)?)?;
+    /// For an error that the latest instruction has shown, or for undefined bits in memory.
+    pub fn origin_of(&mut self, subject: Subject) -> Option<TracedOrigin> {
+        let origin = match subject {
+            Subject::Error(number) => self.origin_of_error(number)?,
+            Subject::Memory(spot) => self.machine.guest.origin_at(spot.address),
+        };
+        let (source, _) = self.machine.guest.memory.origins.explain(origin)?;
         let objects = &self.machine.checker.diagnostics.tracer.objects;
         let frame = match source {
             OriginSource::Frame { pc, size } => Some((pc, size)),
@@ -148,7 +119,16 @@ impl Debuggee {
                 OriginKind::Stack
             }
         };
-        Some(Conception { key: key_of(source), cause: cause.phrase().into(), frame })
+        Some(TracedOrigin { key: key_of(source), cause: cause.phrase().into(), frame })
+    }
+
+    /// The first undefined bits among `bytes`, if those are addressable.
+    pub fn undefined_spot(&self, bytes: std::ops::Range<u64>) -> Option<Spot> {
+        let memory = &self.machine.guest.memory;
+        let first = memory.first_undefined(bytes.start, bytes.end - bytes.start)?;
+        memory
+            .is_addressable(first)
+            .then(|| spot(first, memory.shadow(first, (bytes.end - first).min(4 - first % 4))))
     }
 
     fn journal(&mut self) -> &mut Journal {
@@ -157,7 +137,7 @@ impl Debuggee {
 
     /// Steps up to and through the instruction at `last`, and follows `subject` back as far as the
     /// present. It spoils the origins, so the guest must not be run any further.
-    pub fn trace(&mut self, last: Moment, subject: Subject, Conception { key, .. }: Conception) -> Trail {
+    pub fn trace(&mut self, last: Moment, subject: Subject, TracedOrigin { key, .. }: TracedOrigin) -> Trail {
         self.begin(Order { until: Some(last), ..Order::default() });
         self.journal().traced = Some(Box::new(move |source| key_of(source) == key));
         let mut stamps: Vec<Stamp> = Vec::new();
@@ -226,32 +206,5 @@ impl Debuggee {
             (None, Ok([0x50..=0x57, ..] | [0x41, 0x50..=0x57, ..])) => Means::Push,
             (None, _) => Means::Instruction,
         }
-    }
-
-    /// Describes the instruction that is about to run.
-    pub fn describe(&mut self, spots: &[Spot]) -> Description {
-        let thread = self.running_thread();
-        let (guest, diagnostics) = (&mut self.machine.guest, &mut self.machine.checker.diagnostics);
-        let place = |frame: &Frame| match (&frame.source, &frame.object) {
-            _ if frame.intercepted => "in shadowemu".into(),
-            (Some(at), _) => format!("{}:{}", at.path.rsplit('/').next().unwrap_or_default(), at.line),
-            (None, object) => format!("in {}", object.as_deref().unwrap_or("no file")),
-        };
-        let frames = diagnostics.stack(guest).into_iter().map(|frame| {
-            let name = frame.demangled.as_ref().or(frame.symbol.as_ref()).map_or("???".into(), String::clone);
-            (name, place(&frame), is_users_own(&frame))
-        });
-        let frames = frames.collect();
-        let block =
-            |spot: &Spot| guest.memory.heap.live_block(spot.address).map(|block| block.start..block.end());
-        let blocks = spots.iter().map(block).collect();
-        let stack = guest.cpu.stack.start..guest.cpu.stack.end;
-        // To `qsort`, the user's records are only so many `char`s.
-        let naming = diagnostics.tracer.naming(guest, |object| !is_systems(&object.path().to_string_lossy()));
-        let names = spots.iter().map(|spot| {
-            let named = naming.name_passed(spot.address, Probe::of_bits(spot.bits.into()))?;
-            Some((named.variable.name, named.variable.type_name))
-        });
-        Description { thread, frames, names: names.collect(), blocks, stack }
     }
 }

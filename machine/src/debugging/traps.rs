@@ -10,6 +10,8 @@ use shadow::tags::{Suspect, Verdict};
 use shadow::{Finding, Guest, Memory, UndoLog};
 
 use super::Moment;
+use super::replaced::{Function, ReplacedCall};
+use super::sharing::Sharing;
 use crate::Machine;
 use crate::diagnostics::FIRST_BRANCH_SNAPSHOT;
 use crate::run::checker::{Checker, EngineHooks};
@@ -20,7 +22,13 @@ pub struct Traps {
     pub watches: Vec<Watch>,
     /// The number of the first error to stop at, or of the one held branch.
     pub first_error: Option<u64>,
-    pub frame: Option<FrameTrap>,
+    pub frames: Vec<FrameTrap>,
+    /// Any write to these bytes is a hit, even of the same value, and so is their allocation.
+    pub written: Vec<Range<u64>>,
+    /// So are the allocation and the release of the blocks that start here.
+    pub blocks: Vec<u64>,
+    /// The system calls to stop at, on the way in and out. An empty set means all.
+    pub syscalls: Option<BTreeSet<u64>>,
     /// Every instruction of this thread is a hit.
     pub thread: Option<u32>,
 }
@@ -35,11 +43,27 @@ pub struct Watch {
     pub only_defining: bool,
 }
 
-/// A breakpoint that counts only while the stack pointer is in a range.
+/// A breakpoint that counts only while the stack pointer, or else RBP, is in a range.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FrameTrap {
     pub pc: u64,
-    pub stack_pointers: Range<u64>,
+    pub thread: Option<u32>,
+    pub is_on_rbp: bool,
+    pub pointers: Range<u64>,
+}
+
+impl FrameTrap {
+    pub(super) fn is_met(&self, thread: u32, pc: u64, rsp: u64, rbp: u64) -> bool {
+        self.pc == pc
+            && self.thread.is_none_or(|own| own == thread)
+            && self.pointers.contains(if self.is_on_rbp { &rbp } else { &rsp })
+    }
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct SyscallStop {
+    pub number: u64,
+    pub is_return: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -54,6 +78,7 @@ pub struct Hit {
     pub is_breakpoint: bool,
     pub error: Option<u64>,
     pub touch: Option<Touch>,
+    pub syscall: Option<SyscallStop>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -69,7 +94,7 @@ pub struct Touch {
 
 impl Hit {
     pub(super) fn new(moment: Moment, is_exact: bool, thread: u32, pc: u64) -> Hit {
-        Hit { moment, is_exact, thread, pc, is_breakpoint: false, error: None, touch: None }
+        Hit { moment, is_exact, thread, pc, is_breakpoint: false, error: None, touch: None, syscall: None }
     }
 }
 
@@ -134,6 +159,22 @@ pub(super) struct TrapMonitor {
     /// For each watch, what it held before the access.
     images: Vec<Image>,
     touched: Option<usize>,
+    /// One of [`Traps::written`] or [`Traps::blocks`] has been hit.
+    is_written: bool,
+    /// By their numbers, the addresses and models of the replaced functions that have been called.
+    functions: Vec<(u64, Option<Function>)>,
+    /// Whether to keep the next two, for a log of each step.
+    pub is_logging: bool,
+    pub latest_call: Option<ReplacedCall>,
+    /// What the kernel wrote for the thread that had run, and then for the one that it readied.
+    pub kernel_writes: [Vec<Range<u64>>; 2],
+    pub sharing: Option<Box<Sharing>>,
+    /// A debugger's call is running, of which the host must know nothing.
+    pub is_in_call: bool,
+}
+
+fn overlaps(one: &Range<u64>, other: &Range<u64>) -> bool {
+    one.start.max(other.start) < one.end.min(other.end)
 }
 
 impl TrapMonitor {
@@ -141,13 +182,14 @@ impl TrapMonitor {
         if self.traps == *traps {
             return;
         }
-        let frame = traps.frame.as_ref().map(|frame| frame.pc);
-        machine.set_breakpoints(traps.breakpoints.iter().copied().chain(frame).collect());
+        let frames = traps.frames.iter().map(|frame| frame.pc);
+        machine.set_breakpoints(traps.breakpoints.iter().copied().chain(frames).collect());
         for write in [false, true] {
             let ranges = |traps: &Traps| -> Vec<_> {
                 let chosen =
                     traps.watches.iter().filter(|watch| if write { watch.writes } else { watch.reads });
-                chosen.map(|watch| watch.bytes.clone()).collect()
+                let written = traps.written.iter().filter(|_| write);
+                chosen.map(|watch| &watch.bytes).chain(written).cloned().collect()
             };
             if ranges(traps) != ranges(&self.traps) {
                 machine.engine.watch(write, ranges(traps));
@@ -158,13 +200,64 @@ impl TrapMonitor {
         }
         self.images.resize_with(traps.watches.len(), Image::default);
         self.traps = traps.clone();
+        self.traps.frames.sort_by_key(|frame| frame.pc);
     }
 
-    pub fn breaks(&self, guest: &Guest) -> bool {
-        let (pc, stack_pointer) = (guest.cpu.rip, guest.cpu.get(Slot::RSP));
-        let makes_frame = |frame: &FrameTrap| frame.pc == pc && frame.stack_pointers.contains(&stack_pointer);
-        self.is_armed
-            && (self.traps.breakpoints.contains(&pc) || self.traps.frame.as_ref().is_some_and(makes_frame))
+    pub fn breaks(&self, guest: &Guest, thread: u32) -> bool {
+        let (pc, frames) = (guest.cpu.rip, &self.traps.frames);
+        let mut here =
+            frames[frames.partition_point(|frame| frame.pc < pc)..].iter().take_while(|frame| frame.pc == pc);
+        let is_met =
+            |frame: &FrameTrap| frame.is_met(thread, pc, guest.cpu.get(Slot::RSP), guest.cpu.get(Slot::RBP));
+        self.is_armed && (self.traps.breakpoints.contains(&pc) || here.any(is_met))
+    }
+
+    pub fn caught_syscalls(&self) -> Option<&BTreeSet<u64>> {
+        self.traps.syscalls.as_ref().filter(|_| self.is_armed)
+    }
+
+    fn wants_writes(&self) -> bool {
+        self.is_logging || self.is_armed && !(self.traps.written.is_empty() && self.traps.blocks.is_empty())
+    }
+
+    fn note_write(&mut self, bytes: &Range<u64>) {
+        self.is_written |= self.is_armed && self.traps.written.iter().any(|watched| overlaps(watched, bytes));
+    }
+
+    fn begin_call(&mut self, guest: &Guest, checker: &Checker, id: u32) -> Option<ReplacedCall> {
+        if !self.wants_writes() && self.sharing.is_none() {
+            return None;
+        }
+        let (id, pc, objects) = (id as usize, guest.cpu.rip, &checker.diagnostics.tracer.objects);
+        self.functions.resize(self.functions.len().max(id + 1), (0, None));
+        if self.functions[id].0 != pc {
+            self.functions[id] = (pc, objects.replacement(objects.site(pc)).map(Function::named));
+        }
+        self.functions[id].1.map(|function| ReplacedCall::begin(function, guest))
+    }
+
+    fn end_call(&mut self, guest: &Guest, mut call: ReplacedCall) {
+        call.finish(guest);
+        call.allocated.iter().chain([&call.written]).for_each(|bytes| self.note_write(bytes));
+        let mut blocks = call.allocated.iter().chain(&call.freed);
+        self.is_written |= self.is_armed && blocks.any(|block| self.traps.blocks.contains(&block.start));
+        self.latest_call = Some(call).filter(|_| self.is_logging);
+    }
+
+    pub fn begin_kernel_work(&mut self, guest: &mut Guest) {
+        guest
+            .memory
+            .journal
+            .iter_mut()
+            .for_each(|journal| journal.host_writes = self.wants_writes().then(Vec::new));
+    }
+
+    /// `part` is an index into [`Self::kernel_writes`].
+    pub fn end_kernel_work(&mut self, guest: &mut Guest, part: usize) {
+        let written =
+            guest.memory.journal.as_mut().and_then(|journal| journal.host_writes.take()).unwrap_or_default();
+        written.iter().for_each(|bytes| self.note_write(bytes));
+        self.kernel_writes[part] = if self.is_logging { written } else { Vec::new() };
     }
 
     fn is_looking(&self) -> bool {
@@ -210,7 +303,8 @@ impl TrapMonitor {
         memory.journal.iter_mut().for_each(|journal| journal.carried = None);
         let error = self.first_error(&machine.checker);
         let is_followed = self.is_armed && self.traps.thread == Some(hit.thread);
-        (touch.is_some() || error.is_some() || is_followed).then_some(Hit { error, touch, ..hit })
+        (std::mem::take(&mut self.is_written) || touch.is_some() || error.is_some() || is_followed)
+            .then_some(Hit { error, touch, ..hit })
     }
 
     pub fn hooks<'a>(
@@ -231,17 +325,39 @@ pub(super) struct DebugHooks<'a> {
     is_stepping: bool,
 }
 
+impl DebugHooks<'_> {
+    fn thread(&self) -> u32 {
+        self.inner.kernel.threads().current_number()
+    }
+
+    fn event(&self, guest: &Guest) -> u64 {
+        self.inner.kernel.guest_event(guest.cpu.ticks_left + self.withheld)
+    }
+}
+
 impl Hooks for DebugHooks<'_> {
     fn finding(&mut self, guest: &mut Guest, finding: Finding) {
         self.inner.finding(guest, finding);
     }
 
     fn intercept(&mut self, guest: &mut Guest, id: u32) -> Outcome {
-        if !self.is_stepping && self.monitor.breaks(guest) {
+        if !self.is_stepping && self.monitor.breaks(guest, self.thread()) {
             return Outcome::Stop;
+        }
+        let call = self.monitor.begin_call(guest, self.inner.checker, id);
+        if call.is_some() && self.monitor.sharing.is_some() {
+            let (thread, event) = (self.thread(), self.event(guest));
+            self.monitor
+                .sharing
+                .iter_mut()
+                .zip(&call)
+                .for_each(|(sharing, call)| sharing.note_call(guest, thread, event, call));
         }
         self.monitor.before_host(guest);
         let outcome = self.inner.intercept(guest, id);
+        call.filter(|_| outcome == Outcome::Return)
+            .into_iter()
+            .for_each(|call| self.monitor.end_call(guest, call));
         self.monitor.after_host(guest);
         if self.stop_requested() {
             // The call's own tick then stops the engine.
@@ -275,25 +391,37 @@ impl Hooks for DebugHooks<'_> {
     }
 
     fn timestamp(&mut self) -> u64 {
-        self.inner.timestamp()
+        if self.monitor.is_in_call { 0 } else { self.inner.timestamp() }
     }
 
     fn random(&mut self) -> u64 {
-        self.inner.random()
+        if self.monitor.is_in_call { 0 } else { self.inner.random() }
     }
 
     fn stop_requested(&self) -> bool {
-        self.monitor.touched.is_some() || self.monitor.first_error(self.inner.checker).is_some()
+        self.monitor.is_written
+            || self.monitor.touched.is_some()
+            || self.monitor.first_error(self.inner.checker).is_some()
     }
 
     fn breakpoint(&mut self, guest: &Guest) -> bool {
-        let EngineHooks { checker, kernel } = &mut self.inner;
+        let (thread, EngineHooks { checker, kernel }) = (self.thread(), &mut self.inner);
         !self.is_stepping
-            && (self.monitor.breaks(guest) || checker.preemptions.stops(guest, kernel, self.withheld))
+            && (self.monitor.breaks(guest, thread) || checker.preemptions.stops(guest, kernel, self.withheld))
     }
 
     fn access(&mut self, guest: &Guest, bytes: Range<u64>, write: bool) -> bool {
+        if self.monitor.sharing.is_some() {
+            let (thread, event) = (self.thread(), self.event(guest));
+            self.monitor
+                .sharing
+                .iter_mut()
+                .for_each(|sharing| sharing.note_instruction(guest, thread, event, bytes.clone(), write));
+        }
         let monitor = &mut *self.monitor;
+        if write {
+            monitor.note_write(&bytes);
+        }
         let is_touched = |watch: &Watch| {
             let (start, end) = (bytes.start.max(watch.bytes.start), bytes.end.min(watch.bytes.end));
             start < end
@@ -306,6 +434,6 @@ impl Hooks for DebugHooks<'_> {
             monitor.images[at].take(&guest.memory, &monitor.traps.watches[at].bytes);
             monitor.touched = Some(at);
         }
-        monitor.touched.is_some()
+        monitor.is_written || monitor.touched.is_some()
     }
 }

@@ -87,12 +87,14 @@ pub struct Connection {
     input: BufReader<File>,
     output: File,
     unsent: Vec<u8>,
+    /// Goes at the end of the next packet that gdbstub sends.
+    appendix: &'static str,
 }
 
 impl Connection {
     pub fn new(input: impl AsFd, output: impl AsFd) -> io::Result<Connection> {
         let (input, output) = (hide_until_exec(input)?.into(), hide_until_exec(output)?.into());
-        Ok(Connection { input: BufReader::new(input), output, unsent: Vec::new() })
+        Ok(Connection { input: BufReader::new(input), output, unsent: Vec::new(), appendix: "" })
     }
 
     /// Has a word from gdb wake a live guest that is waiting in a system call.
@@ -107,6 +109,26 @@ impl Connection {
         Some(byte)
     }
 
+    /// A whole packet, or else one byte such as an acknowledgement. `None` once gdb has gone.
+    pub fn read_packet(&mut self) -> Option<Vec<u8>> {
+        // gdb asks for a slow answer again every two seconds, but nothing is ever lost on the way.
+        let mut packet = vec![std::iter::from_fn(|| self.read()).find(|&byte| byte != b'-')?];
+        if packet[0] == b'$' {
+            self.input.read_until(b'#', &mut packet).ok()?;
+            packet.extend([self.read()?, self.read()?]);
+        }
+        Some(packet)
+    }
+
+    pub fn append_to_next_packet(&mut self, text: &'static str) {
+        self.appendix = text;
+    }
+
+    fn frame(&mut self, body: &[u8]) {
+        let checksum = body.iter().copied().fold(0, u8::wrapping_add);
+        self.unsent.extend([b"$", body, format!("#{checksum:02x}").as_bytes()].concat());
+    }
+
     /// Whether gdb wants a run stopped, or has gone. It sends nothing else that matters during one.
     pub fn is_interrupted(&mut self) -> bool {
         while !self.input.buffer().is_empty() || raw::is_readable(self.input.get_ref(), 0) {
@@ -118,15 +140,15 @@ impl Connection {
     }
 
     /// For the packets that gdbstub has no way to send.
-    pub fn send_packet(&mut self, body: &str) -> io::Result<()> {
-        write!(self.unsent, "${body}#{:02x}", body.bytes().fold(0, u8::wrapping_add))?;
+    pub fn send_packet(&mut self, body: impl AsRef<[u8]>) -> io::Result<()> {
+        self.frame(body.as_ref());
         gdbstub::conn::Connection::flush(self)
     }
 
     /// Prints on gdb's console, during a run.
     pub fn print(&mut self, text: &str) -> io::Result<()> {
         let hex = |part: &[u8]| part.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
-        text.as_bytes().chunks(1024).try_for_each(|part| self.send_packet(&format!("O{}", hex(part))))
+        text.as_bytes().chunks(1024).try_for_each(|part| self.send_packet(format!("O{}", hex(part))))
     }
 }
 
@@ -139,6 +161,15 @@ impl gdbstub::conn::Connection for Connection {
     }
 
     fn flush(&mut self) -> io::Result<()> {
+        if let Some(start) =
+            self.unsent.iter().position(|&byte| byte == b'$').filter(|_| !self.appendix.is_empty())
+        {
+            let packet = self.unsent.split_off(start);
+            let body =
+                [&packet[1..packet.len() - "#00".len()], std::mem::take(&mut self.appendix).as_bytes()]
+                    .concat();
+            self.frame(&body);
+        }
         self.output.write_all(&std::mem::take(&mut self.unsent))
     }
 }

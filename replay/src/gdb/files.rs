@@ -46,8 +46,14 @@ impl Server<'_> {
     fn locate(&self, name: &[u8]) -> Result<Option<Vec<u8>>, Error> {
         let Program { executable, libraries, .. } = self.ask(Query::Program)?;
         let libraries = libraries.into_iter().map(|library| (library_name(&library), library.path));
-        let mut mapped = libraries.chain([(public_name(&executable), executable)]);
-        if let Some((_, path)) = mapped.find(|(public, _)| public.as_bytes() == name) {
+        let mapped: Vec<_> = libraries.chain([(public_name(&executable), executable)]).collect();
+        // A gdb without XML reads the dynamic loader's list, which names the links that led to the files.
+        let file_name = |path: &[u8]| path.rsplit(|&byte| byte == b'/').next().unwrap_or_default().to_vec();
+        let link = Some(file_name(name)).filter(|link| !self.reads_xml && !link.is_empty());
+        let is_linked = |path: &[u8]| link.as_ref().is_some_and(|link| file_name(path).starts_with(link));
+        let found = (mapped.iter().find(|(public, _)| public.as_bytes() == name))
+            .or_else(|| mapped.iter().find(|(_, path)| is_linked(path)));
+        if let Some((_, path)) = found.cloned() {
             return self.ask(Query::ContentsOf(path));
         }
         let extension = Path::new(OsStr::from_bytes(name)).extension();
@@ -55,7 +61,19 @@ impl Server<'_> {
     }
 
     fn file(&self, fd: u32) -> Result<&[u8], HostIoError<Error>> {
-        self.files.get(fd as usize).and_then(Option::as_deref).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
+        let file = self.files.get(fd as usize).and_then(Option::as_deref);
+        file.map(AsRef::as_ref).ok_or(HostIoError::Errno(HostIoErrno::EBADF))
+    }
+
+    /// What `info proc` and `gcore` read in `/proc`.
+    fn process_file(&self, name: &[u8]) -> Result<Option<Vec<u8>>, Error> {
+        Ok(match name.strip_prefix(b"/proc/").and_then(|rest| rest.rsplit(|&byte| byte == b'/').next()) {
+            Some(b"maps") => Some(self.ask(Query::Mappings)?),
+            Some(b"cmdline") => Some([self.ask::<Program>(Query::Program)?.executable, vec![0]].concat()),
+            // Everything is dumped, since the files may exist only in the recording.
+            Some(b"coredump_filter") => Some(b"0000001f\n".into()),
+            _ => None,
+        })
     }
 }
 
@@ -107,9 +125,13 @@ impl HostIo for Server<'_> {
 
 impl HostIoOpen for Server<'_> {
     fn open(&mut self, name: &[u8], _: HostIoOpenFlags, _: HostIoOpenMode) -> HostIoResult<u32, Self> {
+        if let Some(text) = self.process_file(name).map_err(HostIoError::Fatal)? {
+            self.files.push(Some(Box::new(text)));
+            return Ok(self.files.len() as u32 - 1);
+        }
         let path =
             self.locate(name).map_err(HostIoError::Fatal)?.ok_or(HostIoError::Errno(HostIoErrno::ENOENT))?;
-        self.files.push(Some(crate::raw::map_file(OsStr::from_bytes(&path).as_ref())?));
+        self.files.push(Some(Box::new(crate::raw::map_file(OsStr::from_bytes(&path).as_ref())?)));
         Ok(self.files.len() as u32 - 1)
     }
 }

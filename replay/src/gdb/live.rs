@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use kernel_shim::host::{Host, Live, SignalInfo};
 use kernel_shim::{Ending, with_spare_descriptors};
-use machine::debugging::{Debuggee, Order, RunResult, Traps, keyword};
+use machine::debugging::{Debuggee, Order, Question, RunResult, Traps, keyword};
 use machine::{Machine, Options};
 
 use super::connection::Connection;
 use super::{Acceptor, Endpoint, Inferior, Parting};
 use crate::Error;
-use crate::timeline::{Query, Stop};
+use crate::timeline::{Query, Stop, decode};
 
 /// Gives the options that result from one more word on the command line.
 pub type Reconfigure = fn(&Options, &str) -> Result<Options, String>;
@@ -115,8 +115,8 @@ impl Inferior for Session {
             let left = || Error::Replay("a forked child has left gdb to its parent".into());
             return Err(if self.is_forked_child() { left() } else { Error::Interrupted });
         };
+        let is_fatal = matches!(outcome, RunResult::Killed(_)) && !self.debuggee.get_mut().is_in_call();
         let machine = &mut self.debuggee.get_mut().machine;
-        let is_fatal = matches!(outcome, RunResult::Killed(_));
         // gdb is shown a fatal signal first, and the death when it goes on.
         if matches!(outcome, RunResult::Exited(_))
             || is_fatal && std::mem::replace(&mut self.has_stopped_at_signal, true)
@@ -153,7 +153,15 @@ impl Inferior for Session {
         false
     }
 
-    fn editable(&mut self) -> Option<&mut Debuggee> {
-        Some(self.debuggee.get_mut()).filter(|_| !self.is_recorded)
+    fn is_editable(&self) -> bool {
+        !self.is_recorded
+    }
+
+    fn write(&mut self, query: Query) -> Result<bool, Error> {
+        Ok(self.is_editable() && decode(&self.ask(query)?)?)
+    }
+
+    fn why(&mut self, _: Option<Question>) -> Result<String, Error> {
+        Ok("A history needs a recording: use `shadowemu record`, and then `shadowemu debug`\n".into())
     }
 }

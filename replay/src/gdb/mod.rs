@@ -1,8 +1,10 @@
 //! The gdb server, for live runs and for replays.
 
 mod connection;
+mod expressions;
 mod files;
 mod live;
+mod packets;
 mod recorded;
 pub mod registers;
 mod target;
@@ -16,7 +18,8 @@ use gdbstub::stub::state_machine::GdbStubStateMachine as State;
 use gdbstub::stub::{DisconnectReason, GdbStub, MultiThreadStopReason as Reason};
 use gdbstub::target::ext::base::reverse_exec::ReplayLogPosition;
 use gdbstub::target::ext::breakpoints::WatchKind;
-use machine::debugging::{Debuggee, Hit, Order, Traps, keyword};
+use gdbstub::target::ext::catch_syscalls::CatchSyscallPosition;
+use machine::debugging::{Hit, Order, Question, Traps, keyword};
 use serde::de::DeserializeOwned;
 
 use crate::Error;
@@ -25,7 +28,7 @@ use connection::Connection;
 
 /// Large packets make short work of sending gdb a library.
 const PACKET_SIZE: usize = 1 << 16;
-const COMMON_COMMANDS: &str = "v.set vgdb-error N\nv.kill\n";
+const COMMON_COMMANDS: &str = "members ADDR LEN\nv.set vgdb-error N\nv.kill\n";
 
 /// The program behind the server.
 trait Inferior {
@@ -39,8 +42,14 @@ trait Inferior {
 
     fn is_replay(&self) -> bool;
 
-    /// The guest, if gdb may change it.
-    fn editable(&mut self) -> Option<&mut Debuggee>;
+    /// Whether gdb may change the guest for good.
+    fn is_editable(&self) -> bool;
+
+    /// Carries out a query that writes, if that is allowed, and says whether it has.
+    fn write(&mut self, query: Query) -> Result<bool, Error>;
+
+    /// The history of a value, or else of the present error.
+    fn why(&mut self, question: Option<Question>) -> Result<String, Error>;
 }
 
 /// How a session has ended.
@@ -67,7 +76,15 @@ struct Server<'a> {
     unheeded_copy: Option<Tid>,
     has_shown_fatal_signal: bool,
     wants_kill: bool,
-    files: Vec<Option<memmap2::Mmap>>,
+    files: Vec<Option<Box<dyn AsRef<[u8]>>>>,
+    is_at_syscall: bool,
+    /// The last that gdb has asked for registers or memory of.
+    selected_thread: Option<u32>,
+    /// While present, gdb's writes are only noted here. See [`expressions`].
+    probe: Option<Option<Question>>,
+    /// A gdb without an XML parser knows only the registers up to the segment bases.
+    reads_xml: bool,
+    acknowledges: bool,
 }
 
 fn thread_id(number: u32) -> Tid {
@@ -110,18 +127,30 @@ fn serve(
         has_shown_fatal_signal: false,
         wants_kill: false,
         files: Vec::new(),
+        is_at_syscall: false,
+        selected_thread: None,
+        probe: None,
+        reads_xml: true,
+        acknowledges: true,
     };
     let stub =
         GdbStub::builder(connection).packet_buffer_size(PACKET_SIZE).build().map_err(protocol_error)?;
     let mut state = stub.run_state_machine(&mut server);
+    let mut unread = std::collections::VecDeque::new();
     loop {
         state = match state {
             Err(error) if error.is_connection_error() => return Ok(Parting::Detached),
             Err(error) => return Err(protocol_error(error)),
             Ok(_) if server.wants_kill => return Ok(Parting::Killed),
-            Ok(State::Idle(mut idle)) => match idle.borrow_conn().read() {
+            Ok(State::Idle(mut idle)) => match unread.pop_front() {
                 Some(byte) => idle.incoming_data(&mut server, byte),
-                None => return Ok(Parting::Detached),
+                None => {
+                    let Some(packet) = idle.borrow_conn().read_packet() else { return Ok(Parting::Detached) };
+                    if !server.intercept(&packet, idle.borrow_conn())? {
+                        unread = packet.into();
+                    }
+                    Ok(State::Idle(idle))
+                }
             },
             Ok(State::Running(mut running)) => {
                 let reason = server.run(running.borrow_conn())?;
@@ -161,7 +190,8 @@ impl Server<'_> {
 
     fn run(&mut self, gdb: &mut Connection) -> Result<Reason<u64>, Error> {
         let traps = Traps { breakpoints: self.breakpoints.iter().copied().collect(), ..self.traps.clone() };
-        let order = Order { traps: Some(traps), ..std::mem::take(&mut self.order) };
+        let leaves_syscall_stop = self.is_at_syscall;
+        let order = Order { traps: Some(traps), leaves_syscall_stop, ..std::mem::take(&mut self.order) };
         let stepped = order.stepping.as_ref().map(|(thread, _)| *thread);
         let is_backward = std::mem::take(&mut self.is_backward);
         // gdb goes on in silence if the value is the same, though this may be the very copy that is sought.
@@ -175,7 +205,13 @@ impl Server<'_> {
             }
             stop => stop?,
         };
-        let is_repeat = std::mem::replace(&mut self.has_shown_fatal_signal, matches!(stop, Stop::Killed(_)));
+        // A call that gdb makes leaves the program where it was.
+        let is_call: bool = self.ask(Query::IsInCall)?;
+        let is_repeat = self.has_shown_fatal_signal && !is_call;
+        if !is_call {
+            self.has_shown_fatal_signal = matches!(stop, Stop::Killed(_));
+            self.is_at_syscall = matches!(stop, Stop::Hit(Hit { syscall: Some(_), .. }));
+        }
         let (tid, is_replay) = (self.live_thread(stepped)?, self.inferior.is_replay());
         let mut history_ends = |why: String| {
             let _ = gdb.print(&crate::message(&why));
@@ -209,6 +245,11 @@ impl Server<'_> {
                 let _ = gdb.print(&format!("\nError {number}:\n{}\n", report.trim_end()));
             }
             return Ok(trap);
+        }
+        if let Some(call) = hit.syscall {
+            let position =
+                if call.is_return { CatchSyscallPosition::Return } else { CatchSyscallPosition::Entry };
+            return Ok(Reason::CatchSyscall { tid: Some(tid), number: call.number, position });
         }
         let Some(touch) = hit.touch else {
             return Ok(if hit.is_breakpoint { Reason::SwBreak(tid) } else { trap });
@@ -245,10 +286,13 @@ impl Server<'_> {
                 let own = self.inferior.monitor(&["help"])?;
                 return Ok([shared, Some(COMMON_COMMANDS.into()), own].into_iter().flatten().collect());
             }
-            [name, ..] if is(name, "make_memory") && self.inferior.editable().is_none() => {
+            [name, ..] if is(name, "make_memory") && !self.inferior.is_editable() => {
                 return Ok("A run that is being recorded or replayed cannot be changed\n".into());
             }
             _ => {}
+        }
+        if let Some(answer) = self.answer_about_value(&words)? {
+            return Ok(answer);
         }
         let answer = match self.inferior.monitor(&words)? {
             None => self.ask(Query::Monitor(command.into()))?,

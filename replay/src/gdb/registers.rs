@@ -7,6 +7,7 @@ use cpu::ir::Upper;
 use cpu::x87::X87Value;
 use cpu::{Cpu, Slot, Value};
 use gdbstub::arch::{Arch, Registers};
+use machine::debugging::Question;
 
 #[derive(Clone, Copy)]
 enum Storage {
@@ -180,6 +181,27 @@ impl Register {
 
 pub fn image(cpu: &Cpu) -> Vec<u8> {
     REGISTERS.iter().flat_map(|register| register.read(cpu)).collect()
+}
+
+/// The size of the part of the image that gdb expects when it has no description.
+pub fn undescribed_size() -> usize {
+    REGISTERS.iter().take_while(|register| register.feature != "avx").map(|register| register.bytes).sum()
+}
+
+/// The general or vector register in which two images first differ.
+pub fn first_change(thread: u32, old: &[u8], new: &[u8]) -> Option<Question> {
+    let mut offset = old.iter().zip(new).position(|(old, new)| old != new)?;
+    let register = REGISTERS
+        .iter()
+        .find(|register| offset.checked_sub(register.bytes).map(|rest| offset = rest).is_none())?;
+    let (number, is_vector, offset) = match register.storage {
+        Storage::Scalar(slot) if slot.index() < 16 => (slot.index(), false, offset),
+        Storage::Vector(number, from) => (number, true, from + offset),
+        _ => return None,
+    };
+    // The change may leave a value's lowest bytes as they were.
+    let offset = if is_vector { offset / 8 * 8 } else { 0 } as u64;
+    Some(Question::Register { thread, number: number as u8, is_vector, offset })
 }
 
 /// Registers that keep their values keep their shadows too.

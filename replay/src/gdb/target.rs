@@ -5,6 +5,7 @@ use gdbstub::target::ext::base::BaseOps;
 use gdbstub::target::ext::base::multithread::*;
 use gdbstub::target::ext::base::reverse_exec::{ReverseCont, ReverseContOps, ReverseStep, ReverseStepOps};
 use gdbstub::target::ext::breakpoints::*;
+use gdbstub::target::ext::catch_syscalls::{CatchSyscalls, CatchSyscallsOps, SyscallNumbers};
 use gdbstub::target::ext::monitor_cmd::{ConsoleOutput, MonitorCmd, MonitorCmdOps};
 use gdbstub::target::ext::thread_extra_info::{ThreadExtraInfo, ThreadExtraInfoOps};
 use gdbstub::target::ext::{auxv, exec_file, host_io, libraries};
@@ -41,6 +42,7 @@ impl Target for Server<'_> {
     supports! {
         support_breakpoints: BreakpointsOps,
         support_monitor_cmd: MonitorCmdOps,
+        support_catch_syscalls: CatchSyscallsOps,
         support_auxv: auxv::AuxvOps,
         support_exec_file: exec_file::ExecFileOps,
         support_host_io: host_io::HostIoOps,
@@ -64,17 +66,24 @@ impl MultiThreadBase for Server<'_> {
     fn read_registers(&mut self, registers: &mut Image, thread: Tid) -> TargetResult<(), Self> {
         let image: Option<_> = self.ask(Query::Registers(thread.get() as u32)).map_err(TargetError::Fatal)?;
         registers.0 = image.ok_or(())?;
+        if !self.reads_xml {
+            registers.0.truncate(registers::undescribed_size());
+        }
         Ok(())
     }
 
     fn write_registers(&mut self, Image(image): &Image, thread: Tid) -> TargetResult<(), Self> {
-        let debuggee = self.inferior.editable().ok_or(())?;
-        Ok(debuggee
-            .edit_registers(thread.get() as u32, registers::image, |cpu| registers::apply(cpu, image))
-            .ok_or(())?)
+        let thread = thread.get() as u32;
+        let is_written = !self.probes_registers(thread, image).map_err(TargetError::Fatal)?
+            && self
+                .inferior
+                .write(Query::WriteRegisters(thread, image.clone()))
+                .map_err(TargetError::Fatal)?;
+        Ok(is_written.then_some(()).ok_or(())?)
     }
 
-    fn read_addrs(&mut self, address: u64, data: &mut [u8], _: Tid) -> TargetResult<usize, Self> {
+    fn read_addrs(&mut self, address: u64, data: &mut [u8], thread: Tid) -> TargetResult<usize, Self> {
+        self.selected_thread = Some(thread.get() as u32);
         let bytes: Vec<u8> =
             self.ask(Query::ReadMemory(address, data.len() as u64)).map_err(TargetError::Fatal)?;
         if bytes.is_empty() {
@@ -89,7 +98,9 @@ impl MultiThreadBase for Server<'_> {
         if data.is_empty() {
             return Ok(());
         }
-        Ok(self.inferior.editable().ok_or(())?.machine.guest.memory.write(address, data).map_err(drop)?)
+        let is_written = !self.probes_memory(address, data.len() as u64)
+            && self.inferior.write(Query::WriteMemory(address, data.into())).map_err(TargetError::Fatal)?;
+        Ok(is_written.then_some(()).ok_or(())?)
     }
 
     fn list_active_threads(&mut self, visit: &mut dyn FnMut(Tid)) -> Result<(), Error> {
@@ -233,6 +244,18 @@ impl HwWatchpoint for Server<'_> {
         // gdb takes its watchpoints out whenever it gives the user the prompt.
         self.unheeded_copy = None;
         Ok(remove_one(&mut self.traps.watches, &watch(address, length, kind)))
+    }
+}
+
+impl CatchSyscalls for Server<'_> {
+    fn enable_catch_syscalls(&mut self, filter: Option<SyscallNumbers<'_, u64>>) -> TargetResult<(), Self> {
+        self.traps.syscalls = Some(filter.into_iter().flatten().collect());
+        Ok(())
+    }
+
+    fn disable_catch_syscalls(&mut self) -> TargetResult<(), Self> {
+        self.traps.syscalls = None;
+        Ok(())
     }
 }
 

@@ -12,7 +12,7 @@ mod views;
 
 pub use backings::Backings;
 pub use playback::Playback;
-pub use tree::{find_error, replay_tree};
+pub use tree::{replay_tree, survey};
 
 use std::cell::RefCell;
 use std::io;

@@ -6,6 +6,7 @@ use std::io;
 use std::rc::Rc;
 
 use kernel_shim::{Ending, FatalSignal};
+use machine::Notice;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,7 @@ enum News {
     Waiting,
     /// It has forked, and passes the link to its child.
     Forked(StreamId),
-    Error(u64),
+    Notice(Notice),
     Cut,
     Failed(String),
 }
@@ -95,13 +96,13 @@ struct Cast {
     is_main_cut: bool,
     /// How many errors to look for, in silence.
     sought: Option<u64>,
-    /// Those so far, each with its number in its own process.
-    errors: Vec<(StreamId, u64)>,
+    errors: u64,
+    notices: Vec<(StreamId, Notice)>,
 }
 
 impl Cast {
     fn has_found_error(&self) -> bool {
-        self.sought.is_some_and(|sought| self.errors.len() as u64 >= sought)
+        self.sought.is_some_and(|sought| self.errors >= sought)
     }
 
     /// Lets a stream run until it needs the chunk at `allowed` or a later one, or ends.
@@ -122,7 +123,10 @@ impl Cast {
                     self.links.insert(child, passed)?;
                     let _ = link.send(&());
                 }
-                (News::Error(number), _) => self.errors.push((stream, number)),
+                (News::Notice(notice), _) => {
+                    self.errors += u64::from(matches!(notice, Notice::Error(_)));
+                    self.notices.push((stream, notice));
+                }
                 (News::Failed(text), _) => return Err(Error::Replay(text)),
                 // Other processes may well have been killed by their parents.
                 _ => self.is_main_cut |= self.main.is_some_and(|(main, _)| main == stream),
@@ -173,11 +177,7 @@ impl Cast {
             Rc::new(Player { link: far.into(), allowed: 0.into(), has_turn: false.into(), is_silent });
         let mut machine = super::start(stage, stream, player.clone(), Rc::default());
         if is_silent {
-            machine.on_notice(move |notice| {
-                if let machine::Notice::Error(number) = notice {
-                    player.tell(&News::Error(number));
-                }
-            });
+            machine.on_notice(move |notice| player.tell(&News::Notice(notice)));
         }
         machine.run()
     }
@@ -193,16 +193,15 @@ pub fn replay_tree(stage: &mut Stage) -> Result<Ending, Error> {
     Ok(wait_for(cast.main.map_or(0, |(_, process)| process))?)
 }
 
-/// The stream of the error that a replay shows in the given place, and its number there. If there
-/// are too few, how many there are.
-pub fn find_error(
+/// Replays in silence until so many `errors` have been shown, and returns what became of each stream, in order.
+pub fn survey(
     stage: &mut Stage,
-    number: u64,
+    errors: u64,
     on_turn: impl FnMut(f64),
-) -> Result<Result<(StreamId, u64), u64>, Error> {
-    let mut cast = Cast { sought: Some(number), ..Cast::default() };
+) -> Result<Vec<(StreamId, Notice)>, Error> {
+    let mut cast = Cast { sought: Some(errors), ..Cast::default() };
     cast.play_all(stage, on_turn)?;
-    Ok(cast.errors.get(number as usize - 1).copied().ok_or(cast.errors.len() as u64))
+    Ok(cast.notices)
 }
 
 fn wait_for(child: i32) -> io::Result<Ending> {

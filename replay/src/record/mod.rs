@@ -84,7 +84,7 @@ pub struct Beginning {
 pub struct Draft(Option<(TempPath, PathBuf)>);
 
 impl Draft {
-    fn create(path: &Path) -> io::Result<(File, Draft)> {
+    pub fn create(path: &Path) -> io::Result<(File, Draft)> {
         let path = path.canonicalize().unwrap_or_else(|_| path.into());
         if path.metadata().is_ok_and(|found| !found.is_file()) {
             return Ok((File::options().append(true).open(path)?, Draft(None)));

@@ -44,6 +44,8 @@ pub type Observer<'a> = dyn FnMut(Moment) -> bool + 'a;
 
 pub struct Timeline {
     worker: Worker,
+    /// A fork of the worker that a debugger has changed. It answers questions until the timeline moves.
+    copy: Option<Worker>,
     checkpoints: Checkpoints,
     now: Moment,
     thread: u32,
@@ -72,6 +74,7 @@ impl Timeline {
         let first = Worker::launch(stage, stream)?;
         Ok(Timeline {
             worker: first.fork()?,
+            copy: None,
             checkpoints: Checkpoints::new(first, budget),
             now: Moment::default(),
             thread: 1,
@@ -99,15 +102,60 @@ impl Timeline {
     }
 
     pub fn ask_raw(&self, query: Query) -> Result<Vec<u8>, Error> {
-        match self.worker.request(&Request::Ask(query)) {
+        match self.copy.as_ref().unwrap_or(&self.worker).request(&Request::Ask(query)) {
             Some(Response::Answer(answer)) => Ok(answer.into_vec()),
             other => Err(failure(other)),
         }
     }
 
     pub fn ask<T: DeserializeOwned>(&mut self, query: Query) -> Result<T, Error> {
-        self.is_lost |= matches!(query, Query::Trace(..));
+        self.is_lost |= query.moves_guest();
         decode(&self.ask_raw(query)?)
+    }
+
+    pub fn has_copy(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// Has questions put to a throwaway copy of the guest, which may be changed.
+    pub fn make_copy(&mut self) -> Result<(), Error> {
+        if self.copy.is_none() {
+            self.copy = Some(self.worker.fork()?);
+            self.ask_raw(Query::Detach)?;
+        }
+        Ok(())
+    }
+
+    /// Carries out an order in the copy, if a debugger's call is in progress there.
+    pub fn run_call(&mut self, order: &Order, observer: &mut Observer<'_>) -> Result<Option<Stop>, Error> {
+        let mut order = Some(order.clone());
+        while self.ask(Query::IsInCall)?
+            && let Some(copy) = &self.copy
+        {
+            match copy.request(&Request::Run(order.take(), 0)) {
+                Some(Response::Ran(RunResult::Unfinished, ..)) if observer(self.now) => {
+                    return Err(Error::Interrupted);
+                }
+                Some(Response::Ran(RunResult::Unfinished, ..)) => {}
+                Some(Response::Ran(RunResult::Hit(hit), ..)) => return Ok(Some(Stop::Hit(hit))),
+                Some(Response::Ran(RunResult::Killed(signal), ..)) => return Ok(Some(Stop::Killed(signal))),
+                Some(Response::Ran(..)) => return Ok(Some(Stop::Arrived)),
+                other => return Err(failure(other)),
+            }
+        }
+        Ok(None)
+    }
+
+    /// Lets `roam` go anywhere in silence, and then comes back to the present just as it is.
+    pub fn excursion<T>(&mut self, roam: impl FnOnce(&mut Timeline) -> Result<T, Error>) -> Result<T, Error> {
+        let traveller = self.worker.fork()?;
+        let (worker, copy) = (std::mem::replace(&mut self.worker, traveller), self.copy.take());
+        let present = (self.now, self.thread, self.is_lost, self.error_at, self.printed_from);
+        self.printed_from = u64::MAX;
+        let result = roam(self);
+        (self.worker, self.copy) = (worker, copy);
+        (self.now, self.thread, self.is_lost, self.error_at, self.printed_from) = present;
+        result
     }
 
     fn checkpoint(&mut self) -> Result<(), Error> {
@@ -123,7 +171,7 @@ impl Timeline {
         // A run with a goal never stops while every thread waits.
         order.until = end.as_ref().map(|(end, _)| *end).or(order.until).or(Some(Moment::at_event(u64::MAX)));
         let mut order = Some(order);
-        self.error_at = None;
+        (self.error_at, self.copy) = (None, None);
         loop {
             let behind = self.checkpoints.at_or_before(self.now).0;
             let outcome = match self.worker.request(&Request::Run(order.take(), self.printed_from)) {
@@ -185,7 +233,10 @@ impl Timeline {
         let mut stop = self.run(Order { careful_steps, ..order.clone() }, observer)?;
         if let Stop::Hit(Hit { is_exact: false, moment, .. }) = stop {
             self.seek(moment, observer)?;
-            stop = self.run(Order { careful_steps: u64::MAX, stepping: None, ..order }, observer)?;
+            stop = self.run(
+                Order { careful_steps: u64::MAX, stepping: None, leaves_syscall_stop: false, ..order },
+                observer,
+            )?;
         }
         if let Stop::Hit(Hit { error: Some(_), moment, .. }) = stop {
             self.error_at = Some(moment);
@@ -206,7 +257,13 @@ impl Timeline {
         while found.is_none()
             && let Some(earlier) = self.checkpoints.before(start)
         {
-            if let Some(stretch) = self.last_stretch_with_hit(order, earlier..start, observer)? {
+            let mut stretch = self.last_stretch_with_hit(order, earlier..start, observer)?;
+            while let Some(long) =
+                stretch.take_if(|stretch| stretch.end.event - stretch.start.event > 2 * STEPPED_EVENTS)
+            {
+                stretch = self.last_stretch_with_hit(order, long, observer)?;
+            }
+            if let Some(stretch) = stretch {
                 found = self.last_hit(order, stretch, observer)?;
             }
             start = earlier;
@@ -233,10 +290,13 @@ impl Timeline {
         observer: &mut Observer<'_>,
     ) -> Result<Option<std::ops::Range<Moment>>, Error> {
         self.seek(within.start, observer)?;
-        let mut last = None;
+        let (mut last, mut hits) = (None, 0);
+        let longest_stride = ((within.end.event - within.start.event) / 16).max(STEPPED_EVENTS);
         while let Stop::Hit(hit) = self.run(Order { until: Some(within.end), ..order.clone() }, observer)? {
             // Hits that come thick and fast are not stopped at one by one.
-            let end = Moment::at_event(self.now.event + STEPPED_EVENTS).min(within.end);
+            let stride = (STEPPED_EVENTS << (hits / 16).min(32)).min(longest_stride);
+            let end = Moment::at_event(self.now.event + stride).min(within.end);
+            hits += 1;
             self.run(Order { until: Some(end), ..Order::default() }, observer)?;
             last = Some(hit.moment..end);
             if observer(self.now) {
@@ -259,6 +319,7 @@ impl Timeline {
     /// Goes back to before the last hit. For an order that steps, each of its thread's instructions is one.
     pub fn backward(&mut self, mut order: Order, observer: &mut Observer<'_>) -> Result<Stop, Error> {
         let (from, stepped) = (self.position(), order.stepping.take().map(|(thread, _)| thread));
+        order.leaves_syscall_stop = false;
         let traps = order.traps.get_or_insert_default();
         if stepped.is_some() {
             if from.steps > 0

@@ -36,6 +36,10 @@ impl Reporter {
         self.shown.len() as u64
     }
 
+    pub fn shown_error(&self, number: u64) -> Option<&crate::Error> {
+        Some(&self.shown.get(number.checked_sub(1)? as usize)?.error)
+    }
+
     pub fn show_again(&mut self, number: u64) {
         if let Some(shown) = number.checked_sub(1).and_then(|index| self.shown.get(index as usize)) {
             super::emit(
