@@ -351,7 +351,7 @@ fn vprint_marks_undefined_members() {
 fn a_replay_calls_functions_in_a_copy() {
     let workspace = recorded("crashes", "assert");
     let script = "break is_fair; continue; print depth; call finish(job); print depth; print (int)strlen(\"four\"); \
-                  call (int)dprintf(1, \"from gdb\\n\"); print (int)getpid(); call forget(0); continue; delete; \
+                  call (int)write(1, \"from gdb\\n\", 9); print (int)getpid(); call forget(0); continue; delete; \
                   reverse-continue; continue; print depth";
     let events = [
         "$1 = 3",

@@ -147,7 +147,9 @@ fn an_interruption_leaves_nothing_behind() {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
     kill_process(Pid::from_child(&explorer), Signal::INT).unwrap();
-    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&explorer.wait().unwrap()), Some(2));
+    let status = explorer.wait().unwrap();
+    let signal = std::os::unix::process::ExitStatusExt::signal(&status);
+    assert_eq!(status.code().or(signal.map(|signal| 128 + signal)), Some(130));
     let commands = std::fs::read_dir("/proc")
         .unwrap()
         .filter_map(|entry| std::fs::read(entry.ok()?.path().join("cmdline")).ok());

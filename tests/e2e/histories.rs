@@ -128,7 +128,10 @@ fn optimised_code_has_a_history_too() {
 /// Builds `crashes.c` as `./crashes`.
 fn crashes(level: &str) -> Workspace {
     let workspace = Workspace::with_program("crashes");
-    workspace.run("gcc", ["-g", level, "-w", "crashes.c", "-o", "crashes"]).assert_status("0");
+    let keeps_calls = ["-fno-builtin", "-fno-optimize-sibling-calls"];
+    workspace
+        .run("gcc", [&["-g", level, "-w", "crashes.c", "-o", "crashes"][..], &keeps_calls].concat())
+        .assert_status("0");
     workspace
 }
 
