@@ -50,7 +50,10 @@ fn set_up(workload: &Workload, sanitizer: Option<&str>, folder: &Path) -> io::Re
     });
     let mut shell = Command::new("sh");
     shell.args(["-c", workload.setup]).env("CC", c).env("CXX", cxx).current_dir(folder);
-    Ok(shell.env("SOURCES", Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/workloads")).status()?.success())
+    Ok(shell
+        .env("SOURCES", Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/workloads"))
+        .status()?
+        .success())
 }
 
 /// Prints a row, and gives Valgrind's time over ours.
@@ -76,7 +79,9 @@ fn compare(workload: &Workload, rounds: usize, folder: &Path) -> io::Result<f64>
     }
     let mut sanitized = Vec::new();
     for flags in SANITIZERS {
-        let run = (workload.is_built && set_up(workload, Some(flags), folder)?).then(|| fastest(&[])).transpose()?;
+        let run = (workload.is_built && set_up(workload, Some(flags), folder)?)
+            .then(|| fastest(&[]))
+            .transpose()?;
         // MemorySanitizer stops at a false report if the program uses a library that was built without it.
         let finished = run.filter(|run| run.output == native.output);
         sanitized.push(finished.map_or(String::new(), |run| format!("{:.2}", run.seconds)));
@@ -94,26 +99,42 @@ fn run() -> io::Result<()> {
     let folder = folder.path();
     fs::write(folder.join("prose"), workloads::prose())?;
     if !set_up(&CLIFFS, None, folder)? {
-        return Err(io::Error::other("cliffs cannot be set up; docs/performance.md lists what must be installed"));
+        return Err(io::Error::other(
+            "cliffs cannot be set up; docs/performance.md lists what must be installed",
+        ));
     }
     let patterns = String::from_utf8_lossy(&measure(&[], &CLIFFS, folder)?.output.1).into_owned();
     let commands: Vec<_> = patterns.lines().map(|name| (name, format!("{} {name}", CLIFFS.run))).collect();
-    let cliffs: Vec<_> = commands.iter().map(|(name, run)| Workload { name, setup: ":", run, ..CLIFFS }).collect();
+    let cliffs: Vec<_> =
+        commands.iter().map(|(name, run)| Workload { name, setup: ":", run, ..CLIFFS }).collect();
 
-    let suites = [("computing", COMPUTING, 1), ("computing", APART, 1), ("starting", STARTING, 5), ("cliffs", &cliffs, 1)];
+    let suites = [
+        ("computing", COMPUTING, 1),
+        ("computing", APART, 1),
+        ("starting", STARTING, 5),
+        ("cliffs", &cliffs, 1),
+    ];
     let is_known = |name: &&String| {
-        suites.iter().any(|(suite, all, _)| suite == name || all.iter().any(|workload| workload.name == *name))
+        suites
+            .iter()
+            .any(|(suite, all, _)| suite == name || all.iter().any(|workload| workload.name == *name))
     };
     if let Some(name) = names.iter().find(|name| !is_known(name)) {
         return Err(io::Error::other(format!("no suite or workload is called {name}")));
     }
-    println!("| Workload | Native s | Valgrind s | shadowemu s | Speed-up | Peak MiB, same order | ASan s | MSan s |");
+    println!(
+        "| Workload | Native s | Valgrind s | shadowemu s | Speed-up | Peak MiB, same order | ASan s | MSan s |"
+    );
     println!("|{}", " --- |".repeat(8));
     for (suite, all, rounds) in suites {
-        let is_chosen =
-            |workload: &&Workload| names.is_empty() || names.iter().any(|name| name == suite || name == workload.name);
-        let ratios: Vec<_> =
-            all.iter().filter(is_chosen).map(|workload| compare(workload, rounds, folder)).collect::<io::Result<_>>()?;
+        let is_chosen = |workload: &&Workload| {
+            names.is_empty() || names.iter().any(|name| name == suite || name == workload.name)
+        };
+        let ratios: Vec<_> = all
+            .iter()
+            .filter(is_chosen)
+            .map(|workload| compare(workload, rounds, folder))
+            .collect::<io::Result<_>>()?;
         if ratios.len() > 1 {
             let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
             println!("| **Geometric mean** | | | | **{mean:.1}** | | | |");

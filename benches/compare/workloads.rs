@@ -41,10 +41,12 @@ pub const COMPUTING: &[Workload] = &[
 ];
 
 /// Valgrind is so slow on this that it would flatter the mean.
-pub const APART: &[Workload] = &[built("avx2", "$CC -O3 -g -march=x86-64-v3 $SOURCES/heat.c -o heat", "./heat")];
+pub const APART: &[Workload] =
+    &[built("avx2", "$CC -O3 -g -march=x86-64-v3 $SOURCES/heat.c -o heat", "./heat")];
 
 /// Each pattern that the program lists is a workload.
-pub const CLIFFS: Workload = workload("cliffs", "g++ -O2 -g -std=c++17 $SOURCES/cliffs.cpp -o cliffs", "./cliffs");
+pub const CLIFFS: Workload =
+    workload("cliffs", "g++ -O2 -g -std=c++17 $SOURCES/cliffs.cpp -o cliffs", "./cliffs");
 
 pub const STARTING: &[Workload] = &[
     workload("true", ":", "/bin/true"),

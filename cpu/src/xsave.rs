@@ -102,6 +102,20 @@ fn copy_bytes(to: &mut VectorValue, to_byte: usize, from: &VectorValue, from_byt
     to.origins[to_byte / 4..][..bytes / 4].copy_from_slice(&from.origins[from_byte / 4..][..bytes / 4]);
 }
 
+#[inline(always)]
+fn blocks(bytes: &[u8]) -> impl Iterator<Item = &[u8; 16]> {
+    bytes.as_chunks().0.iter()
+}
+
+/// For one, two or four blocks of 16 bytes. A call of `memcpy` for each register would take most of a signal's time.
+#[inline(always)]
+fn copy_blocks(to: &mut [u8], from: &[u8]) {
+    let (to, from) = (to.as_chunks_mut::<16>().0, from.as_chunks().0);
+    for at in [0, to.len() / 4, to.len() / 2, to.len() - 1] {
+        to[at] = from[at];
+    }
+}
+
 fn store_word<A: Area>(area: &mut A, offset: u64, bytes: usize, bits: u64) -> Result<(), A::Error> {
     area.store(offset, bytes, &Value::defined(bits).into())
 }
@@ -152,7 +166,8 @@ pub fn extent(bit: u64) -> Option<(u64, u64)> {
 pub fn in_use(cpu: &Cpu, components: u64) -> u64 {
     let holds_something = |component: &&Component| {
         component.places(None).any(|(register, _)| match component.plain_part(cpu, register) {
-            Some(part) => cpu.vectors[register.index()].0[part.clone()] != [0; 64][part],
+            Some(part) => blocks(&cpu.vectors[register.index()].0[part]).any(|block| *block != [0; 16]),
+            None if !register.is_vector() => cpu.get(register) | cpu.read(register).undefined != 0,
             None => {
                 let part = component.read(cpu, register);
                 (part.bits, part.undefined) != Default::default()
@@ -191,7 +206,7 @@ pub fn save_registers<A: Area>(
             if let Some(part) = component.plain_part(cpu, register)
                 && let Some(bytes) = area.plain_bytes(offset, component.bytes)
             {
-                bytes.copy_from_slice(&cpu.vectors[register.index()].0[part]);
+                copy_blocks(bytes, &cpu.vectors[register.index()].0[part]);
             } else {
                 area.store(offset, component.bytes, &component.read(cpu, register))?;
             }
@@ -236,7 +251,7 @@ pub fn restore_registers<A: Area>(
             if let Some(part) = component.plain_part(cpu, register)
                 && let Some(bytes) = area.plain_bytes(offset, component.bytes)
             {
-                cpu.vectors[register.index()].0[part].copy_from_slice(bytes);
+                copy_blocks(&mut cpu.vectors[register.index()].0[part], bytes);
             } else {
                 component.write(cpu, register, &area.load(offset, component.bytes)?);
             }
@@ -292,7 +307,7 @@ pub fn initialise(cpu: &mut Cpu, components: u64) {
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, _) in component.places(None) {
             match component.plain_part(cpu, register) {
-                Some(part) => cpu.vectors[register.index()].0[part].fill(0),
+                Some(part) => copy_blocks(&mut cpu.vectors[register.index()].0[part], &[0; 64]),
                 None if !register.is_vector() => cpu.set(register, 0),
                 None => component.write(cpu, register, &VectorValue::default()),
             }

@@ -4,8 +4,13 @@ pub use crate::host::equal_bytes;
 
 #[inline(always)]
 fn ends_are_zero<const N: usize>(bytes: &[u8]) -> bool {
-    let ends = bytes.first_chunk::<N>().zip(bytes.last_chunk::<N>());
-    ends.is_some_and(|(first, last)| std::array::from_fn(|at| first[at] | last[at]) == [0; N])
+    let (Some(&(mut either)), Some(last)) = (bytes.first_chunk::<N>(), bytes.last_chunk::<N>()) else {
+        return false;
+    };
+    for at in 0..N {
+        either[at] |= last[at];
+    }
+    either == [0; N]
 }
 
 #[inline(always)]

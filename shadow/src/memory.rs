@@ -94,6 +94,25 @@ impl Memory {
         self.planes.compare_exchange(address, width, expected, new)
     }
 
+    /// The same for two neighbours, which must be aligned as one if they are words. Says whether it stored.
+    pub fn exchange_pair(
+        &mut self,
+        address: u64,
+        half: Width,
+        expected: [u64; 2],
+        new: [u64; 2],
+    ) -> Result<bool, Fault> {
+        let [expected, new] =
+            [expected, new].map(|[low, high]| u128::from(high) << half.bits() | u128::from(low));
+        match half {
+            Width::W64 => self.planes.exchange_wide(address, expected, new),
+            _ => {
+                Ok(self.compare_exchange(address, Width::W64, expected as u64, new as u64)?
+                    == expected as u64)
+            }
+        }
+    }
+
     /// The V plane of a range, cut to the window.
     #[inline(always)]
     pub fn shadow(&self, address: u64, length: u64) -> &[u8] {

@@ -7,8 +7,8 @@ use cpu::ir::Width;
 pub const RAX: u8 = 0;
 pub const RCX: u8 = 1;
 pub const RDX: u8 = 2;
-/// Holds `V_PLANE`.
-pub const BASE: u8 = 3;
+/// RBP, which holds `V_PLANE`.
+pub const BASE: u8 = 5;
 pub const RSI: u8 = 6;
 pub const RDI: u8 = 7;
 
@@ -78,7 +78,9 @@ impl Assembler {
             Rm::At(base, offset) => (base, None, offset),
             Rm::Indexed(base, index, shift, offset) => (4, Some(shift << 6 | index << 3 | base), offset),
         };
-        let mode = u8::from(offset != 0) + u8::from(i8::try_from(offset).is_err());
+        // With no displacement, RBP's number means something else.
+        let is_based = matches!(place, Rm::At(BASE, _) | Rm::Indexed(BASE, ..));
+        let mode = u8::from(offset != 0 || is_based) + u8::from(i8::try_from(offset).is_err());
         self.bytes(&[opcode as u8, mode << 6 | register << 3 | operand]);
         self.code.extend(scaled);
         match mode {

@@ -3,6 +3,7 @@
 use super::assembler::*;
 use super::successor;
 use super::writer::{SideEdge, Writer, is_arrived_at, slot, table};
+use crate::blocks::Compiled;
 use crate::host::tables::{self, cpu_field, displacement};
 use cpu::ir::Exit;
 use cpu::ir::Width::*;
@@ -90,8 +91,8 @@ impl Writer<'_> {
         match next.map(|(id, next)| (self.chain.iter().position(|&other| other == id), next)) {
             Some((Some(position), next)) if position == self.position + 1 && !is_arrived_at(next) => {}
             Some((Some(position), _)) => self.jumps.push((self.asm.jump_later(None), position)),
-            Some((None, next)) if next.tier.baseline != 0 && next.hook.is_none() => {
-                self.asm.jump(next.tier.baseline)
+            Some((None, next)) if next.tier.compiled == Compiled::Baseline && next.hook.is_none() => {
+                self.asm.jump(next.tier.entries()[1])
             }
             _ => {
                 let code = self.link_to(target, tables::CONTINUATION);
@@ -149,7 +150,6 @@ impl Writer<'_> {
             }
         }
         self.asm.jump_if(NOT_EQUAL, self.routines.pass_on);
-        self.asm.constant(BASE, shadow::layout::V_PLANE);
         self.continue_at(0, next);
     }
 }

@@ -7,8 +7,8 @@
 //! Blocks that got warm together are laid out as a chain, and fall or jump straight into each other.
 //! So when a block's code is dropped, its start becomes a jump through its link slot.
 //!
-//! The code is called as a region is. RBX holds `V_PLANE`, and R13 the block's number above a byte for
-//! the last operation that could fail.
+//! The code is called as a region is. R13 holds the block's number, above a byte for the last operation
+//! that could fail.
 
 mod assembler;
 mod bounds;
@@ -17,7 +17,7 @@ mod operations;
 mod vectors;
 mod writer;
 
-use crate::blocks::{BlockId, Blocks, CachedBlock};
+use crate::blocks::{BlockId, Blocks, CachedBlock, Compiled};
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::host::routines::{Linker, Routine};
 use crate::host::tables::{self, Tables};
@@ -112,10 +112,9 @@ impl Baseline {
         for (&id, placed) in chain.iter().zip(placed) {
             let entry = &mut blocks[id];
             placed.link.forget_observations();
-            (entry.tier.baseline, entry.tier.observer) = (placed.code.start, placed.link);
+            (entry.tier.compiled, entry.tier.link) = (Compiled::Baseline, placed.link);
             entry.tier.baseline_bytes = (placed.code.end - placed.code.start) as u16;
-            entry.tier.arrival = placed.arrival.wrapping_sub(placed.code.start) as i32;
-            tables.link_at(placed.link, entry.block.start, entry.tier.entries());
+            tables.link(placed.link, entry.block.start, [placed.arrival, placed.code.start]);
         }
         Some((chain.len() as u64, self.asm.origin - start))
     }
@@ -125,35 +124,29 @@ impl Baseline {
         let start = self.asm.here();
         self.asm.constant(RSI, hook.into());
         self.asm.far_jump(self.routines.intercept);
-        // An arrival's offset cannot be zero.
-        let continuation = self.asm.here();
-        self.asm.jump(start);
-        self.asm.pad_to(continuation + LEAST_BYTES);
         self.publish()?;
-        (entry.tier.baseline, entry.tier.arrival) = (continuation, start.wrapping_sub(continuation) as i32);
-        entry.tier.observer = tables.link_slot(entry.block.start);
-        tables.link(entry.block.start, entry.tier.entries());
+        (entry.tier.compiled, entry.tier.link) = (Compiled::Baseline, tables.link_slot(entry.block.start));
+        tables.link(entry.tier.link, entry.block.start, [start; 2]);
         Some(())
     }
 
     /// `None` if the memory is full.
     pub fn add_arrival(&mut self, entry: &mut CachedBlock, tables: &mut Tables) -> Option<()> {
-        let start = self.asm.here();
-        write_arrival(&mut self.asm, self.routines, entry, entry.tier.observer);
-        self.asm.jump(entry.tier.baseline);
+        let (start, [_, continuation]) = (self.asm.here(), entry.tier.entries());
+        write_arrival(&mut self.asm, self.routines, entry, entry.tier.link);
+        self.asm.jump(continuation);
         self.publish()?;
-        entry.tier.arrival = start.wrapping_sub(entry.tier.baseline) as i32;
-        tables.link_at(entry.tier.observer, entry.block.start, entry.tier.entries());
+        tables.link(entry.tier.link, entry.block.start, [start, continuation]);
         Some(())
     }
 
     /// Drops a block's code, and sends whatever still leads there to the code that its link slot names.
     pub fn retire(&mut self, entry: &mut CachedBlock, tables: &mut Tables) {
-        let start = std::mem::take(&mut entry.tier.baseline);
-        entry.tier.arrival = 0;
-        tables.link_at(entry.tier.observer, entry.block.start, entry.tier.entries());
+        let [_, start] = entry.tier.entries();
+        entry.tier.compiled = Compiled::Nothing;
+        tables.link(entry.tier.link, entry.block.start, [0; 2]);
         self.asm.constant(RDI, entry.block.start);
-        self.asm.jump_through(table(entry.tier.observer.field(tables::CONTINUATION)));
+        self.asm.jump_through(table(entry.tier.link.field(tables::CONTINUATION)));
         self.editor.edit(start..start + LEAST_BYTES, |bytes| {
             bytes[..self.asm.code.len()].copy_from_slice(&self.asm.code)
         });

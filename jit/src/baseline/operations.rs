@@ -10,7 +10,7 @@ use cpu::{Slot, SlotSet};
 
 pub const ACCUMULATOR: Rm = Rm::Register(RAX);
 pub const DATA: Rm = Rm::At(RAX, 0);
-pub const SHADOW: Rm = Rm::Indexed(BASE, RAX, 0, 0);
+pub const SHADOW: Rm = Rm::Indexed(RAX, BASE, 0, 0);
 
 /// What last set the flags.
 #[derive(Clone, Copy)]
@@ -233,7 +233,7 @@ impl Writer<'_> {
             return self.store_to_stack(at, width);
         }
         // The interpreter must note the first store over undefined bytes.
-        let is_noted = self.entry.profile.undefined_memory >> self.entry.block.instruction_of(at) & 1 != 0;
+        let is_noted = self.entry.profile.undefined_memory.has(self.entry.block.instruction_of(at));
         if is_noted {
             self.asm.constant(RDX, width as u64);
         }

@@ -94,6 +94,6 @@ impl Writer<'_> {
     /// Sets ZF if the sixteen bytes at RAX are defined.
     fn test_shadow(&mut self) {
         self.asm.load(W64, RCX, SHADOW);
-        self.asm.alu(Alu::Or, W64, RCX, Rm::Indexed(BASE, RAX, 0, 8));
+        self.asm.alu(Alu::Or, W64, RCX, Rm::Indexed(RAX, BASE, 0, 8));
     }
 }

@@ -34,7 +34,7 @@ pub struct Routines {
 /// Where a block's code has been put.
 pub struct Placed {
     pub link: LinkSlot,
-    /// The start of `code`, if there is none.
+    /// Zero if there is none.
     pub arrival: u64,
     pub code: Range<u64>,
 }
@@ -73,9 +73,8 @@ pub fn table(address: u64) -> Rm {
     Rm::At(BASE, displacement(address))
 }
 
-/// What only calls, back edges and jumps from regions run: it sets RBX, and adds heat.
+/// What only calls, back edges and jumps from regions run: it adds heat.
 pub fn write_arrival(asm: &mut Assembler, routines: Routines, entry: &CachedBlock, link: LinkSlot) {
-    asm.constant(BASE, shadow::layout::V_PLANE);
     let heat = if entry.tier.called { CALL_HEAT } else { 1 };
     asm.alu_constant(Alu::Add, Width::W8, table(link.field(tables::HEAT)), heat as i32);
     asm.jump_if(BELOW, routines.warm);
@@ -131,7 +130,7 @@ impl<'a> Writer<'a> {
         if is_arrived_at(entry) {
             write_arrival(self.asm, self.routines, entry, self.link);
         }
-        let start = self.asm.here();
+        let (arrival, start) = (if is_arrived_at(entry) { arrival } else { 0 }, self.asm.here());
         self.begin(id);
         entry.block.ops.iter().enumerate().for_each(|(at, op)| self.operation(at, op));
         self.mark_defined(entry.block.writes & SlotSet::REGISTERS);

@@ -1,12 +1,13 @@
 //! The blocks lifted so far, and what the interpreter has learnt about each.
 
+mod eviction;
 mod lane_numbers;
 mod profile;
 mod tier;
 
 pub use lane_numbers::LaneNumbers;
-pub use profile::{Hazards, Profile};
-pub use tier::{CALL_HEAT, Tier};
+pub use profile::{Hazards, Instructions, Profile};
+pub use tier::{CALL_HEAT, Compiled, Tier};
 
 use crate::instrument::Passes;
 use cpu::ir::{Block, Exit, Op, Trap};
@@ -35,6 +36,8 @@ pub struct CachedBlock {
     /// The blocks that those two last led to. They are hints, checked by address.
     pub successors: [BlockId; 2],
     pub hook: Option<u32>,
+    /// How often it had run when cold blocks were last evicted.
+    runs_at_sweep: u8,
 }
 
 /// No block starts here, since the address is not canonical and faults before it is fetched.
@@ -57,6 +60,7 @@ pub struct Blocks {
     pub passes: Passes,
     pub lifted: u64,
     pub removed: u64,
+    eviction: eviction::Eviction,
     /// Whether any block has written a vector register above bit 255.
     pub wide_vectors: bool,
 }
@@ -79,6 +83,7 @@ impl Blocks {
             passes: Passes::default(),
             lifted: 0,
             removed: 0,
+            eviction: Default::default(),
             wide_vectors: false,
         }
     }
@@ -161,6 +166,9 @@ impl Blocks {
     /// Lets removed blocks' numbers be used again. No compiled code may be running.
     #[inline]
     pub fn recycle(&mut self) {
+        if self.lifted >= self.eviction.next_sweep {
+            self.evict_cold_blocks();
+        }
         self.free.append(&mut self.retired);
     }
 
@@ -188,13 +196,14 @@ impl CachedBlock {
             exits: [0; 2],
             successors: Default::default(),
             hook,
+            runs_at_sweep: u8::MAX,
         }
     }
 
     /// Takes over what the block's baseline code has observed.
     pub fn gather_observations(&mut self) {
-        if self.tier.baseline != 0 {
-            let link = self.tier.observer;
+        if self.tier.compiled == Compiled::Baseline {
+            let link = self.tier.link;
             let (exits, undefined) = link.observations();
             link.forget_observations();
             self.exits = [0, 1].map(|edge| self.exits[edge].saturating_add(exits[edge]));

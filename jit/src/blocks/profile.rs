@@ -38,21 +38,45 @@ impl Hazards {
     }
 }
 
-/// What compiled code should not speculate against. The masks have a bit for each instruction.
+/// Some of a block's instructions. Those 32 apart share a bit, which saves memory and at worst makes code slower.
+#[derive(Clone, Copy, Default, Hash, Debug)]
+pub struct Instructions(u32);
+
+impl Instructions {
+    #[inline(always)]
+    pub fn add_if(&mut self, instruction: usize, holds: bool) {
+        self.0 |= u32::from(holds) << (instruction % 32);
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, instruction: usize) {
+        self.add_if(instruction, true);
+    }
+
+    pub fn has(self, instruction: usize) -> bool {
+        self.0 >> (instruction % 32) & 1 != 0
+    }
+
+    pub fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}
+
+/// What compiled code should not speculate against.
 #[derive(Clone, Copy, Default, Hash, Debug)]
 pub struct Profile {
     /// The slots that have held undefined bits on entry.
     pub undefined_on_entry: SlotSet,
     /// The instruction has read a register with undefined bits.
-    pub undefined_inputs: u64,
+    pub undefined_inputs: Instructions,
     /// It has loaded from, or stored over, memory with undefined bits.
-    pub undefined_memory: u64,
+    pub undefined_memory: Instructions,
     /// It has needed more than its inline code can do.
-    pub irregular: u64,
+    pub irregular: Instructions,
     /// Its guarded store may have been to the stack.
-    pub stack_stores: u64,
+    pub stack_stores: Instructions,
     /// It has drawn a report.
-    pub reports: u64,
+    pub reports: Instructions,
     /// An access to undefined bits has straddled words of the origin plane.
     pub is_misaligned: bool,
     /// Undefined bits have decided the block's branch.

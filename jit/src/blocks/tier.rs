@@ -5,18 +5,22 @@ use crate::host::tables::LinkSlot;
 /// Calls count for more, so that a function is compiled whole before its short loops are.
 pub const CALL_HEAT: u32 = 3;
 
+/// The best code that starts at a block.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Compiled {
+    #[default]
+    Nothing,
+    Baseline,
+    Region,
+}
+
 /// A block's standing with the compiler.
 #[derive(Clone, Copy, Default)]
 pub struct Tier {
-    /// The region that starts here, or zero.
-    pub code: u64,
-    /// The block's baseline code, or zero.
-    pub baseline: u64,
+    pub compiled: Compiled,
+    /// Names the code, if there is any. Baseline code counts there too.
+    pub link: LinkSlot,
     pub baseline_bytes: u16,
-    /// How far from there the code for arrivals is, which adds heat. Zero until there is any.
-    pub arrival: i32,
-    /// Where the baseline code counts.
-    pub observer: LinkSlot,
     pub heat: u32,
     /// One more than the number of the last region that started here.
     pub region: u32,
@@ -27,23 +31,19 @@ pub struct Tier {
     pub is_long: bool,
     /// How many regions with other entries have held the block.
     pub copies: u8,
+    /// Whether any region has held it.
+    pub is_compiled: bool,
 }
 
 impl Tier {
     /// The best code for an arrival and for a continuation. Zero stands for none.
     #[inline(always)]
     pub fn entries(&self) -> [u64; 2] {
-        match *self {
-            Tier { code: 0, baseline, arrival: 0, .. } => [0, baseline],
-            Tier { code: 0, baseline, arrival, .. } => {
-                [baseline.wrapping_add_signed(arrival.into()), baseline]
-            }
-            Tier { code, .. } => [code; 2],
-        }
+        if self.has_code() { self.link.code() } else { [0; 2] }
     }
 
     #[inline(always)]
     pub fn has_code(&self) -> bool {
-        self.code | self.baseline != 0
+        self.compiled != Compiled::Nothing
     }
 }

@@ -81,6 +81,7 @@ pub fn set_x87_lent(lent: bool) {
     write(X87_LENT, lent.into());
 }
 
+#[inline(always)]
 fn read(address: u64) -> u64 {
     // SAFETY: see the invariant.
     unsafe { word(address).read() }
@@ -138,6 +139,14 @@ impl LinkSlot {
         [EXITS, UNDEFINED_ON_ENTRY].into_iter().for_each(|field| write(self.field(field), 0));
     }
 
+    /// What [`Tables::link`] was last given.
+    #[inline(always)]
+    pub fn code(self) -> [u64; 2] {
+        let named =
+            |field| Some(read(self.field(field))).filter(|&code| code != read(INTERPRET)).unwrap_or(0);
+        [named(ARRIVAL), named(CONTINUATION)]
+    }
+
     /// Zero leads to the interpreter.
     fn link(self, code: [u64; 2]) -> u64 {
         let [arrival, continuation] = code.map(|code| if code == 0 { read(INTERPRET) } else { code });
@@ -190,13 +199,7 @@ impl Tables {
     }
 
     /// Names the address's code for arrivals and for continuations. Zero stands for none.
-    pub fn link(&mut self, address: u64, code: [u64; 2]) {
-        let slot = self.link_slot(address);
-        self.link_at(slot, address, code);
-    }
-
-    /// The same, where the address's slot is known.
-    pub fn link_at(&mut self, slot: LinkSlot, address: u64, code: [u64; 2]) {
+    pub fn link(&mut self, slot: LinkSlot, address: u64, code: [u64; 2]) {
         let arrival = slot.link(code);
         if read(target_entry(address)) == address {
             Self::remember(address, arrival);

@@ -153,7 +153,7 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, profile: &mut 
         Op::Bounds(op) => return super::bounds::passes(guest, op),
         Op::GuardReturns { bytes, address, .. } => {
             let Some(is_threat) = super::bounds::threatens_return(guest, address, bytes) else { return true };
-            profile.stack_stores |= 1 << block.instruction_of(at);
+            profile.stack_stores.add(block.instruction_of(at));
             return !is_threat;
         }
         Op::ClearUpperHalves => {
@@ -205,7 +205,7 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, profile: &mut 
 
 #[inline]
 fn note_first_store(block: &Block, op: usize, profile: &mut Profile) -> bool {
-    profile.undefined_memory |= 1 << block.instruction_of(op);
+    profile.undefined_memory.add(block.instruction_of(op));
     true
 }
 

@@ -215,6 +215,12 @@ impl<'a> Executor<'a> {
         Ok(())
     }
 
+    /// The shadow's part of a store whose data is in place.
+    pub(super) fn finish_atomic_store(&mut self, address: u64, width: Width, value: Value) {
+        let access = self.guest.mark_stored(address, width, value);
+        self.check_access(access, address, width.bytes(), true);
+    }
+
     /// Loads up to 64 bytes, checked and reported. The rest of the result is a defined zero.
     #[inline(always)]
     pub(super) fn load_bytes(&mut self, address: u64, bytes: usize) -> Result<VectorValue, Fault> {

@@ -96,8 +96,7 @@ impl Backend for Executor<'_> {
         if self.guest.memory.compare_exchange(address, width, loaded.bits, value.bits)? != loaded.bits {
             return Err(Interruption::Contended);
         }
-        let access = self.guest.mark_stored(address, width, value.into());
-        self.check_access(access, address, width.bytes(), true);
+        self.finish_atomic_store(address, width, value.into());
         Ok(())
     }
 

@@ -62,7 +62,10 @@ impl Executor<'_> {
             | Special::RefuseSingleSteps { .. }
             | Special::Unrestartable
             | Special::Breakpoint => {}
-            Special::RequireWritable { address } => drop(self.guest.memory.bytes_mut(cpu.get(address), 1)?),
+            Special::RequireWritable { address } => {
+                let address = cpu.get(address);
+                self.guest.memory.compare_exchange(address, Width::W8, 0, 0)?;
+            }
             Special::RequireMapped { address } => drop(self.guest.memory.read(cpu.get(address), Width::W8)?),
         }
         Ok(())
@@ -87,18 +90,27 @@ impl Executor<'_> {
             return Err(Fault::Protection);
         }
         // The instruction writes whether or not the values are equal.
-        self.guest.memory.bytes_mut(address, 2 * half.bytes())?;
+        self.guest.memory.compare_exchange(address, Width::W64, 0, 0)?;
         let places = [(address, Slot::RAX, Slot::RBX), (address + half.bytes(), Slot::RDX, Slot::RCX)];
-        let found = [self.load(places[0].0, half)?, self.load(places[1].0, half)?].map(Shadowed::from);
-        let [low, high] = [0, 1].map(|at| {
-            scalar::binary(x, BinaryOp::Xor, half, found[at], self.guest.cpu.read(places[at].1).into())
-        });
-        let difference = scalar::binary(x, BinaryOp::Or, half, low, high);
-        let equal = scalar::unary(x, UnaryOp::IsZero, half, difference);
-        for ((address, expected, new), found) in places.into_iter().zip(found) {
-            let [kept, new] = [expected, new].map(|slot| Shadowed::from(self.guest.cpu.read(slot)));
-            self.store(address, half, scalar::select(x, equal, new, found).into())?;
-            self.guest.cpu.write(expected, scalar::select(x, equal, kept, found).into());
+        let (found, equal, stored) = loop {
+            let found = [self.load(places[0].0, half)?, self.load(places[1].0, half)?].map(Shadowed::from);
+            let read = |slot| Shadowed::from(self.guest.cpu.read(slot));
+            let [low, high] =
+                [0, 1].map(|at| scalar::binary(x, BinaryOp::Xor, half, found[at], read(places[at].1)));
+            let difference = scalar::binary(x, BinaryOp::Or, half, low, high);
+            let equal = scalar::unary(x, UnaryOp::IsZero, half, difference);
+            let stored = [0, 1].map(|at| scalar::select(x, equal, read(places[at].2), found[at]));
+            self.announce(address, 2 * half.bytes(), true)?;
+            // Another process may have got in since the loads.
+            let [old, new] = [found, stored].map(|pair| pair.map(|value| value.bits & half.mask()));
+            if self.guest.memory.exchange_pair(address, half, old, new)? {
+                break (found, equal, stored);
+            }
+        };
+        for (at, (address, expected, _)) in places.into_iter().enumerate() {
+            self.finish_atomic_store(address, half, stored[at].into());
+            let kept = Shadowed::from(self.guest.cpu.read(expected));
+            self.guest.cpu.write(expected, scalar::select(x, equal, kept, found[at]).into());
         }
         let old = rules::flags::read(self.guest.cpu);
         let with_zero = |old: u64, zero: u64| (old & !flags::ZERO) | (zero * flags::ZERO);

@@ -1,5 +1,6 @@
 //! Drives Cranelift.
 
+use super::cranelift::frameless;
 use super::cranelift::substitute::SUBSTITUTE;
 use super::cranelift::{helper_signature, region_signature, signature, tail_signature, target, verify};
 use super::deopt::DeoptTable;
@@ -15,6 +16,7 @@ use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::isa::CallConv;
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, ModuleError, default_libcall_names};
+use iced_x86::Encoder;
 use std::ops::Range;
 
 pub struct Compiled {
@@ -91,13 +93,20 @@ impl Compiler {
         };
         let buffer = &self.context.compiled_code().expect("it was just compiled").buffer;
         let start = self.module.get_finalized_function(id) as u64;
-        let mut last = None;
+        let (mut last, mut encoder) = (None, Encoder::new(64));
+        self.unpublished.edit(start..start + u64::from(buffer.total_size()), |code| {
+            frameless::replace_prologue(code);
+            for access in buffer.traps().iter().filter(|trap| trap.code == frameless::FIELD) {
+                frameless::rebase(&mut code[access.offset as usize..], &mut encoder);
+            }
+        });
+        deopts.frame_bytes = buffer.frame_layout().expect("x86-64 code has one").frame_to_fp_offset + 8;
         for range in buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default()) {
             let mut location = range.loc;
             if let Some(number) = location.bits().checked_sub(SUBSTITUTE) {
                 location = substitutes[number as usize].location;
                 let code = start + u64::from(range.start)..start + u64::from(range.end);
-                self.unpublished.edit(code, |code| substitutes[number as usize].apply(code));
+                self.unpublished.edit(code, |code| substitutes[number as usize].apply(code, &mut encoder));
             }
             if !location.is_default() && last.replace(location) != Some(location) {
                 deopts.by_offset.push((range.start, location.bits()));
@@ -107,6 +116,7 @@ impl Compiler {
         deopts.points.shrink_to_fit();
         deopts.exits.shrink_to_fit();
         deopts.fixups.shrink_to_fit();
+        deopts.defined.shrink_to_fit();
         deopts.text_bytes = buffer.get_srclocs_sorted().last().map_or(0, |range| range.end.into());
         Some(Compiled { code: start..start + u64::from(buffer.total_size()), deopts })
     }

@@ -1,6 +1,6 @@
 //! Chooses the blocks that are compiled together, from the interpreter's counts.
 
-use crate::blocks::{BlockId, Blocks, CachedBlock, LaneNumbers, Profile};
+use crate::blocks::{BlockId, Blocks, CachedBlock, Compiled, LaneNumbers, Profile};
 use crate::host::tables::{LinkSlot, Tables};
 use cpu::Slot;
 use cpu::ir::{Block, Exit, Op, StackWrite};
@@ -182,7 +182,7 @@ impl<'a> Planner<'a> {
             return Edge::Node(node);
         }
         let tier = &self.blocks[id].tier;
-        let elsewhere = if tier.code != 0 {
+        let elsewhere = if tier.compiled == Compiled::Region {
             // Another function is reached by a jump only as a tail call.
             tier.called || tier.is_long
         } else {

@@ -2,7 +2,7 @@
 
 use super::host::entry;
 use super::statistics::Activity;
-use crate::blocks::{BlockId, CALL_HEAT};
+use crate::blocks::{BlockId, CALL_HEAT, Compiled};
 use crate::host::x87_unit;
 use crate::interpreter::{Executor, Interruption, run_while_defined};
 use crate::{Engine, Hooks, Outcome, Stop, Tiers};
@@ -133,11 +133,11 @@ impl<'a> Run<'a> {
             return None;
         };
         let entry = &engine.blocks[id];
-        let may_run = entry.tier.code != 0
+        let may_run = entry.tier.compiled == Compiled::Region
             && cpu.get(Slot::RSP) <= GUEST_END
             && !engine.tiering.is_outdated(&engine.blocks)
             && !engine.merges.are_pending(cpu);
-        may_run.then_some(Continuation { pc: entry.key, code: entry.tier.code })
+        may_run.then(|| Continuation { pc: entry.key, code: entry.tier.link.code()[0] })
     }
 
     /// Runs one block in the exact interpreter.
@@ -362,14 +362,14 @@ impl<'a> Run<'a> {
             if is_undefined(executor, block.reads | block.writes)
                 && ops.iter().any(|op| is_undefined(executor, op.effects().0))
             {
-                profile.undefined_inputs |= 1 << instruction;
+                profile.undefined_inputs.add(instruction);
             }
             executor.guest.cpu.rip = pc;
             entry.lane_numbers.observe(instruction, ops, executor.guest.cpu);
             let result = executor.run_instruction(ops, block.start);
-            profile.undefined_memory |= u64::from(executor.met_undefined_memory) << instruction;
-            profile.stack_stores |= u64::from(executor.has_stored_to_stack) << instruction;
-            profile.reports |= u64::from(executor.has_reported) << instruction;
+            profile.undefined_memory.add_if(instruction, executor.met_undefined_memory);
+            profile.stack_stores.add_if(instruction, executor.has_stored_to_stack);
+            profile.reports.add_if(instruction, executor.has_reported);
             profile.observe_float_mode(executor.guest.cpu);
             match result {
                 Ok(()) => {}
@@ -393,7 +393,7 @@ impl<'a> Run<'a> {
             }
         }
         if !(executor.guest.cpu.undefined & block.exit.reads()).is_empty() {
-            profile.undefined_inputs |= 1 << block.last_instruction();
+            profile.undefined_inputs.add(block.last_instruction());
             match block.exit {
                 Exit::Branch(condition, _) => self.check_conditional_jump(id, condition),
                 Exit::BranchIfSet(slot, _) => executor.require_decided(executor.guest.cpu.read(slot)),

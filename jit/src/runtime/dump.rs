@@ -1,7 +1,7 @@
 //! Lists what the engine has made of the code at an address.
 
 use super::Engine;
-use crate::blocks::BlockId;
+use crate::blocks::{BlockId, Compiled};
 use cpu::lift::disassemble;
 use shadow::Guest;
 use std::ops::Range;
@@ -24,13 +24,10 @@ impl Engine {
         for &id in &ids {
             self.dump_block(guest, id, &mut lines);
             let tier = self.blocks[id].tier;
-            if tier.baseline != 0 {
+            if tier.compiled == Compiled::Baseline {
+                let [_, start] = tier.entries();
                 lines.push("baseline code:".into());
-                self.dump_host_code(
-                    tier.baseline..tier.baseline + u64::from(tier.baseline_bytes),
-                    false,
-                    &mut lines,
-                );
+                self.dump_host_code(start..start + u64::from(tier.baseline_bytes), false, &mut lines);
             }
         }
         for number in 0..self.tiering.regions.len() {

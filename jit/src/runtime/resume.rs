@@ -56,14 +56,14 @@ impl Run<'_> {
         engine.statistics.switch_to(Activity::Interpreting);
         let region = &engine.tiering.regions[number as usize];
         let (point, cause) = region.deopts.exits[exit as usize];
-        let point = &region.deopts.points[point as usize];
         region.deopts.make_exact(point, guest);
+        let point = &region.deopts.points[point as usize];
         let (id, span, mut frames) =
             (region.blocks[usize::from(point.node)], point.span, point.frames.into());
         match cause {
             Cause::Stopped => return self.run_for_compiled(Next::Stopped, 0),
             Cause::Irregular { node, instruction } if deliberate => {
-                engine.blocks[region.blocks[usize::from(node)]].profile.irregular |= 1 << instruction;
+                engine.blocks[region.blocks[usize::from(node)]].profile.irregular.add(instruction.into());
             }
             Cause::Misaligned { node } if deliberate => {
                 engine.blocks[region.blocks[usize::from(node)]].profile.is_misaligned = true;
@@ -75,7 +75,13 @@ impl Run<'_> {
         engine.statistics.count_exit(|| {
             engine.blocks[id].block.address_of(instruction.min(engine.blocks[id].block.last_instruction()))
         });
-        let mut next = self.resume_block(id, instruction);
+        // The fast path would only take the same fault once more.
+        let has_faulted = !deliberate && instruction < engine.blocks[id].block.instructions.len();
+        let mut next = if has_faulted {
+            self.finish_exactly(id, instruction)
+        } else {
+            self.resume_block(id, instruction)
+        };
         for _ in 0..span {
             let Some(id) = self.step_into(&mut next, &mut frames) else { break };
             next = self.interpret(id);

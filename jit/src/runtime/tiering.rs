@@ -9,7 +9,7 @@ use super::host::entry::{self, Code};
 use super::statistics::Statistics;
 use super::worker::{Finished, Job, Worker};
 use crate::baseline::Baseline;
-use crate::blocks::{BlockId, Blocks, CachedBlock, Tier};
+use crate::blocks::{BlockId, Blocks, CachedBlock, Compiled, Tier};
 use crate::host::memory::CodeMemory;
 use crate::host::routines::Routine;
 use crate::host::tables::Tables;
@@ -24,6 +24,10 @@ use std::ops::Range;
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
 /// compiler shares its core. An instruction takes 7 µs to compile, and then 1 to 2 ns less to run.
 const THRESHOLD: [u32; 2] = [2048, 8192];
+/// Once a tier has made this many bytes of code, its threshold is three times as high. That saves a large,
+/// lukewarm program a tenth of its memory, and costs it little time.
+const MUCH_BASELINE_CODE: u64 = 12 << 20;
+const MUCH_REGION_CODE: u64 = 4 << 20;
 /// A failed guard costs about 1 µs.
 const FAILURE_HEAT: u32 = 8;
 
@@ -68,6 +72,11 @@ pub struct Tiering {
     pub origins: bool,
     wide_vectors: bool,
     full: bool,
+}
+
+/// The factor for a threshold, when a tier has made `more` bytes after `before`.
+fn step_up(before: u64, more: u64, limit: u64) -> u64 {
+    if (before..before + more).contains(&limit) { 3 } else { 1 }
 }
 
 impl Tiering {
@@ -205,7 +214,9 @@ impl Tiering {
         let old = tier.region.checked_sub(1).map(|old| &mut self.regions[old as usize]);
         let nodes = Planner::plan(blocks, &mut self.tables, id, old.as_ref().map_or(&[], |old| &old.blocks));
         let fingerprint = fingerprint(&nodes);
-        if let Some(old) = old.filter(|old| tier.code != 0 && old.fingerprint == fingerprint) {
+        if let Some(old) =
+            old.filter(|old| tier.compiled == Compiled::Region && old.fingerprint == fingerprint)
+        {
             // Its guards fail for reports or for time slices, which no code can avoid.
             (old.patience, blocks[id].tier.heat) = (old.failures.saturating_mul(4), 0);
             return;
@@ -220,7 +231,8 @@ impl Tiering {
             if regions.last() != Some(&number) {
                 regions.push(number);
             }
-            blocks[node.id].tier.in_flight += u8::from(node.frames == 0);
+            let tier = &mut blocks[node.id].tier;
+            (tier.in_flight, tier.is_compiled) = (tier.in_flight + u8::from(node.frames == 0), true);
         }
         let instructions = nodes.iter().map(|node| node.block.instructions.len() as u32).sum();
         let members = nodes.iter().map(|node| node.id).collect();
@@ -265,32 +277,43 @@ impl Tiering {
             };
             statistics.regions += 1;
             statistics.compiled_instructions += u64::from(region.instructions);
+            self.threshold *=
+                step_up(statistics.code_bytes, compiled.code.end - compiled.code.start, MUCH_REGION_CODE)
+                    as u32;
             statistics.code_bytes += compiled.code.end - compiled.code.start;
             statistics.name_code(|| blocks.name_of(region.pc), &compiled.code);
             (region.deopts, region.code) = (compiled.deopts, compiled.code);
             self.by_code.push(number);
 
             if region.valid {
-                let entry = &mut blocks[region.blocks[0]];
-                (entry.tier.code, entry.tier.region) = (region.code.start, number + 1);
+                let (entry, start) = (&mut blocks[region.blocks[0]], region.code.start);
                 entry.tier.is_long = region.instructions > MAX_COPIED_INSTRUCTIONS;
-                self.tables.link(region.pc, entry.tier.entries());
                 self.drop_baseline(entry);
+                let link = self.tables.link_slot(entry.block.start);
+                (entry.tier.compiled, entry.tier.link, entry.tier.region) =
+                    (Compiled::Region, link, number + 1);
+                self.tables.link(link, entry.block.start, [start; 2]);
             }
         }
     }
 
+    /// The number of the region whose code holds an address.
+    pub fn region_at(&self, host_pc: u64) -> u32 {
+        let after =
+            self.by_code.partition_point(|&number| self.regions[number as usize].code.start <= host_pc);
+        self.by_code[after - 1]
+    }
+
     /// The region and the side exit that a trap belongs to.
     pub fn exit_at(&mut self, trap: entry::Trap) -> (u32, u32) {
-        let after =
-            self.by_code.partition_point(|&number| self.regions[number as usize].code.start <= trap.host_pc);
-        let number = self.by_code[after - 1];
+        let number = self.region_at(trap.host_pc);
         let region = &self.regions[number as usize];
         let exit = region.deopts.at_offset((trap.host_pc - region.code.start) as u32);
         if let (true, Some(patcher)) = (trap.deliberate, &mut self.patcher) {
             patcher.add(
                 region.code.start + u64::from(region.deopts.first_offset(exit))..trap.host_pc,
                 u64::from(number) << 32 | u64::from(exit),
+                region.deopts.frame_bytes,
             );
         }
         (number, exit)
@@ -309,15 +332,16 @@ impl Tiering {
 
     pub fn is_installed(&self, blocks: &Blocks, number: u32) -> bool {
         let region = &self.regions[number as usize];
-        region.valid && region.code.start != 0 && blocks[region.blocks[0]].tier.code == region.code.start
+        let tier = &blocks[region.blocks[0]].tier;
+        region.valid && tier.compiled == Compiled::Region && tier.region == number + 1
     }
 
     fn uninstall(&mut self, blocks: &mut Blocks, number: u32) {
         if self.is_installed(blocks, number) {
             let region = &self.regions[number as usize];
             let tier = &mut blocks[region.blocks[0]].tier;
-            tier.code = 0;
-            self.tables.link(region.pc, tier.entries());
+            tier.compiled = Compiled::Nothing;
+            self.tables.link(tier.link, region.pc, [0; 2]);
         }
     }
 
@@ -339,6 +363,7 @@ impl Tiering {
         let Some(compiler) = &mut self.baseline else { return };
         let made = compiler.make(blocks, &mut self.tables, id, self.baseline_after * 3 / 4);
         let Some((count, bytes)) = made.filter(|_| !self.tables.is_full()) else { return self.full = true };
+        self.baseline_after *= step_up(statistics.baseline_bytes, bytes, MUCH_BASELINE_CODE);
         statistics.baseline += count;
         statistics.baseline_bytes += bytes;
     }
@@ -352,7 +377,7 @@ impl Tiering {
 
     pub fn drop_baseline(&mut self, entry: &mut CachedBlock) {
         entry.gather_observations();
-        if let Some(compiler) = self.baseline.as_mut().filter(|_| entry.tier.baseline != 0) {
+        if let Some(compiler) = self.baseline.as_mut().filter(|_| entry.tier.compiled == Compiled::Baseline) {
             compiler.retire(entry, &mut self.tables);
         }
     }

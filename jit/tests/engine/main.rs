@@ -1,6 +1,7 @@
 //! Runs the engine on small pieces of machine code.
 
 mod code_cache;
+mod eviction;
 mod snapshots;
 
 use jit::{Hooks, Outcome};
@@ -59,11 +60,12 @@ fn in_own_process(name: &'static str) -> Trial {
 
 fn main() -> ExitCode {
     let Ok(chosen) = std::env::var(CHOSEN) else {
-        let names = snapshots::PATTERNS.iter().map(|pattern| pattern.0).chain(["full-cache"]);
+        let names = snapshots::PATTERNS.iter().map(|pattern| pattern.0).chain(["full-cache", "eviction"]);
         return libtest_mimic::run(&Arguments::from_args(), names.map(in_own_process).collect()).exit_code();
     };
     match snapshots::PATTERNS.iter().find(|pattern| pattern.0 == chosen) {
         Some((name, body)) => snapshots::check(name, body),
+        None if chosen == "eviction" => eviction::cold_blocks_are_lifted_twice_at_most(),
         None => code_cache::a_full_cache_is_dropped_and_the_result_is_the_same(),
     }
     ExitCode::SUCCESS

@@ -26,6 +26,7 @@ pub(crate) use inherited::closed_standard_descriptors;
 pub use live::Live;
 pub use log::{EventLog, Input, Stamp};
 pub use operation::{Buffers, ClockCall, FileName, Flags, IdCall, Operation, Timeout};
+pub use raw::clock as read_clock;
 pub(crate) use raw::provoke;
 
 use crate::StartError;

@@ -153,7 +153,7 @@ pub(super) fn exec(path: &[u8], arguments: &[*const u8]) {
 }
 
 /// Reads a clock through the vDSO.
-pub(super) fn clock(clock: i32) -> Result<libc::timespec, i32> {
+pub fn clock(clock: i32) -> Result<libc::timespec, i32> {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: `time` is valid for the write.
     if unsafe { libc::clock_gettime(clock, &mut time) } == 0 { Ok(time) } else { Err(libc::EINVAL) }

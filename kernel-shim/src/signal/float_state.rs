@@ -52,9 +52,10 @@ impl Area for Unchecked<'_> {
         Ok(())
     }
 
+    #[inline]
     fn plain_bytes(&mut self, offset: u64, bytes: usize) -> Option<&mut [u8]> {
         let (address, length) = (self.address.wrapping_add(offset), bytes as u64);
-        let is_defined = self.memory.shadow(address, length) == &[0; 64][..bytes];
+        let is_defined = shadow::bytes::is_zero(self.memory.shadow(address, length));
         self.memory.bytes_mut(address, length).ok().filter(|_| is_defined)
     }
 }

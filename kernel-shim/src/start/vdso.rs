@@ -1,5 +1,5 @@
 //! The vDSO. Each of its functions only makes the system call, since time must come through the host
-//! interface. Its bytes are part of the guest model.
+//! interface. A plain run answers most clock readings before that. Its bytes are part of the guest model.
 
 use crate::address_space::MapRequest;
 use crate::host::{self, call};

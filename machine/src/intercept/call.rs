@@ -40,7 +40,7 @@ pub(super) struct Intercept {
     pub(super) run: Replacement,
     /// The function's library has other ways to allocate, so it may be given blocks that are not ours.
     pub(super) has_foreign_blocks: bool,
-    /// The function's own code always runs.
+    /// The function's own code runs whenever there is something to report.
     pub(super) is_only_watched: bool,
 }
 

@@ -6,6 +6,7 @@ mod access;
 mod allocators;
 mod bounds;
 mod call;
+mod clocks;
 mod filters;
 mod heap_tracing;
 mod own_operators;
@@ -49,6 +50,11 @@ pub struct Interceptor {
 }
 
 impl Interceptor {
+    /// Has the vDSO's clocks read straight from the host's. Call it before anything is mapped.
+    pub fn read_clocks_directly(&mut self) {
+        self.runtime.reads_clocks = true;
+    }
+
     pub fn object_mapped(&mut self, engine: &mut Engine, diagnostics: &mut Diagnostics, object: &Object) {
         // Go has no uninitialised variables, and its collector reads frames' unused slots by design.
         let (go_code, functions, symbols) = (object.go_code(), object.clone(), object.clone());

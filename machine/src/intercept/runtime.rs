@@ -66,6 +66,7 @@ fn evaluate(guest: &Guest, function: u64) -> Option<u64> {
 
 #[derive(Default)]
 pub(super) struct Runtime {
+    pub(super) reads_clocks: bool,
     pub(super) errno: ThreadVariable,
     pub(super) lower_case: ThreadVariable,
     /// `__chk_fail`

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::allocators::{C_FUNCTIONS, EXTENSIONS, OPERATORS};
 use super::call::{Intercept, Replacement};
+use super::clocks::CLOCKS;
 use super::own_operators;
 use super::runtime::{Runtime, ThreadVariable};
 use super::stdio;
@@ -33,7 +34,7 @@ pub fn replaceable_functions() -> impl Iterator<Item = &'static str> {
 /// Every name that matters, without prefixes.
 static NAMES: LazyLock<FxHashSet<&'static [u8]>> = LazyLock::new(|| {
     replaceable_functions()
-        .chain(WATCHED.iter().chain(stdio::FUNCTIONS).map(|&(name, _)| name))
+        .chain(WATCHED.iter().chain(CLOCKS).chain(stdio::FUNCTIONS).map(|&(name, _)| name))
         .chain([C_LIBRARY, GLIBC, DYNAMIC_LOADER, ERRNO, LOWER_CASE, NEW_HANDLER, FORTIFY_FAILURE])
         .map(str::as_bytes)
         .collect()
@@ -105,6 +106,20 @@ impl Survey {
     pub fn stdio_functions(&self) -> impl Iterator<Item = (Symbol, &'static str, Replacement)> {
         let functions = stdio::FUNCTIONS.iter().filter(|_| self.address(C_LIBRARY).is_some());
         functions.filter_map(|&(name, run)| Some((*self.named("", name).first()?, name, run)))
+    }
+
+    /// Intercepts for functions whose own code may run, and that keep their own names.
+    fn watch(
+        &self,
+        table: &'static [(&'static str, Replacement)],
+    ) -> impl Iterator<Item = (Intercept, SymbolKind)> {
+        table.iter().filter_map(|&(name, run)| {
+            let address = self.address(name)?;
+            Some((
+                Intercept { address, name, run, has_foreign_blocks: false, is_only_watched: true },
+                SymbolKind::Function,
+            ))
+        })
     }
 
     pub fn is_dynamic_loader(&self) -> bool {
@@ -183,16 +198,10 @@ impl Survey {
         if is_libc {
             add("", FUNCTIONS);
             self.note_c_library(runtime, is_glibc);
-            intercepts.extend(WATCHED.iter().filter_map(|&(name, run)| {
-                let intercept = Intercept {
-                    address: self.address(name)?,
-                    name,
-                    run,
-                    has_foreign_blocks: false,
-                    is_only_watched: true,
-                };
-                Some((intercept, SymbolKind::Function))
-            }));
+            intercepts.extend(self.watch(WATCHED));
+        }
+        if runtime.reads_clocks && object.path() == std::path::Path::new("[vdso]") {
+            intercepts.extend(self.watch(CLOCKS));
         }
         if keeps_operators {
             self.watch_operators(object, runtime, &mut intercepts);

@@ -96,6 +96,9 @@ impl Machine {
         let reporter =
             with_spare_descriptors(|floor| Reporter::open(options.report.clone(), invocation, floor))?;
         let mut checker = Checker::new(options, reporter);
+        if host.is_live() && !checker.diagnostics.options.trace.syscalls {
+            checker.interceptor.read_clocks_directly();
+        }
         let kernel = Kernel::start(
             launch,
             host,

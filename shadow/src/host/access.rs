@@ -8,6 +8,7 @@ use crate::Fault;
 use crate::layout::{PAGE, V_PLANE, in_window};
 use cpu::ir::Width;
 use std::arch::asm;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// Two addresses, each relative to its own field.
 #[repr(C)]
@@ -27,7 +28,14 @@ pub(super) fn resume_address(pc: u64) -> Option<u64> {
     let fixups =
         unsafe { std::slice::from_raw_parts(start, (stop.addr() - start.addr()) / size_of::<Fixup>()) };
     let absolute = |field: &i32| (std::ptr::from_ref(field) as u64).wrapping_add_signed((*field).into());
-    fixups.iter().find(|fixup| absolute(&fixup.instruction) == pc).map(|fixup| absolute(&fixup.resume))
+    // There are thousands, and a program that faults on purpose does so at the same few.
+    static RECENT: [AtomicUsize; 16] = [const { AtomicUsize::new(0) }; _];
+    let (recent, is_sought) =
+        (&RECENT[pc as usize % RECENT.len()], |fixup: &Fixup| absolute(&fixup.instruction) == pc);
+    let known = Some(recent.load(Relaxed)).filter(|&at| fixups.get(at).is_some_and(is_sought));
+    let at = known.or_else(|| fixups.iter().position(is_sought))?;
+    recent.store(at, Relaxed);
+    Some(absolute(&fixups[at].resume))
 }
 
 /// Runs one instruction, and says whether it completed.
@@ -147,6 +155,26 @@ impl Planes {
             }
         };
         outcome(completed, found & width.mask())
+    }
+
+    /// The same for 16 bytes. Says whether it stored.
+    pub fn exchange_wide(&mut self, address: u64, expected: u128, new: u128) -> Result<bool, Fault> {
+        if !address.is_multiple_of(16) {
+            return Err(Fault::Protection);
+        }
+        // The usual probe writes a byte back, which could undo another process's store.
+        self.compare_exchange(address, Width::W64, 0, 0)?;
+        let has_stored: u64;
+        // SAFETY: the place is aligned and writable. RBX is the compiler's, and gets its value back.
+        unsafe {
+            asm!(
+                "xchg rbx, rsi", "lock cmpxchg16b [rdi]", "mov rbx, rsi", "sete cl",
+                in("rdi") address, inout("rsi") new as u64 => _, inout("rcx") (new >> 64) as u64 => has_stored,
+                inout("rax") expected as u64 => _, inout("rdx") (expected >> 64) as u64 => _,
+                options(nostack),
+            );
+        }
+        Ok(has_stored as u8 != 0)
     }
 
     /// Touches the first byte of the range in each of its pages.

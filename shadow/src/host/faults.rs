@@ -19,7 +19,7 @@ thread_local! {
     static LAST: Cell<Fault> = const { Cell::new(Fault::Protection) };
 }
 
-/// Has `recover` look at faults that no access here explains. It returns whether it took one.
+/// Has `recover` look at each fault first. It returns whether it took one.
 pub fn on_compiled_code_fault(recover: fn(c_int, &mut ucontext_t) -> bool) {
     RECOVER_COMPILED.get_or_init(|| recover);
 }
@@ -60,6 +60,9 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
     if signal == libc::SIGSEGV && lazy::back(address, info.si_code == SEGV_ACCERR) {
         return;
     }
+    if RECOVER_COMPILED.get().is_some_and(|recover| recover(signal, context)) {
+        return;
+    }
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[libc::REG_RIP as usize] as u64;
     if let Some(resume) = access::resume_address(pc) {
@@ -71,7 +74,7 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
         });
         registers[libc::REG_RIP as usize] = resume as i64;
         registers[libc::REG_R11 as usize] = 1;
-    } else if !RECOVER_COMPILED.get().is_some_and(|recover| recover(signal, context)) {
+    } else {
         eprintln!(
             "shadowemu: internal error: signal {signal} at host address {pc:#x}, accessing {address:#x}"
         );

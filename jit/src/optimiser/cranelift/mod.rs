@@ -1,4 +1,4 @@
-//! Cranelift's settings, and the three things that we rely on beyond what its documentation promises.
+//! Cranelift's settings, and the four things that we rely on beyond what its documentation promises.
 //! The tests here fail if a new version changes one of them.
 //!
 //! 1. Regions must save no registers, and must make tail calls. Only the Winch convention does the
@@ -6,7 +6,9 @@
 //!    its tail calls. They agree on where one argument and one result go.
 //! 2. A conditional trap is a conditional jump with a 32-bit distance, which `side_exits` redirects.
 //! 3. A shuffle or a store of a constant is one instruction, which `substitute` overwrites.
+//! 4. A function uses RBP only in its prologue and epilogues, which `frameless` overwrites.
 
+pub mod frameless;
 mod side_exits;
 pub mod substitute;
 #[cfg(test)]
@@ -41,7 +43,7 @@ pub fn helper_signature() -> Signature {
 /// The least that shadowemu runs on, so that every host gets the same code.
 pub fn target() -> isa::OwnedTargetIsa {
     let mut flags = settings::builder();
-    // Tail calls need frame pointers, and so does leaving a frame from the trap handler.
+    // Tail calls need frame pointers.
     for (name, value) in [
         ("opt_level", "none"),
         ("enable_verifier", "false"),

@@ -4,8 +4,8 @@ use crate::host::memory::CodeEditor;
 use iced_x86::{Decoder, DecoderOptions, Instruction};
 use std::ops::Range;
 
-/// `mov rdi, exit; leave; mov rax, resume; jmp rax`.
-const STUB_BYTES: u64 = 23;
+/// `mov rdi, exit; add rsp, frame; mov rax, resume; jmp rax`.
+const STUB_BYTES: u64 = 29;
 
 pub struct ExitPatcher {
     pub editor: CodeEditor,
@@ -20,7 +20,7 @@ impl ExitPatcher {
     }
 
     /// Has the jump that leads to the trap at `code.end` resume at `exit`. `code` starts with an instruction.
-    pub fn add(&mut self, code: Range<u64>, exit: u64) {
+    pub fn add(&mut self, code: Range<u64>, exit: u64, frame_bytes: u32) {
         let stub = self.room.start..self.room.start + STUB_BYTES;
         if stub.end > self.room.end {
             return;
@@ -38,7 +38,17 @@ impl ExitPatcher {
         });
         if redirected {
             let (exit, resume) = (exit.to_le_bytes(), self.resume.to_le_bytes());
-            let text = [&[0x48, 0xbf][..], &exit, &[0xc9, 0x48, 0xb8], &resume, &[0xff, 0xe0]].concat();
+            let frame = frame_bytes.to_le_bytes();
+            let text = [
+                &[0x48, 0xbf][..],
+                &exit,
+                &[0x48, 0x81, 0xc4],
+                &frame,
+                &[0x48, 0xb8],
+                &resume,
+                &[0xff, 0xe0],
+            ]
+            .concat();
             self.room.start = stub.end;
             self.editor.edit(stub, |bytes| bytes.copy_from_slice(&text));
         }

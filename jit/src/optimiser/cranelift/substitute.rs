@@ -19,33 +19,51 @@ pub struct Substitute {
 }
 
 pub enum Replacement {
-    Vector { code: Code, immediate: Option<u8> },
+    Vector {
+        code: Code,
+        immediate: Option<u8>,
+    },
     Effect(Vec<Instruction>),
+    /// The placeholder is a return or a tail call.
+    Epilogue,
 }
 
 impl Substitute {
     /// Overwrites the placeholder in `code`, which may also hold moves between registers.
-    pub fn apply(&self, code: &mut [u8]) {
-        let is_placeholder = |old: &Instruction| match self.replacement {
-            Replacement::Vector { immediate: Some(_), .. } => old.mnemonic() == Mnemonic::Vpalignr,
-            Replacement::Vector { .. } => old.mnemonic() == Mnemonic::Vpshufb,
-            Replacement::Effect(_) => old.op0_kind() == OpKind::Memory && old.try_immediate(1).is_ok(),
-        };
-        let old = Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(is_placeholder);
-        let old = old.expect("Cranelift lowers the placeholder to one instruction");
-        let mut encoder = Encoder::new(64);
-        let mut encode = |new: Instruction| {
-            encoder.encode(&new, 0).expect("the operands fit");
+    pub fn apply(&self, code: &mut [u8], encoder: &mut Encoder) {
+        let find = |code: &[u8], is_placeholder: &dyn Fn(&Instruction) -> bool| {
+            let found = Decoder::new(64, code, DecoderOptions::NONE).into_iter().find(is_placeholder);
+            found.expect("Cranelift lowers the placeholder to one instruction")
         };
         match self.replacement {
-            Replacement::Vector { code, immediate } => encode(on_registers_of(&old, code, immediate)),
-            Replacement::Effect(ref all) => all.iter().for_each(|&new| encode(on_memory_of(&old, new))),
+            Replacement::Vector { code: new, immediate } => {
+                let mnemonic = if immediate.is_some() { Mnemonic::Vpalignr } else { Mnemonic::Vpshufb };
+                let old = find(code, &|old| old.mnemonic() == mnemonic);
+                overwrite(code, &old, [on_registers_of(&old, new, immediate)], encoder);
+            }
+            Replacement::Effect(ref all) => {
+                let old = find(code, &|old| old.op0_kind() == OpKind::Memory && old.try_immediate(1).is_ok());
+                overwrite(code, &old, all.iter().map(|&new| on_memory_of(&old, new)), encoder);
+            }
+            Replacement::Epilogue => super::frameless::replace_epilogue(code),
         }
-        let new = encoder.take_buffer();
-        let (padding, place) = code[old.ip() as usize..][..old.len()].split_at_mut(old.len() - new.len());
-        padding.fill(PADDING);
-        place.copy_from_slice(&new);
     }
+}
+
+/// Puts instructions in the place of one that was decoded from `code`, and is at least as long.
+pub(super) fn overwrite(
+    code: &mut [u8],
+    old: &Instruction,
+    new: impl IntoIterator<Item = Instruction>,
+    encoder: &mut Encoder,
+) {
+    new.into_iter().for_each(|new| _ = encoder.encode(&new, 0).expect("the operands fit"));
+    let mut bytes = encoder.take_buffer();
+    let (padding, place) = code[old.ip() as usize..][..old.len()].split_at_mut(old.len() - bytes.len());
+    padding.fill(PADDING);
+    place.copy_from_slice(&bytes);
+    bytes.clear();
+    encoder.set_buffer(bytes);
 }
 
 fn on_registers_of(old: &Instruction, code: Code, immediate: Option<u8>) -> Instruction {

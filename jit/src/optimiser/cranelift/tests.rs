@@ -71,3 +71,19 @@ fn each_placeholder_is_one_instruction() {
         assert_eq!(code.iter().filter(|text| text.starts_with(start)).count(), 1, "{code:#?}");
     }
 }
+
+#[test]
+fn only_the_ends_of_a_frame_use_rbp() {
+    let code = compile(|x, argument| {
+        let loaded: Vec<_> =
+            (0..20).map(|at| x.ins().load(I64, MemFlagsData::new(), argument, 8 * at)).collect();
+        loaded.iter().for_each(|&value| _ = x.ins().store(MemFlagsData::new(), value, argument, 0));
+        let signature = x.func.import_signature(tail_signature());
+        x.ins().return_call_indirect(signature, argument, &[argument]);
+    });
+    let with_rbp: Vec<_> = code.iter().filter(|text| text.contains("rbp")).collect();
+    assert_eq!(with_rbp, ["push rbp", "mov rbp,rsp", "mov rsp,rbp", "pop rbp"]);
+    // The spills' room is given back without the frame pointer's help.
+    assert!(code[2].starts_with("sub rsp,"), "{code:#?}");
+    assert_eq!(code[code.len() - 4], code[2].replace("sub", "add"));
+}

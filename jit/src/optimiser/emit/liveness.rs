@@ -3,6 +3,7 @@
 
 use super::Emitter;
 use crate::host::tables::{self, displacement};
+use crate::optimiser::cranelift::frameless::FIELD;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst, Value};
@@ -20,8 +21,8 @@ fn keep(function: &Function, mut pending: Vec<Inst>, needed: &mut EntitySet<Inst
 
 fn has_effect(function: &Function, inst: Inst) -> bool {
     let (data, opcode) = (&function.dfg.insts[inst], function.dfg.insts[inst].opcode());
-    let may_fault =
-        opcode.can_load() && data.memflags().is_none_or(|flags| !function.dfg.mem_flags[flags].notrap());
+    let may_trap = |flags| function.dfg.mem_flags[flags].trap_code().is_some_and(|code| code != FIELD);
+    let may_fault = opcode.can_load() && data.memflags().is_none_or(may_trap);
     may_fault
         || opcode.is_call()
         || opcode.is_terminator()

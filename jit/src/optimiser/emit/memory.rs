@@ -2,6 +2,7 @@
 
 use super::{Emitter, Word, float_of, type_of};
 use crate::host::tables::{self, displacement};
+use crate::optimiser::cranelift::frameless::field_access;
 use cpu::ir::BinaryOp::Add;
 use cpu::ir::Width;
 use cranelift_codegen::ir::types::{I8X16, I64, I64X2};
@@ -11,6 +12,11 @@ use smallvec::SmallVec;
 
 /// A pointer and a displacement.
 pub type MemOperand = (Value, i32);
+
+/// Only integers are forwarded faster by way of RBP.
+fn access_to_field(ty: Type, displacement: i32) -> (MemFlagsData, i32) {
+    if ty.is_int() { field_access(displacement) } else { (MemFlagsData::trusted(), displacement) }
+}
 
 impl Emitter<'_> {
     pub fn place(&mut self, address: Word) -> MemOperand {
@@ -130,7 +136,8 @@ impl Emitter<'_> {
 
     /// A field of another type than a word.
     pub fn load_typed_field(&mut self, ty: Type, displacement: i32) -> Value {
-        self.load_own(ty, (self.base, displacement))
+        let (base, (flags, displacement)) = (self.base, access_to_field(ty, displacement));
+        self.ins().load(ty, flags, base, displacement)
     }
 
     /// From the emulator's own memory, where a load cannot fault and is dropped if nothing needs it.
@@ -139,7 +146,8 @@ impl Emitter<'_> {
     }
 
     pub fn store_typed_field(&mut self, displacement: i32, value: Value) {
-        let base = self.base;
-        self.ins().store(MemFlagsData::trusted(), value, base, displacement);
+        let (base, (flags, displacement)) =
+            (self.base, access_to_field(self.value_type(value), displacement));
+        self.ins().store(flags, value, base, displacement);
     }
 }

@@ -19,9 +19,7 @@ use cpu::ir::Width;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::{SecondaryMap, packed_option::PackedOption};
 use cranelift_codegen::ir::types::{I8, I16, I32, I64};
-use cranelift_codegen::ir::{
-    Block, FuncRef, Function, InsertBuilder, InstBuilder, MemFlagsData, SigRef, Type, Value,
-};
+use cranelift_codegen::ir::{Block, FuncRef, Function, InsertBuilder, InstBuilder, SigRef, Type, Value};
 
 /// A 64-bit scalar: `value`, extended with zeros if it is narrower, plus `offset`.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -97,10 +95,9 @@ impl<'f> Emitter<'f> {
         emitter
     }
 
-    /// The cast stops Cranelift from loading the constant again for each use.
+    /// Copies it from RBP, so that it need not live through calls and joins.
     pub fn load_base(&mut self) {
-        let constant = self.ins().iconst(I64, shadow::layout::V_PLANE as i64);
-        self.base = self.ins().bitcast(I64, MemFlagsData::new(), constant);
+        self.base = self.ins().get_frame_pointer(I64);
     }
 
     pub fn ins(&mut self) -> InsertBuilder<'_, &mut FuncCursor<'f>> {

@@ -18,6 +18,18 @@ impl Emitter<'_> {
         result
     }
 
+    /// Gives the caller the address that the guest has returned to.
+    pub fn leave(&mut self, address: Value) {
+        self.placeholder(Replacement::Epilogue, |this| this.ins().return_(&[address]));
+    }
+
+    pub fn tail_call(&mut self, code: Value, argument: Value) {
+        let signature = self.imports.tail_signature;
+        self.placeholder(Replacement::Epilogue, |this| {
+            this.ins().return_call_indirect(signature, code, &[argument])
+        });
+    }
+
     /// `code`, a 128-bit VEX instruction, on `a` and `b`. One with a single source takes `b`.
     pub fn host_instruction(&mut self, code: Code, [a, b]: [Value; 2], immediate: Option<u8>) -> Value {
         // A cast keeps loads and constants from becoming memory operands.

@@ -27,12 +27,7 @@ impl RegionBuilder<'_> {
         let exit = u64::from(self.number) << 32 | u64::from(self.side_exit(cause));
         let [code, exit] =
             [self.x.routine(Routine::Resume), Word::constant(exit)].map(|word| self.x.wide(word));
-        self.tail_call(code, exit);
-    }
-
-    fn tail_call(&mut self, code: Value, argument: Value) {
-        let signature = self.x.imports.tail_signature;
-        self.x.ins().return_call_indirect(signature, code, &[argument]);
+        self.x.tail_call(code, exit);
     }
 
     /// The host code for an address that is not known in advance.
@@ -84,7 +79,7 @@ impl RegionBuilder<'_> {
             let unwind = self.x.new_block(true);
             self.x.switch_to(unwind);
             let address = self.x.parameter(unwind, I64);
-            self.x.ins().return_(&[address]);
+            self.x.leave(address);
             unwind
         });
         self.unwind_block = Some(unwind);
@@ -103,7 +98,7 @@ impl RegionBuilder<'_> {
             self.go_to_node(back);
         } else {
             let (code, target) = self.prepare_transfer(edge, target);
-            self.tail_call(code, target);
+            self.x.tail_call(code, target);
         }
     }
 
@@ -195,7 +190,7 @@ impl RegionBuilder<'_> {
         match block.exit {
             Exit::Jump(target) => self.follow(1, target),
             Exit::Branch(condition, target) => {
-                if self.node.profile.undefined_inputs >> block.last_instruction() & 1 == 0 {
+                if !self.node.profile.undefined_inputs.has(block.last_instruction()) {
                     self.require_defined(SlotSet::FLAGS);
                 }
                 self.fork(target, |this, not| {
@@ -261,7 +256,7 @@ impl RegionBuilder<'_> {
         } else {
             self.flush_registers();
             let address = self.x.wide(address);
-            self.x.ins().return_(&[address]);
+            self.x.leave(address);
         }
     }
 }

@@ -150,7 +150,7 @@ fn find_loop(
             found.reads |= nodes[node].block.reads;
             found.opaque |= nodes[node].block.ops.iter().any(Op::is_opaque);
             found.uses_red_zone |= uses_red_zone(&nodes[node]);
-            found.stores_undefined |= nodes[node].profile.undefined_inputs != 0;
+            found.stores_undefined |= !nodes[node].profile.undefined_inputs.is_empty();
             pending.extend(sources[node].iter().filter(|_| node != header));
         }
     }

@@ -53,16 +53,18 @@ impl Registers<'_> {
         self.deopts.fixups.extend(fixups);
         let (number, exit) = (self.deopts.points.len() as u32, self.deopts.exits.len() as u32);
         self.deopts.exits.push((number, Cause::Unexpected));
-        self.deopts.points.push(DeoptPoint {
+        let mut point = DeoptPoint {
             node: node.number,
             instruction: self.instruction as u8,
             frames: node.frames,
             span: 0,
             ticks: self.state.ticks,
-            fixups: first..self.deopts.fixups.len() as u32,
-            defined: self.state.stale() & slots,
-            stack_used: self.state.stack_used.map(|used| used as u32),
-        });
+            first_fixup: first,
+            defined: self.deopts.number_of(self.state.stale() & slots),
+            stack_used: None,
+        };
+        point.note_stack_used(self.state.stack_used);
+        self.deopts.points.push(point);
         let stack_pointer = self.state.current[Slot::RSP.index()];
         let live_below =
             self.state.ruled_out.has(Hazards::USED_STACK).then(|| self.state.stack_used.unwrap_or(0));
@@ -155,8 +157,8 @@ impl Registers<'_> {
         match depth {
             Some(depth) if self.state.read.iter().all(is_apart) => {
                 // The repeat finds these bytes defined already, and would not note their use.
-                let used = &mut self.deopts.points[point.number as usize].stack_used;
-                *used = (*used).max((depth > 0).then(|| depth.min(u32::MAX.into()) as u32));
+                self.deopts.points[point.number as usize]
+                    .note_stack_used((depth > 0).then_some(depth as u64));
                 point.written.retain(|_| defines);
                 point.written.extend(defines.then_some((address, size)));
             }
@@ -199,8 +201,7 @@ impl Registers<'_> {
             let used_from = self.x.load_field(USED_FROM);
             self.defer_guard(used_from);
             if let Some(point) = &mut self.state.point {
-                point.live_below =
-                    Some(self.deopts.points[point.number as usize].stack_used.unwrap_or(0).into());
+                point.live_below = Some(self.deopts.points[point.number as usize].stack_used().unwrap_or(0));
             }
         }
         if unknown.has(Hazards::FLOAT_TRAPS) {

@@ -14,7 +14,7 @@ pub use state::*;
 use super::deopt::{DeoptTable, Fixup};
 use super::emit::{Emitter, Word};
 use super::region::{Node, Region};
-use crate::blocks::Hazards;
+use crate::blocks::{Hazards, Instructions};
 use crate::host::tables::{USED_FROM, cpu_field};
 use cpu::ir::{BinaryOp, UnaryOp, Width};
 use cpu::{Cpu, Slot, SlotSet};
@@ -50,9 +50,9 @@ impl<'a> Registers<'a> {
         Registers { x, region, node, instruction: 0, state, deopts, escape: None, has_escaped: false }
     }
 
-    /// Whether a mask of the node's profile has the current instruction's bit.
-    pub fn profiled(&self, mask: u64) -> bool {
-        mask >> self.instruction & 1 != 0
+    /// Whether a set in the node's profile has the current instruction.
+    pub fn profiled(&self, instructions: Instructions) -> bool {
+        instructions.has(self.instruction)
     }
 
     pub fn pc(&self) -> u64 {

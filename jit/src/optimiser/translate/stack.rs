@@ -140,7 +140,7 @@ impl Translator<'_> {
             } else {
                 let used_from = self.x.load_field(USED_FROM);
                 let leaves_marks = |node: &Node| {
-                    node.profile.irregular != 0
+                    !node.profile.irregular.is_empty()
                         || node.block.ops.iter().any(|op| matches!(op, Op::SetStack { .. }))
                 };
                 let is_common = self.node.profile.hazards.has(Hazards::USED_STACK) || leaves_marks(self.node);

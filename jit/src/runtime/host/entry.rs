@@ -45,7 +45,7 @@ pub fn recover_traps_in(kind: Code, range: Range<u64>) {
 /// Leaves the trapping function as a tail call to the right stub would.
 fn recover(signal: i32, context: &mut libc::ucontext_t) -> bool {
     let registers = &mut context.uc_mcontext.gregs;
-    let (host_pc, frame) = (registers[libc::REG_RIP as usize] as u64, registers[libc::REG_RBP as usize]);
+    let host_pc = registers[libc::REG_RIP as usize] as u64;
     let is_in = |kind: Code| {
         let (start, end) = CODE.with(|code| code[kind as usize].get());
         (start..end).contains(&host_pc)
@@ -54,10 +54,7 @@ fn recover(signal: i32, context: &mut libc::ucontext_t) -> bool {
         stubs::give_up
     } else if is_in(Code::Regions) {
         TRAP.set(Some(Trap { host_pc, deliberate: signal == libc::SIGILL }));
-        // SAFETY: regions keep a frame pointer, which points at their caller's.
-        registers[libc::REG_RBP as usize] = unsafe { (frame as *const i64).read() };
-        registers[libc::REG_RSP as usize] = frame + 8;
-        stubs::resume
+        stubs::leave_trapped
     } else {
         return false;
     };
@@ -88,6 +85,14 @@ pub(super) extern "sysv64" fn interpret(pc: u64) -> Continuation {
 
 pub(super) extern "sysv64" fn intercept(pc: u64, hook: u32) -> Continuation {
     with_run(|run| run.intercept_for_compiled(pc, hook))
+}
+
+pub(super) extern "sysv64" fn trapped_frame_bytes() -> u64 {
+    let host_pc = TRAP.get().expect("a trap led here").host_pc;
+    with_run(|run| {
+        let tiering = &run.engine.tiering;
+        tiering.regions[tiering.region_at(host_pc) as usize].deopts.frame_bytes.into()
+    })
 }
 
 /// `exit` is a region's number above that of one of its side exits, unless a trap led here.

@@ -1,7 +1,7 @@
 //! The code between Rust and compiled code.
 //!
-//! That takes its guest address in RDI, gives the address returned to in RAX, and keeps only RBP and
-//! RSP. Baseline code may also expect `V_PLANE` in RBX.
+//! That takes its guest address in RDI, and gives the address returned to in RAX. It keeps only RSP,
+//! and `V_PLANE` in RBP.
 
 use super::{entry, helpers};
 use shadow::layout::V_PLANE;
@@ -17,9 +17,9 @@ pub fn address(stub: Stub) -> u64 {
 #[unsafe(naked)]
 pub(super) unsafe extern "sysv64" fn enter(pc: u64, code: u64) -> u64 {
     naked_asm!(
-        "push rbx", "push r12", "push r13", "push r14", "push r15",
-        "mov rbx, {base}", "call rsi",
-        "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "ret",
+        "push rbp", "push rbx", "push r12", "push r13", "push r14", "push r15", "push rax",
+        "mov rbp, {base}", "call rsi",
+        "pop rcx", "pop r15", "pop r14", "pop r13", "pop r12", "pop rbx", "pop rbp", "ret",
         base = const V_PLANE,
     )
 }
@@ -31,8 +31,8 @@ macro_rules! continuing {
         pub unsafe extern "sysv64" fn $name() {
             naked_asm!(
                 $($setup,)* "push rax", "call {function}", "pop rcx", "test rdx, rdx", "jnz 2f", "ret",
-                "2:", "mov rdi, rax", "mov rbx, {base}", "jmp rdx",
-                function = sym entry::$name, base = const V_PLANE,
+                "2:", "mov rdi, rax", "jmp rdx",
+                function = sym entry::$name,
             )
         }
     };
@@ -43,6 +43,12 @@ continuing!(intercept:);
 continuing!(resume:);
 continuing!(warm:);
 continuing!(give_up: "mov edi, r13d", "shr edi, 8", "movzx esi, r13b");
+
+/// Entered from a trap in a region, whose frame it drops.
+#[unsafe(naked)]
+pub unsafe extern "sysv64" fn leave_trapped() {
+    naked_asm!("call {}", "add rsp, rax", "jmp {}", sym entry::trapped_frame_bytes, sym resume)
+}
 
 /// Called by baseline code: calls Rust, and sets ZF if the answer is no.
 macro_rules! calling {
