@@ -45,7 +45,8 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
     options.report.suppression_files.extend(recording.suppression_files());
 
     if findings_only {
-        return Ok(recording.write_findings(options).map(|()| 0)?);
+        let has_panicked = recording.write_findings(options)?;
+        return Ok(if has_panicked { crate::summary::PANICKED } else { 0 });
     }
     if command == Command::Why {
         let number = more.map_or(Ok(NonZeroU64::MIN), |text| {

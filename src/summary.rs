@@ -15,6 +15,8 @@ use crate::{arguments, help};
 
 /// Each history takes a replay or more, so a page has only the first few.
 const MOST_HISTORIES: usize = 20;
+/// The status of `replay --findings-only` if a recorded process exited as after a Rust panic.
+pub const PANICKED: u8 = 3;
 
 #[derive(Parser)]
 #[command(term_width = 130, no_binary_name = true, args_override_self = true, disable_help_flag = true, mut_args = values::in_valgrind_style)]
@@ -133,6 +135,7 @@ fn replay_into(summary: &mut Summary, path: &Path) -> Result<(), String> {
         date: recording.date(),
         processes: recording.processes().map(|(id, command)| (id, texts(command))).collect(),
         errors: Vec::new(),
+        has_panicked: false,
     });
     let folder = tempfile::tempdir().map_err(|error| failed(&error))?;
     let replayed = run_self(
@@ -141,41 +144,47 @@ fn replay_into(summary: &mut Summary, path: &Path) -> Result<(), String> {
         None,
         folder.path(),
     );
-    summary.add_paths(&[folder.path().into()], Replay::SIGNATURE, Some(summary.recordings.len() - 1));
-    replayed.map_err(|cause| failed(&cause))
+    let index = summary.recordings.len() - 1;
+    summary.add_paths(&[folder.path().into()], Replay::SIGNATURE, Some(index));
+    if replayed.map_err(|cause| failed(&cause))? == PANICKED || summary.recordings[index].has_panicked {
+        summary.add_panics(index, |number| why(path, number).ok());
+    }
+    Ok(())
+}
+
+fn why(recording: &Path, number: u64) -> Result<History, Box<dyn std::error::Error>> {
+    let file = tempfile::NamedTempFile::new()?;
+    run_self(
+        &["why", &format!("--json-file={}", file.path().display())],
+        recording,
+        Some(number),
+        file.path(),
+    )?;
+    Ok(History::from_json(&std::fs::read_to_string(file.path())?)?)
 }
 
 fn add_histories(conclusion: &mut Conclusion, recordings: &[PathBuf]) {
     for bug in conclusion.shown_mut().filter(|bug| !bug.recorded_as.is_empty()).take(MOST_HISTORIES) {
         let (recording, number) = (&recordings[bug.recorded_as[0].0], bug.recorded_as[0].1);
-        let ask = || -> Result<History, Box<dyn std::error::Error>> {
-            let file = tempfile::NamedTempFile::new()?;
-            run_self(
-                &["why", &format!("--json-file={}", file.path().display())],
-                recording,
-                Some(number),
-                file.path(),
-            )?;
-            Ok(History::from_json(&std::fs::read_to_string(file.path())?)?)
-        };
         let explain = |cause: &_| {
             complain(&format!(
                 "the page lacks the history of error {number} of {}: {cause}",
                 recording.display()
             ))
         };
-        bug.history = ask().inspect_err(explain).ok();
+        bug.history = why(recording, number).inspect_err(explain).ok();
     }
 }
 
 /// A replay takes over its process, so each runs in a child. `words` can name `output` as `%q{SHADOWEMU_OUTPUT}`.
-fn run_self(words: &[&str], recording: &Path, number: Option<u64>, output: &Path) -> Result<(), String> {
+fn run_self(words: &[&str], recording: &Path, number: Option<u64>, output: &Path) -> Result<u8, String> {
     let mut command = Command::new("/proc/self/exe");
     command.args(words).arg(Path::new(".").join(recording)).args(number.map(|number| number.to_string()));
     command.env("SHADOWEMU_OUTPUT", output).stdin(Stdio::null());
     let ended = command.output().map_err(|error| error.to_string())?;
     let said = String::from_utf8_lossy(&ended.stderr).replace("shadowemu: ", "");
-    if ended.status.success() { Ok(()) } else { Err(format!("{} ({})", said.trim(), ended.status)) }
+    let status = [0, PANICKED].into_iter().find(|&status| ended.status.code() == Some(status.into()));
+    status.ok_or_else(|| format!("{} ({})", said.trim(), ended.status))
 }
 
 fn write(path: Option<&Path>, contents: impl FnOnce() -> String) -> Result<(), String> {

@@ -188,12 +188,14 @@ impl Replay {
         self.recording.date()
     }
 
-    /// Replays the run with no output but that of `--report-dir`.
-    pub fn write_findings(self, options: Options) -> Result<(), Error> {
+    /// Replays the run with no output but that of `--report-dir`. Says whether a process exited as after a panic.
+    pub fn write_findings(self, options: Options) -> Result<bool, Error> {
         let directory = options.report.report_directory.clone();
         let mut stage = self.silent_stage(options)?;
         stage.options.report.report_directory = directory;
-        play::survey(&mut stage, u64::MAX, |_| {}).map(drop)
+        let is_panic =
+            |notice| matches!(notice, machine::Notice::Exited { status: why::failures::PANIC_STATUS, .. });
+        Ok(play::survey_all(&mut stage)?.into_iter().any(|(_, notice)| is_panic(notice)))
     }
 
     pub fn suppression_files(&self) -> impl Iterator<Item = PathBuf> {

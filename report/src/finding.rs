@@ -48,6 +48,8 @@ pub(crate) const KINDS: &[(&str, &str)] = &[
     ("InvalidJump", "Jump to an address that holds no code"),
     ("InvalidRead", "Read of memory that the program does not own"),
     ("FatalSignal", "Fault that killed the program"),
+    ("Panic", "Panic that ended the program"),
+    ("Deadlock", "Threads that all wait, with none left to wake them"),
     ("UninitValue", "Uninitialised value used as an address"),
     ("UninitCondition", "Branch on an uninitialised value"),
     ("SyscallParam", "Uninitialised or invalid memory passed to the kernel"),
@@ -113,14 +115,37 @@ impl Finding {
             stack: Stack::new(),
             is_cause: true,
         });
+        let headline = format!("Process terminating with signal {} ({})", signal.number, signal.name);
         Finding {
-            kind: "FatalSignal".into(),
-            headline: format!("Process terminating with signal {} ({})", signal.number, signal.name),
-            is_error: true,
             thread: signal.thread,
             identity: Identity::of_signal(signal),
-            stack: through_main(&signal.stack).into(),
             remarks: fault.collect(),
+            ..Finding::of_ending("FatalSignal", &headline, &signal.stack)
+        }
+    }
+
+    pub(crate) fn of_deadlock(lines: &[(String, Stack)]) -> Finding {
+        let (headline, threads) = lines.split_first().map_or(("", lines), |(first, rest)| (&first.0, rest));
+        let remarks = threads.iter().map(|(text, stack)| OwnedRemark {
+            text: text.clone(),
+            stack: through_main(stack).into(),
+            is_cause: false,
+        });
+        // The first thread often only waits for the others to end.
+        let stack = threads.last().map_or(&[][..], |(_, stack)| stack);
+        Finding { remarks: remarks.collect(), ..Finding::of_ending("Deadlock", headline, stack) }
+    }
+
+    /// A failure that is no memory error, but that the process did not get past.
+    pub(crate) fn of_ending(kind: &str, headline: &str, stack: &[Frame]) -> Finding {
+        Finding {
+            kind: kind.into(),
+            headline: headline.into(),
+            is_error: true,
+            thread: 0,
+            identity: Identity::at(kind, own_frame(stack), false),
+            stack: through_main(stack).into(),
+            remarks: Vec::new(),
             object: None,
             access: None,
         }

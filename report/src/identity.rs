@@ -58,7 +58,7 @@ impl Identity {
         Identity::at(sort, own_frame(&signal.stack), false)
     }
 
-    fn at(sort: &str, frame: &Frame, by_column: bool) -> Identity {
+    pub(crate) fn at(sort: &str, frame: &Frame, by_column: bool) -> Identity {
         let source = frame.source.as_ref().filter(|_| !frame.intercepted);
         let object = || frame.object.as_deref()?.rsplit('/').next()?.split(".so").next();
         let file = source.map(SourceLine::file).or_else(object).unwrap_or_default();

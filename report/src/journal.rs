@@ -47,6 +47,11 @@ pub(crate) enum Record {
         is_fault: bool,
         finding: Box<Finding>,
     },
+    Deadlock {
+        pid: u32,
+        time: u64,
+        finding: Box<Finding>,
+    },
     /// `counts` has each error's id, and how often it has occurred. The process lives on if the `exec` was
     /// that of its `vfork` child.
     Exec {
@@ -140,6 +145,7 @@ pub(crate) fn line_for(event: &Event<'_>, pid: u32, ancestry: &Ancestry) -> Opti
             is_fault: signal.fault.is_some(),
             finding: Finding::of_signal(signal).into(),
         },
+        Event::Deadlock(lines) => Record::Deadlock { pid, time, finding: Finding::of_deadlock(lines).into() },
         Event::Message { text, .. } if is_warning(text) => Record::Warning { pid, text: text.into() },
         Event::Replacing { path, is_checked, by_vfork_child, counts } => {
             Record::Exec { pid, path: path.into(), is_checked, by_vfork_child, counts: counts.into() }

@@ -344,6 +344,11 @@ impl Reporter {
         self.emit(&Event::FatalSignal(signal));
     }
 
+    /// Keeps a deadlock's report for `summary`: a headline, and what each thread waits for.
+    pub fn keep_deadlock(&mut self, lines: &[(String, Stack)]) {
+        self.emit(&Event::Deadlock(lines));
+    }
+
     /// Call when the guest has stopped for good, before the heap summary and the last leak search.
     pub fn guest_ended(&mut self) {
         self.emit(&Event::GuestEnded);

@@ -17,6 +17,7 @@ crate::trials! {
     bad_input_is_named_and_fails,
     suppression_and_option_files_are_never_ignored_in_silence,
     a_recording_is_described_and_its_errors_numbered,
+    a_recorded_panic_or_deadlock_is_a_bug needs ["rustc"],
     sarif_locates_every_result,
     editors_read_the_gnu_format needs ["vim"],
     the_page_filters_and_keeps_text_as_text needs ["chromium"],
@@ -284,6 +285,38 @@ fn a_recording_is_described_and_its_errors_numbered() {
     );
     assert!(!outcome.stdout.lines().any(|line| line == "out"));
     assert_holds(&workspace.check("why runs/one 3").stdout, "at *test_length");
+
+    workspace.check("summary --html-file=page runs").assert_silent();
+    assert_holds(
+        &workspace.read("page"),
+        "class=\"step\"*<mark data-line=\"34\">*shadowemu debug runs/one *.*",
+    );
+
+    let whole = fs::read(workspace.path("runs/one")).unwrap();
+    fs::write(workspace.path("cut"), &whole[..whole.len() - 1]).unwrap();
+    workspace.check("summary cut").assert_status("1").assert_says("cannot replay all of cut: *cut short");
+}
+
+fn a_recorded_panic_or_deadlock_is_a_bug() {
+    let workspace = Workspace::with_program("suite");
+    workspace.write("panics.rs", include_str!("../programs/panics.rs"));
+    let panic = format!("1  A thread panicked, at *{}", workspace.marked("panics.rs", "index"));
+    for (strategy, last) in
+        [("-Cpanic=unwind", "1 bug in"), ("-Cpanic=abort", "2  Process terminating*SIGABRT")]
+    {
+        workspace.run("rustc", ["-g", strategy, "panics.rs"]).assert_status("0");
+        // Printing a backtrace would make the replays long.
+        shell(&workspace, r#"RUST_BACKTRACE=0 "$0" record ./panics"#);
+        assert_in_order(&workspace.check("summary panics.trace").assert_status("1").stdout, &[&panic, last]);
+    }
+
+    workspace.check("record --report-dir=reports ./suite deadlock");
+    let outcome = workspace.check("summary suite.trace");
+    assert_in_order(
+        &outcome.assert_status("1").stdout,
+        &["1  The program is in a deadlock", "1 bug in 1 process"],
+    );
+    assert_holds(&workspace.check("summary reports").stdout, "Note: `./suite deadlock` was in a deadlock");
 }
 
 fn sarif_locates_every_result() {

@@ -1,6 +1,6 @@
 /* A library with several bugs. Each argument calls on one, as a test would. */
+#include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -96,6 +96,12 @@ int main(int count, char **words) {
             if (vfork() == 0)
                 _exit(execl(words[0], words[0], "overrun", NULL));
             wait(NULL);
+        }
+        if (!strcmp(*word, "deadlock")) {
+            static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+            alarm(1);
+            for (;;)
+                pthread_mutex_lock(&lock);
         }
         // Either way, the outputs can no longer be opened.
         if (!strcmp(*word, "drop") && setuid(65534) != 0)

@@ -162,6 +162,7 @@ impl Diagnostics {
         if self.deadlock != report {
             self.deadlock = report;
             lines.iter().for_each(|(text, stack)| self.warn_of_failure(text, stack));
+            self.reporter.keep_deadlock(&lines);
             self.notify(crate::Notice::Deadlock);
         }
         true

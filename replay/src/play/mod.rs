@@ -12,7 +12,7 @@ mod views;
 
 pub use backings::Backings;
 pub use playback::Playback;
-pub use tree::{replay_tree, survey};
+pub use tree::{replay_tree, survey, survey_all};
 
 use std::cell::RefCell;
 use std::io;

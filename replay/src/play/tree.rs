@@ -204,6 +204,13 @@ pub fn survey(
     Ok(cast.notices)
 }
 
+/// The same to the end, which a recording that was cut short does not reach.
+pub fn survey_all(stage: &mut Stage) -> Result<Vec<(StreamId, Notice)>, Error> {
+    let mut cast = Cast { sought: Some(u64::MAX), ..Cast::default() };
+    cast.play_all(stage, |_| {})?;
+    if cast.is_main_cut { Err(Error::Replay(Halt::Cut.to_string())) } else { Ok(cast.notices) }
+}
+
 fn wait_for(child: i32) -> io::Result<Ending> {
     let status = rustix::io::retry_on_intr(|| waitpid(Pid::from_raw(child), WaitOptions::empty()))?;
     let status = status.map(|(_, status)| status);

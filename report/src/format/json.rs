@@ -33,6 +33,7 @@ impl Format for Json {
             Event::Trace(_)
             | Event::OptionsChanged(_)
             | Event::UnlistedLeak(_)
+            | Event::Deadlock(_)
             | Event::GuestEnded
             | Event::Replacing { .. } => return,
         };

@@ -81,6 +81,8 @@ pub(crate) enum Event<'a> {
         stack: &'a [Frame],
     },
     FatalSignal(&'a FatalSignal),
+    /// A headline, and what each thread waits for. The log gets these as messages.
+    Deadlock(&'a [(String, crate::Stack)]),
     /// The guest has run its last instruction. Leaks may follow.
     GuestEnded,
     HeapSummary(&'a HeapSummary),

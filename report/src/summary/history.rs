@@ -6,6 +6,8 @@ use crate::frame::{Frame, SourceLine, Stack};
 
 #[derive(Default)]
 pub struct History {
+    pub(super) pid: u32,
+    pub(super) is_of_panic: bool,
     /// Oldest first.
     pub(super) steps: Vec<Step>,
     pub(super) left_out: u64,
@@ -23,6 +25,8 @@ pub(super) struct Step {
 #[serde(default)]
 struct Line {
     event: String,
+    pid: u32,
+    report: String,
     steps_left_out: u64,
     moment: String,
     thread: u32,
@@ -43,7 +47,8 @@ impl History {
     pub fn from_json(text: &str) -> Result<History, serde_json::Error> {
         let mut history = History::default();
         for line in text.lines() {
-            let Line { event, steps_left_out, moment, thread, text, stack } = serde_json::from_str(line)?;
+            let Line { event, pid, report, steps_left_out, moment, thread, text, stack } =
+                serde_json::from_str(line)?;
             let frame = |Call { function, object, source, intercepted }| Frame {
                 symbol: function,
                 object,
@@ -51,6 +56,8 @@ impl History {
                 intercepted,
                 ..Frame::default()
             };
+            history.pid = pid;
+            history.is_of_panic |= report.lines().next().is_some_and(|line| line.ends_with(" panicked"));
             history.left_out += steps_left_out;
             if event == "step" {
                 history.steps.push(Step {

@@ -55,6 +55,8 @@ pub struct RecordedRun {
     pub processes: Vec<(u32, Vec<String>)>,
     /// Filled in as its findings are read.
     pub errors: Vec<NumberedError>,
+    /// A process ended as a Rust panic ends it.
+    pub has_panicked: bool,
 }
 
 pub struct NumberedError {

@@ -9,11 +9,15 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use serde::Deserialize;
 
-use super::{Bug, Command, NumberedError, Run, Summary, place_of, shell_line};
+use super::{Bug, Command, History, NumberedError, Run, Summary, place_of, shell_line};
 use crate::finding::Finding;
+use crate::frame::Frame;
 use crate::identity::Identity;
 use crate::journal::{EXTENSION, FORMAT, Record, SIGNATURE};
 use crate::paths;
+
+/// Each of a recording's panics takes a replay to find.
+const MOST_ENDINGS: usize = 20;
 
 /// A process whose journal is being read.
 struct Process {
@@ -23,6 +27,20 @@ struct Process {
     /// By id, each error's bug and the repeats that have been counted.
     errors: FxHashMap<usize, (Identity, u64)>,
     has_ended: bool,
+    is_deadlocked: bool,
+}
+
+impl Process {
+    fn new(number: u64, run: Run) -> Process {
+        Process {
+            number,
+            run,
+            command: None,
+            errors: FxHashMap::default(),
+            has_ended: false,
+            is_deadlocked: false,
+        }
+    }
 }
 
 /// The part of a first record that every release will keep.
@@ -122,6 +140,33 @@ impl Summary {
         processes.into_values().for_each(|process| self.close(process));
     }
 
+    /// Adds the panics of a recording. They leave nothing in a journal, so `why` is asked for each failure
+    /// that follows the errors.
+    pub fn add_panics(&mut self, recording: usize, mut why: impl FnMut(u64) -> Option<History>) {
+        let errors = &mut self.recordings[recording].errors;
+        errors.sort_by_key(|error| error.order);
+        let first = errors.iter().take_while(|error| !error.order.0).count();
+        for index in first..first + MOST_ENDINGS {
+            let Some(history) = why(index as u64 + 1) else { break };
+            if !history.is_of_panic {
+                continue;
+            }
+            let stack = history.steps.last().map_or(&[][..], |step| &step.stack);
+            let finding = Finding::of_ending("Panic", "A thread panicked", stack);
+            let run = &self.recordings[recording];
+            let command = run.processes.iter().rfind(|(pid, _)| *pid == history.pid);
+            let command = command.map_or(&run.command, |(_, command)| command).clone();
+            // It goes just before the failure that has its number so far.
+            let order = run.errors.get(index).map_or((true, u64::MAX), |next| next.order);
+            self.number(Some(recording), order, history.pid, &finding);
+            let errors = &mut self.recordings[recording].errors;
+            let place = index.min(errors.len() - 1);
+            errors[place..].rotate_right(1);
+            let run = Run { command, ancestry: Default::default() };
+            self.add_finding(finding, &mut Process::new(u64::MAX - u64::from(history.pid), run));
+        }
+    }
+
     fn close(&mut self, process: Process) {
         if !process.has_ended {
             self.coverage.unfinished.push(shell_line(&process.run.command));
@@ -138,9 +183,7 @@ impl Summary {
         match record {
             Record::Start { pid, command, ancestry, .. } => {
                 self.coverage.processes += 1;
-                let (number, run) = (self.coverage.processes, Run { command, ancestry });
-                let process =
-                    Process { number, run, command: None, errors: FxHashMap::default(), has_ended: false };
+                let process = Process::new(self.coverage.processes, Run { command, ancestry });
                 processes.insert(pid, process).into_iter().for_each(|earlier| self.close(earlier));
             }
             Record::Finding { pid, id, time, finding } => {
@@ -152,8 +195,25 @@ impl Summary {
                 self.add_finding(*finding, process);
             }
             Record::Warning { text, .. } => *self.coverage.warnings.entry(text).or_default() += 1,
+            Record::Deadlock { pid, time, finding } => {
+                let process = processes.get_mut(&pid)?;
+                // A test's child may wait for ever on purpose, until its parent kills it.
+                if recording.is_none() {
+                    let warning = format!("`{}` was in a deadlock", shell_line(&process.run.command));
+                    *self.coverage.warnings.entry(warning).or_default() += 1;
+                } else if !std::mem::replace(&mut process.is_deadlocked, true) {
+                    self.number(recording, (true, time), pid, &finding);
+                    self.add_finding(*finding, process);
+                }
+            }
+            Record::Killed { pid, .. } if processes.get(&pid)?.is_deadlocked => {}
             Record::Killed { pid, time, signal, is_fault, finding } => {
                 let process = processes.get_mut(&pid)?;
+                if let Some(index) = recording {
+                    let is_panic =
+                        |frame: &Frame| frame.function(true).is_some_and(|name| name.contains("panicking::"));
+                    self.recordings[index].has_panicked |= finding.stack.iter().any(is_panic);
+                }
                 self.number(recording, (true, time), pid, &finding);
                 let is_reported = process.errors.values().any(|(identity, _)| *identity == finding.identity);
                 if is_reported {

@@ -51,7 +51,9 @@ impl Conclusion {
 /// The filter's name for a kind.
 fn category(kind: &str) -> &'static str {
     match kind {
-        "InvalidRead" | "InvalidWrite" | "InvalidJump" | "FatalSignal" => "Invalid access",
+        "InvalidRead" | "InvalidWrite" | "InvalidJump" => "Invalid access",
+        "FatalSignal" | "Panic" => "Crash",
+        "Deadlock" => "Deadlock",
         "UninitValue" | "UninitCondition" => "Uninitialised",
         "SyscallParam" => "System call",
         _ if kind.starts_with("Leak_") => "Leak",
