@@ -27,7 +27,12 @@ pub fn is_zero(bytes: &[u8]) -> bool {
 }
 
 fn is_long_zero(bytes: &[u8]) -> bool {
-    bytes.as_chunks::<64>().0.iter().chain(bytes.last_chunk()).all(|block| ends_are_zero::<32>(block))
+    for block in bytes.as_chunks::<64>().0 {
+        if !ends_are_zero::<32>(block) {
+            return false;
+        }
+    }
+    ends_are_zero::<32>(&bytes[bytes.len() - 64..])
 }
 
 pub(crate) fn is_filled_with(bytes: &[u8], fill: u8) -> bool {

@@ -55,7 +55,11 @@ fn races_in_c_are_found() {
 }
 
 fn races_in_cpp_are_found() {
-    find_each("g++", "races.cpp", &[("unguarded_push", ABORTS), ("destroyed_too_soon", "")]);
+    find_each(
+        "g++",
+        "races.cpp",
+        &[("unguarded_push", ABORTS), ("destroyed_too_soon", ""), ("flag_before_value", ABORTS)],
+    );
 }
 
 fn races_in_rust_are_found() {

@@ -26,7 +26,7 @@ use std::ops::Range;
 const THRESHOLD: [u32; 2] = [2048, 8192];
 /// Once a tier has made this many bytes of code, its threshold is three times as high. That saves a large,
 /// lukewarm program a tenth of its memory, and costs it little time.
-const MUCH_BASELINE_CODE: u64 = 12 << 20;
+const MUCH_BASELINE_CODE: u64 = 17 << 20;
 const MUCH_REGION_CODE: u64 = 4 << 20;
 /// A failed guard costs about 1 µs.
 const FAILURE_HEAT: u32 = 8;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use cpu::Slot;
 use cpu::ir::{Op, Width};
 use cpu::lift::Lifter;
+use loader::CodeAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 use shadow::Guest;
@@ -17,6 +18,7 @@ use shadow::mappings::MappingKind;
 use super::describe::is_users_own;
 use super::replaced::{Function, ReplacedCall};
 use super::{Debuggee, Moment, Order, RunResult};
+use crate::diagnostics::tracer::Tracer;
 use crate::naming::is_outside_runtime;
 
 /// About 200 MB. All are forgotten when there are more.
@@ -24,6 +26,8 @@ const MOST_WORDS: usize = 1 << 20;
 const MOST_PAIRS: usize = 1 << 14;
 /// Of a long copy or a large block, only the start is noted.
 const LONGEST_ACCESS: u64 = 1024;
+/// A library's access is the user's business if one of so many frames is the user's.
+const NEAR_FRAMES: usize = 8;
 /// An instruction that has touched only its thread's own stack so often, with no conflict, is watched no
 /// more. In unoptimised code, nearly all accesses are such.
 const PRIVATE_ACCESSES: u32 = 4096;
@@ -48,6 +52,8 @@ pub enum Concern {
     UsersCode,
     /// A library's code on the program's data, as in a mutex or a container.
     UsersData,
+    /// The same, but not called by the user's code, as when a runtime starts or ends a thread.
+    Runtime,
     Library,
 }
 
@@ -59,6 +65,9 @@ pub struct Conflict {
     pub concern: Concern,
     /// How many earlier ones of the same two instructions are listed.
     pub repeat: u32,
+    /// Which of [`Sharing::callers`] led to the second access.
+    #[serde(skip)]
+    callers: usize,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -72,7 +81,7 @@ pub struct SharingProfile {
 
 #[derive(Clone, Copy, Default)]
 struct Word {
-    /// The latest of two different instructions, since a lock is taken by one and released by another.
+    /// The latest, and one before it: a lock is taken and then released, and a flag may be set too early.
     writes: [Access; 2],
     /// The latest of two different threads.
     reads: [Access; 2],
@@ -98,6 +107,9 @@ pub(super) struct Sharing {
     /// Instructions that have touched other memory, been in a conflict, or called a replaced function.
     needed: FxHashSet<u64>,
     private: BTreeSet<u64>,
+    /// The innermost frames at each access that has added a conflict to the list.
+    callers: Vec<Box<[u64]>>,
+    lacks_callers: bool,
 }
 
 impl Sharing {
@@ -150,6 +162,13 @@ impl Sharing {
             .for_each(|bytes| self.note(Access { is_write: true, ..access }, bytes.clone()));
     }
 
+    /// Call after noting an instruction or a call.
+    pub fn note_callers(&mut self, guest: &Guest, tracer: &mut Tracer) {
+        if std::mem::take(&mut self.lacks_callers) {
+            self.callers.push(tracer.unwind(guest, NEAR_FRAMES).into());
+        }
+    }
+
     fn note(&mut self, access: Access, bytes: Range<u64>) {
         if self.words.len() >= MOST_WORDS {
             self.words.clear();
@@ -164,7 +183,10 @@ impl Sharing {
             let [latest, earlier] = word.writes.map(|write| Some(write).filter(is_rival));
             let rivals = [earlier.filter(|_| latest.is_some()), latest, reads[0], reads[1]];
             if access.is_write {
-                word.writes = [access, word.writes[usize::from(word.writes[0].pc == access.pc)]];
+                let [latest, earlier] = word.writes;
+                let is_repeat =
+                    latest.pc == access.pc && earlier.thread == access.thread && earlier.bytes != 0;
+                word.writes = [access, if is_repeat { earlier } else { latest }];
             } else if word.reads[0].thread == access.thread {
                 word.reads[0] = access;
             } else {
@@ -194,15 +216,19 @@ impl Sharing {
         }) {
             return;
         }
-        let conflict =
-            Conflict { first, second, address, concern: Concern::Library, repeat: pair.listed.len() as u32 };
+        let (repeat, callers) = (pair.listed.len() as u32, self.callers.len());
+        let conflict = Conflict { first, second, address, concern: Concern::Library, repeat, callers };
         pair.count += 1;
         let is_new = pair.listed.len() < 24 && pair.listed.iter().all(|listed| listed.address != address);
         if pair.count <= 4 || pair.count.is_power_of_two() || is_new {
             pair.listed.push(conflict);
-            pair.latest = None;
+            (pair.latest, self.lacks_callers) = (None, true);
         } else {
-            pair.latest = Some(Conflict { repeat: 1, ..conflict });
+            pair.latest = Some(Conflict {
+                repeat: 1,
+                callers: previous.map_or(0, |previous| previous.callers),
+                ..conflict
+            });
         }
     }
 }
@@ -255,8 +281,13 @@ impl Debuggee {
             self.machine.engine.set_unwatched(BTreeSet::new());
             let conflicts =
                 sharing.pairs.into_values().flat_map(|pair| pair.listed.into_iter().chain(pair.latest));
-            let mut code = FxHashMap::default();
-            profile.conflicts = conflicts.map(|conflict| self.classify(conflict, &mut code)).collect();
+            let (mut code, mut sites) = (FxHashMap::default(), FxHashMap::default());
+            let mut is_users = |site: &u64| *sites.entry(*site).or_insert_with(|| self.is_users_site(*site));
+            let is_asked: Vec<bool> =
+                sharing.callers.iter().map(|callers| callers.iter().any(&mut is_users)).collect();
+            let classify =
+                |conflict: Conflict| self.classify(conflict, is_asked[conflict.callers], &mut code);
+            profile.conflicts = conflicts.map(classify).collect();
             profile.conflicts.sort_by_key(|conflict| {
                 (conflict.second.event, conflict.first.event, conflict.first.pc, conflict.second.pc)
             });
@@ -272,8 +303,20 @@ impl Debuggee {
         }
     }
 
-    /// `code` remembers each instruction's end, whether it is the user's, and whether it is atomic.
-    fn classify(&self, mut conflict: Conflict, code: &mut FxHashMap<u64, (u64, bool, bool)>) -> Conflict {
+    fn is_users_site(&self, site: u64) -> bool {
+        let tracer = &self.machine.checker.diagnostics.tracer;
+        tracer.objects.of(CodeAddress(site)).is_some_and(is_outside_runtime)
+            && tracer.frames(&[site]).iter().any(is_users_own)
+    }
+
+    /// `is_asked` says that the user's code has called for the second access. `code` remembers each instruction's
+    /// end, whether it is the user's, and whether it is atomic.
+    fn classify(
+        &self,
+        mut conflict: Conflict,
+        is_asked: bool,
+        code: &mut FxHashMap<u64, (u64, bool, bool)>,
+    ) -> Conflict {
         let (tracer, memory) = (&self.machine.checker.diagnostics.tracer, &self.machine.guest.memory);
         let is_programs = |address| tracer.objects.at(address).is_some_and(is_outside_runtime);
         let [first, second] = [&mut conflict.first, &mut conflict.second].map(|access| {
@@ -297,7 +340,8 @@ impl Debuggee {
         let is_users_data = !is_librarys_data && (first.1 || is_heap && second.1);
         conflict.concern = match (first.0 && second.0, is_users_data) {
             (true, _) => Concern::UsersCode,
-            (false, true) => Concern::UsersData,
+            (false, true) if is_asked => Concern::UsersData,
+            (false, true) => Concern::Runtime,
             (false, false) => Concern::Library,
         };
         conflict

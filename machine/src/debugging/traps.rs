@@ -326,6 +326,14 @@ pub(super) struct DebugHooks<'a> {
 }
 
 impl DebugHooks<'_> {
+    /// Tells the listing of shared accesses, if one is being made, of one at this moment.
+    fn note_sharing(&mut self, guest: &Guest, note: impl FnOnce(&mut Sharing, u32, u64)) {
+        let Some(mut sharing) = self.monitor.sharing.take() else { return };
+        note(&mut sharing, self.thread(), self.event(guest));
+        sharing.note_callers(guest, &mut self.inner.checker.diagnostics.tracer);
+        self.monitor.sharing = Some(sharing);
+    }
+
     fn thread(&self) -> u32 {
         self.inner.kernel.threads().current_number()
     }
@@ -345,13 +353,8 @@ impl Hooks for DebugHooks<'_> {
             return Outcome::Stop;
         }
         let call = self.monitor.begin_call(guest, self.inner.checker, id);
-        if call.is_some() && self.monitor.sharing.is_some() {
-            let (thread, event) = (self.thread(), self.event(guest));
-            self.monitor
-                .sharing
-                .iter_mut()
-                .zip(&call)
-                .for_each(|(sharing, call)| sharing.note_call(guest, thread, event, call));
+        if let Some(call) = &call {
+            self.note_sharing(guest, |sharing, thread, event| sharing.note_call(guest, thread, event, call));
         }
         self.monitor.before_host(guest);
         let outcome = self.inner.intercept(guest, id);
@@ -411,13 +414,9 @@ impl Hooks for DebugHooks<'_> {
     }
 
     fn access(&mut self, guest: &Guest, bytes: Range<u64>, write: bool) -> bool {
-        if self.monitor.sharing.is_some() {
-            let (thread, event) = (self.thread(), self.event(guest));
-            self.monitor
-                .sharing
-                .iter_mut()
-                .for_each(|sharing| sharing.note_instruction(guest, thread, event, bytes.clone(), write));
-        }
+        self.note_sharing(guest, |sharing, thread, event| {
+            sharing.note_instruction(guest, thread, event, bytes.clone(), write)
+        });
         let monitor = &mut *self.monitor;
         if write {
             monitor.note_write(&bytes);

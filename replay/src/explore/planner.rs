@@ -107,7 +107,7 @@ impl Planner {
         if schedule.profile_from.is_some() {
             self.time_listing += run.duration;
         } else if (1..MOST_POINTS).contains(&schedule.points.len())
-            && schedule.aim.is_some_and(|aim| aim.concern < Concern::Library)
+            && schedule.aim.is_some_and(|aim| aim.concern < Concern::Runtime)
         {
             self.passed.push(schedule.clone());
         }
@@ -143,6 +143,7 @@ impl Planner {
             let remoteness = match concern {
                 Concern::UsersCode => 0,
                 Concern::UsersData => 1,
+                Concern::Runtime => 8,
                 Concern::Library => 12,
             };
             // A library's few instructions serve all of the program's locks.
