@@ -373,10 +373,12 @@ fn a_crash_can_be_examined() {
     workspace.check("record -o run ./crashes null");
     let script = "continue; continue; print is_fair(job); print depth; print (int)close(-1) + *(int *)&errno; \
                   print $_siginfo.si_signo; info proc mappings; gcore core; continue";
-    for (printed, end) in [
-        (debug(&workspace, "run", script), "died here"),
-        (live(&workspace, "./crashes null", script), "terminated"),
-    ] {
+    for (is_live, end) in [(false, "died here"), (true, "terminated")] {
+        let printed = if is_live {
+            live(&workspace, "./crashes null", script)
+        } else {
+            debug(&workspace, "run", script)
+        };
         let events = [
             "SIGSEGV",
             "$1 = 1",

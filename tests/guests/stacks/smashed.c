@@ -1,5 +1,7 @@
-// A smashed stack gives a short trace, and the jump to nowhere is reported.
+// A smashed stack gives a short trace, and the jump to nowhere is reported. The smashing itself is
+// left to `bounds/return_address.c`.
 //@ build: gcc -O0 -g -fno-stack-protector
+//@ options: --bounds=no
 //@ status: signal 11
 //@ log: Jump to the invalid address stated on the next line
 //@ log: at 0x41414141: ???
