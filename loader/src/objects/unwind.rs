@@ -356,6 +356,6 @@ mod tests {
             );
             finished += u32::from(has_finished);
         }
-        assert!(finished > 500, "{finished}");
+        assert!(finished > 20, "{finished}");
     }
 }

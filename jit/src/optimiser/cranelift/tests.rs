@@ -52,7 +52,7 @@ fn a_trap_is_one_long_jump_out_of_line() {
         x.ins().trapnz(argument, TrapCode::unwrap_user(1));
         x.ins().return_(&[argument]);
     });
-    assert_eq!(code.iter().filter(|text| text.starts_with("jne near")).count(), 1, "{code:#?}");
+    assert_eq!(code.iter().filter(|text| text.starts_with("jne 0")).count(), 1, "{code:#?}");
     assert_eq!(code[code.len() - 2..], ["ret", "ud2"]);
 }
 
