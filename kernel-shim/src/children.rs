@@ -222,7 +222,7 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
         return fail(EINVAL);
     }
     if call.kernel.threads.is_alone() {
-        call.kernel.slices.reseed();
+        call.kernel.slices.gain_company(call.guest.cpu);
     }
     let (tid, threads) = (call.kernel.host.start_helper()?, &mut call.kernel.threads);
     let signals = threads.current.signals.for_new_thread();
@@ -243,7 +243,7 @@ fn start_thread(call: &mut Syscall, request: &Request) -> Answer {
 
 fn fork(call: &mut Syscall, request: &Request) -> Answer {
     if call.kernel.threads.is_alone() {
-        call.kernel.slices.reseed();
+        call.kernel.slices.gain_company(call.guest.cpu);
     }
     call.observer.before_fork();
     let forked = call.kernel.host.fork(request.host_flags(), request.pidfd);

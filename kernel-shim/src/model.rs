@@ -55,8 +55,11 @@ impl Layout {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Schedule {
-    /// The ticks in a slice: under a millisecond of compiled code. Signals wait at most this long.
+    /// The ticks in a slice: under a millisecond of compiled code.
     pub slice: u64,
+    /// The same, for a thread that has computed alone for a while. Zero for no difference.
+    #[serde(default)]
+    pub lone_slice: u64,
     /// Long copies and fills end a slice as if they took a tick for so many bytes. Zero for never.
     pub bytes_per_tick: u64,
     /// Among several threads, a system call brings a slice this many ticks nearer to its end.
@@ -76,6 +79,7 @@ impl Default for Schedule {
     fn default() -> Schedule {
         Schedule {
             slice: 50_000,
+            lone_slice: 1_000_000,
             bytes_per_tick: 256,
             ticks_per_syscall: 400,
             seeded_doublings: 16,
@@ -89,6 +93,6 @@ impl Schedule {
     pub fn is_valid(&self) -> bool {
         (1..1 << 32).contains(&self.slice)
             && (1..32).contains(&self.seeded_doublings)
-            && self.first_slice.max(self.ticks_per_syscall) < 1 << 32
+            && self.first_slice.max(self.lone_slice).max(self.ticks_per_syscall) < 1 << 32
     }
 }

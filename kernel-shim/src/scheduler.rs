@@ -11,6 +11,9 @@ use shadow::Guest;
 
 /// How often a program's first time slice can begin anew. Start-up needs a few times for each library.
 const MOST_RENEWALS: u32 = 4096;
+/// After so many whole slices with no signal and no company, a thread gets long ones. Each end of a slice
+/// costs about 10 µs. A profiler's signals come more often than this, and so stay prompt.
+const QUIET_SLICES: u32 = 64;
 
 /// The order and length of time slices. They are part of what a recording means.
 pub(crate) struct TimeSlices {
@@ -26,6 +29,7 @@ pub(crate) struct TimeSlices {
     is_cut_short: bool,
     /// Its ticks that are kept from the engine, so that it stops.
     held_ticks: u64,
+    quiet_slices: u32,
     has_begun: bool,
     renewals_left: u32,
     reseedings: u64,
@@ -54,6 +58,7 @@ impl TimeSlices {
             bulk_ticks: 0,
             is_cut_short: false,
             held_ticks: 0,
+            quiet_slices: 0,
             has_begun: false,
             renewals_left: 0,
             reseedings: 0,
@@ -69,7 +74,12 @@ impl TimeSlices {
     }
 
     /// Call as a lone thread gets company. What follows then does not depend on how long it ran alone.
-    pub fn reseed(&mut self) {
+    pub fn gain_company(&mut self, cpu: &mut Cpu) {
+        if self.quiet_slices == QUIET_SLICES && self.chance.is_none() {
+            let excess = cpu.ticks_left.saturating_sub(self.schedule.slice);
+            (cpu.ticks_left, self.granted) = (cpu.ticks_left - excess, self.granted - excess);
+        }
+        self.end_quiet();
         if let Some(seed) = self.seed.filter(|_| self.schedule.first_slice > 0) {
             self.reseedings += 1;
             (self.chance, self.is_cut_short) = (Some(Chance(Chance(seed).draw() ^ self.reseedings)), true);
@@ -85,6 +95,11 @@ impl TimeSlices {
         }
     }
 
+    /// Has the next slices be short ones.
+    pub fn end_quiet(&mut self) {
+        self.quiet_slices = 0;
+    }
+
     pub fn end_early(&mut self) {
         self.is_cut_short = true;
     }
@@ -98,7 +113,8 @@ impl TimeSlices {
     fn grant(&mut self, ready: usize) -> usize {
         (self.is_cut_short, self.renewals_left) = (false, 0);
         let Some(chance) = &mut self.chance else {
-            self.granted = self.schedule.slice;
+            let long = if self.quiet_slices == QUIET_SLICES { self.schedule.lone_slice } else { 0 };
+            self.granted = self.schedule.slice.max(long);
             return 0;
         };
         if !std::mem::replace(&mut self.has_begun, true) && self.schedule.first_slice > 0 {
@@ -175,11 +191,18 @@ impl Kernel {
         cpu.ticks_left += std::mem::take(&mut self.slices.held_ticks);
     }
 
+    /// Whether nothing that the running thread could be spinning on happens only between slices.
+    fn awaits_nobody(&self, guest: &Guest) -> bool {
+        self.threads.is_alone() && self.rings.is_empty() && guest.memory.mappings.shared_extent().is_empty()
+    }
+
     /// False if no thread can run.
     fn start_next_slice(&mut self, guest: &mut Guest, observer: &mut dyn Observer) -> bool {
         let ticks = std::mem::take(&mut self.slices.granted).saturating_sub(guest.cpu.ticks_left)
             + std::mem::take(&mut self.slices.bulk_ticks);
         self.host.slice_ended(ticks);
+        let is_quiet = guest.cpu.ticks_left == 0 && self.awaits_nobody(guest);
+        self.slices.quiet_slices = if is_quiet { QUIET_SLICES.min(self.slices.quiet_slices + 1) } else { 0 };
         self.threads.charge(ticks);
         self.expire_deadlines();
         if matches!(self.threads.current.state, State::Runnable) {

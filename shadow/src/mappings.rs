@@ -87,7 +87,6 @@ pub struct Mappings {
     /// The bytes that count towards `limit`.
     counted: u64,
     stale_code: Vec<Range<u64>>,
-    /// Covers every shared, writable mapping that there has been.
     shared_extent: Range<u64>,
     /// The most bytes that may be mapped, if the guest has set `RLIMIT_AS`.
     pub limit: Option<u64>,
@@ -120,7 +119,8 @@ impl Mappings {
             && self.at(address).is_some_and(|mapping| mapping.shared)
     }
 
-    pub(crate) fn shared_extent(&self) -> Range<u64> {
+    /// Covers every shared, writable mapping that there has been.
+    pub fn shared_extent(&self) -> Range<u64> {
         self.shared_extent.clone()
     }
 

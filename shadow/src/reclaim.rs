@@ -3,7 +3,10 @@
 use crate::Memory;
 use crate::heap::holds_small_blocks;
 use crate::host::{Plane, peak_residence};
+use std::time::{Duration, Instant};
 
+/// Asking for the process's size takes a system call.
+const LEAST_INTERVAL: Duration = Duration::from_millis(3);
 /// Each round lets the process grow by this much, or by an eighth, before the next. A page that is
 /// written again costs a fault, so all rounds together cost a few faults a page.
 const LEAST_GROWTH: u64 = 16 << 20;
@@ -13,11 +16,16 @@ const MAPPING_SIZES: std::ops::RangeInclusive<u64> = 256 << 10..=16 << 30;
 #[derive(Default)]
 pub struct Reclaimer {
     last_peak: u64,
+    last_poll: Option<Instant>,
 }
 
 impl Reclaimer {
     /// Call this now and then. The guest cannot tell.
     pub fn poll(&mut self, memory: &mut Memory) {
+        if self.last_poll.is_some_and(|last| last.elapsed() < LEAST_INTERVAL) {
+            return;
+        }
+        self.last_poll = Some(Instant::now());
         let peak = peak_residence();
         if peak < self.last_peak + LEAST_GROWTH.max(self.last_peak / 8) {
             return;

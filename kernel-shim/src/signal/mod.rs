@@ -347,6 +347,7 @@ impl Kernel {
                 (self.threads.current.signals.fault.take(), self.threads.current.signals.mask);
             let Some(info) = fault.or_else(|| self.take_pending(!mask)) else { break };
             self.step();
+            self.slices.end_quiet();
             let (signal, action) = (info.number(), self.signals.action(info.number()));
             observer.signal_taken(guest, self.threads.current.number, info, action.handler);
             let is_refused = mask.contains(signal) || self.ignores(signal);

@@ -39,6 +39,7 @@ pub fn for_options(options: &[ByteBuf]) -> String {
         },
         schedule: Schedule {
             slice: 50_000,
+            lone_slice: 0,
             bytes_per_tick: 0,
             ticks_per_syscall: 0,
             seeded_doublings: 16,
