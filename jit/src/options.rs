@@ -22,6 +22,7 @@ pub struct EngineOptions {
     /// Name compiled code in `/tmp/perf-PID.map`, where `perf` looks.
     pub perf_map: bool,
     /// When either kind of compiled code outgrows this, all is dropped and made again as needed.
+    /// It is at most 1 GiB.
     pub code_cache_bytes: usize,
     /// How often a block is interpreted before it gets baseline code. That costs as much as a dozen
     /// runs, and 200 bytes.
@@ -44,7 +45,7 @@ impl Default for EngineOptions {
             statistics: false,
             perf_map: false,
             code_cache_bytes: 256 << 20,
-            baseline_after: 32,
+            baseline_after: 11,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
             short_proofs: true,
             max_regions: u64::MAX,

@@ -184,7 +184,7 @@ pub fn run<B: TagBackend>(backend: &mut B, op: &BoundsOp) {
 
 /// 1 if a store may be to the stack, else 0.
 #[inline(always)]
-pub fn is_above_stack_pointer<B: TagBackend>(backend: &mut B, address: Word<B>) -> Word<B> {
+fn is_above_stack_pointer<B: TagBackend>(backend: &mut B, address: Word<B>) -> Word<B> {
     let (pointer, x) = (backend.slot_bits(Slot::RSP), backend.ops());
     let (height, reach) = (x.binary(Sub, Width::W64, address, pointer), x.constant(STACK_ABOVE));
     x.below(height, reach)

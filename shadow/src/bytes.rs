@@ -44,7 +44,8 @@ pub(crate) fn is_filled_with(bytes: &[u8], fill: u8) -> bool {
 #[inline]
 pub(crate) fn first_nonzero(bytes: &[u8]) -> Option<usize> {
     let mut at =
-        64 * bytes.as_chunks::<64>().0.iter().take_while(|block| ends_are_zero::<32>(*block)).count();
+        4096 * bytes.as_chunks::<4096>().0.iter().take_while(|page| is_filled_with(*page, 0)).count();
+    at += 64 * bytes[at..].as_chunks::<64>().0.iter().take_while(|block| ends_are_zero::<32>(*block)).count();
     at += 8 * bytes[at..].as_chunks::<8>().0.iter().take_while(|word| **word == [0; 8]).count();
     bytes[at..].iter().position(|&byte| byte != 0).map(|rest| at + rest)
 }

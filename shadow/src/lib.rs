@@ -28,6 +28,7 @@ mod undo;
 
 pub use finding::{Fault, Finding, is_canonical};
 pub use guest::{Access, Guest};
+pub use host::prefetch_at;
 pub use host::{Allocator, faults};
 pub use inline::Load;
 pub use memory::Memory;

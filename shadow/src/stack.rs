@@ -176,8 +176,15 @@ impl Guest {
         self.cpu.scalars[Slot::RSP.index()] = top + 8;
         self.memory.planes.write(Plane::V, top, [0xff; 8]);
         self.cpu.stack.red_zone_has_origins = false;
-        self.release_stack();
+        if self.cpu.stack.used_from != 0 {
+            self.release_out_of_line();
+        }
         Ok(target)
+    }
+
+    #[inline(never)]
+    fn release_out_of_line(&mut self) {
+        self.release_stack();
     }
 
     /// Drops what is known of the bytes below the stack pointer, which is about to change stacks.
@@ -210,7 +217,7 @@ impl Guest {
     /// Whether this write of the stack pointer may end [`StackMode::Ordinary`].
     #[inline(always)]
     pub fn may_raise_stack_mode(&self, new: u64, how: StackWrite) -> bool {
-        let climbs = how == StackWrite::Switch && new > self.cpu.get(Slot::RSP);
+        let climbs = how == StackWrite::Switch && new.saturating_sub(RED_ZONE) > self.cpu.get(Slot::RSP);
         self.stack_mode == StackMode::Ordinary && (climbs || self.is_foreign(new))
     }
 

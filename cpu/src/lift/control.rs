@@ -135,6 +135,9 @@ impl Lifter {
         if let Some(dst) = self.direct_destination(0) {
             self.popped = true;
             self.emit(Op::Pop { dst });
+        } else if self.is_register(0) && self.instruction.op0_register() == iced_x86::Register::RSP {
+            let src = self.load(Width::W64, Address::at(Slot::RSP, 0));
+            self.emit(Op::SetStack { src, how: StackWrite::Switch });
         } else if self.is_register(0) {
             let value = self.pop();
             self.write(0, value);

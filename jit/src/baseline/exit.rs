@@ -4,7 +4,7 @@ use super::assembler::*;
 use super::successor;
 use super::writer::{SideEdge, Writer, is_arrived_at, slot, table};
 use crate::blocks::Compiled;
-use crate::host::tables::{self, cpu_field, displacement};
+use crate::host::tables::{self, Link, cpu_field, displacement};
 use cpu::ir::Exit;
 use cpu::ir::Width::*;
 use cpu::{Cpu, Slot};
@@ -36,8 +36,7 @@ impl Writer<'_> {
                 if block.ticks_towards(target) {
                     self.tick();
                 }
-                let code = self.link_to(target, tables::ARRIVAL);
-                self.call(code);
+                self.call(|this| this.link_to(target, tables::ARRIVAL, Assembler::call));
             }
             Exit::IndirectJump(target) => {
                 self.look_up(target);
@@ -45,7 +44,7 @@ impl Writer<'_> {
             }
             Exit::IndirectCall(target) => {
                 self.look_up(target);
-                self.call(Rm::Register(RCX));
+                self.call(|this| this.asm.call_through(Rm::Register(RCX)));
             }
             Exit::Return(target) => {
                 self.asm.load(W64, RAX, slot(target));
@@ -78,8 +77,7 @@ impl Writer<'_> {
             self.asm.instruction(W32, INCREMENT, 0, count);
         }
         if ticks {
-            let code = self.link_to(target, tables::ARRIVAL);
-            self.asm.jump_through(code);
+            self.link_to(target, tables::ARRIVAL, Assembler::jump);
         } else {
             self.continue_at(edge, target);
         }
@@ -94,10 +92,7 @@ impl Writer<'_> {
             Some((None, next)) if next.tier.compiled == Compiled::Baseline && next.hook.is_none() => {
                 self.asm.jump(next.tier.entries()[1])
             }
-            _ => {
-                let code = self.link_to(target, tables::CONTINUATION);
-                self.asm.jump_through(code);
-            }
+            _ => self.link_to(target, tables::CONTINUATION, Assembler::jump),
         }
     }
 
@@ -109,10 +104,11 @@ impl Writer<'_> {
         self.asm.alu_constant(Alu::Sub, W64, TICKS_LEFT, 1);
     }
 
-    /// Gives the code of `target` its argument, and says where that code is named.
-    fn link_to(&mut self, target: u64, field: u64) -> Rm {
+    /// Calls or jumps to the code of `target`, with its argument.
+    fn link_to(&mut self, target: u64, field: u64, go: fn(&mut Assembler, u64)) {
         self.asm.constant(RDI, target);
-        table(self.tables.link_slot(target).field(field))
+        go(self.asm, 0);
+        self.links.push(Link { end: self.asm.here(), slot: self.tables.link_slot(target), field });
     }
 
     /// Takes an indirect exit, with its code in RCX.
@@ -137,10 +133,10 @@ impl Writer<'_> {
     }
 
     /// A return to another address than the expected one is passed on upwards.
-    fn call(&mut self, code: Rm) {
+    fn call(&mut self, call: impl FnOnce(&mut Self)) {
         let next = self.entry.block.end;
         self.asm.bytes(&[PUSH_RAX]);
-        self.asm.call_through(code);
+        call(self);
         self.asm.bytes(&[POP_RCX]);
         match i32::try_from(next) {
             Ok(next) => self.asm.alu_constant(Alu::Compare, W64, Rm::Register(RAX), next),

@@ -74,7 +74,7 @@ fn successor(blocks: &Blocks, entry: &CachedBlock, edge: usize) -> Option<BlockI
 
 impl Baseline {
     pub fn new(memory: CodeMemory, linker: Linker) -> Baseline {
-        let mut asm = Assembler { origin: memory.range().start, code: Vec::new() };
+        let mut asm = Assembler { origin: memory.first_free(), code: Vec::new() };
         let mut reach = |routine| asm.far_jump(linker(routine));
         let routines = Routines {
             give_up: reach(Routine::GiveUp),
@@ -107,7 +107,7 @@ impl Baseline {
             return self.make_thunk(&mut blocks[first], tables, hook).map(|()| (0, self.asm.origin - start));
         }
         let chain = chain_from(blocks, first, least_runs);
-        let placed = Writer::write_chain(&mut self.asm, self.routines, blocks, tables, &chain);
+        let (placed, links) = Writer::write_chain(&mut self.asm, self.routines, blocks, tables, &chain);
         self.publish()?;
         for (&id, placed) in chain.iter().zip(placed) {
             let entry = &mut blocks[id];
@@ -116,6 +116,7 @@ impl Baseline {
             entry.tier.baseline_bytes = (placed.code.end - placed.code.start) as u16;
             tables.link(placed.link, entry.block.start, [placed.arrival, placed.code.start]);
         }
+        tables.add_links(links);
         Some((chain.len() as u64, self.asm.origin - start))
     }
 

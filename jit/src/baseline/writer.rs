@@ -4,7 +4,7 @@ use super::assembler::*;
 use super::operations::Flags;
 use super::{LEAST_BYTES, MAX_CHAIN};
 use crate::blocks::{BlockId, Blocks, CALL_HEAT, CachedBlock};
-use crate::host::tables::{self, LinkSlot, Tables, cpu_field, displacement, scalar_field};
+use crate::host::tables::{self, Link, LinkSlot, Tables, cpu_field, displacement, scalar_field};
 use cpu::ir::Width;
 use cpu::{Cpu, Slot, SlotSet};
 use smallvec::SmallVec;
@@ -39,6 +39,8 @@ pub struct Placed {
     pub code: Range<u64>,
 }
 
+pub type Links = SmallVec<[Link; 2 * MAX_CHAIN]>;
+
 /// The less likely edge of a branch, which is written after the chain.
 pub struct SideEdge {
     pub jump: Distant,
@@ -63,6 +65,7 @@ pub struct Writer<'a> {
     pub side_edges: SmallVec<[SideEdge; MAX_CHAIN]>,
     /// Jumps to places in the chain.
     pub jumps: SmallVec<[(Distant, usize); MAX_CHAIN]>,
+    pub links: Links,
 }
 
 pub fn slot(slot: Slot) -> Rm {
@@ -91,7 +94,7 @@ impl<'a> Writer<'a> {
         blocks: &'a Blocks,
         tables: &'a mut Tables,
         chain: &'a [BlockId],
-    ) -> SmallVec<[Placed; MAX_CHAIN]> {
+    ) -> (SmallVec<[Placed; MAX_CHAIN]>, Links) {
         let mut writer = Writer {
             asm,
             routines,
@@ -105,6 +108,7 @@ impl<'a> Writer<'a> {
             held: None,
             side_edges: SmallVec::new(),
             jumps: SmallVec::new(),
+            links: Links::new(),
         };
         let placed: SmallVec<[Placed; MAX_CHAIN]> =
             (0..chain.len()).map(|position| writer.write_block(position)).collect();
@@ -119,7 +123,7 @@ impl<'a> Writer<'a> {
         for (jump, position) in writer.jumps {
             writer.asm.aim(jump, placed[position].code.start);
         }
-        placed
+        (placed, writer.links)
     }
 
     fn write_block(&mut self, position: usize) -> Placed {

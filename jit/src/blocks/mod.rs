@@ -110,6 +110,20 @@ impl Blocks {
         Some(id)
     }
 
+    /// Code that is interpreted has mostly left the caches since it last ran.
+    #[inline(always)]
+    pub fn prefetch_successor(&self, id: BlockId) {
+        let entry = &self[id];
+        let next = entry.successors[usize::from(entry.exits[1] > entry.exits[0])];
+        let start = self.entries.as_ptr().wrapping_add(next.0 as usize) as u64;
+        (0..size_of::<CachedBlock>() as u64)
+            .step_by(64)
+            .for_each(|offset| shadow::prefetch_at(start + offset));
+        // Blocks are lifted in the order in which they first run.
+        let after = entry.block.ops.as_ptr_range().end as u64;
+        [0, 64, 128].into_iter().for_each(|offset| shadow::prefetch_at(after + offset));
+    }
+
     #[inline(never)]
     pub fn existing(&self, address: u64) -> Option<BlockId> {
         self.by_address.get(&address).copied()

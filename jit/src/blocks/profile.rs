@@ -73,12 +73,14 @@ pub struct Profile {
     pub undefined_memory: Instructions,
     /// It has needed more than its inline code can do.
     pub irregular: Instructions,
-    /// Its guarded store may have been to the stack.
+    /// Its guarded store has been above the stack pointer.
     pub stack_stores: Instructions,
     /// It has drawn a report.
     pub reports: Instructions,
     /// An access to undefined bits has straddled words of the origin plane.
     pub is_misaligned: bool,
+    /// A guarded store may have been to a caller's frame.
+    pub stores_to_callers: bool,
     /// Undefined bits have decided the block's branch.
     pub is_undecided: bool,
     /// Those that there have been on entry, and for float traps, anywhere in the block.

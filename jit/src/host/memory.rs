@@ -33,16 +33,25 @@ impl Drop for Reservation {
 /// Packs functions one after another. The stock providers would waste a page on each.
 pub struct CodeMemory {
     reservation: Arc<Reservation>,
+    range: Range<u64>,
     free: Range<u64>,
 }
 
 impl CodeMemory {
-    pub fn new(size: usize) -> io::Result<CodeMemory> {
+    /// Two of a size, side by side.
+    pub fn pair(each: usize) -> io::Result<[CodeMemory; 2]> {
+        let size = 2 * each;
         let reservation = Reservation::new(size, libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC)?;
         // Large programs miss the instruction TLB a great deal.
         // SAFETY: the advice changes no contents.
         unsafe { libc::madvise(reservation.0.start as _, size, libc::MADV_HUGEPAGE) };
-        Ok(CodeMemory { free: reservation.0.clone(), reservation: Arc::new(reservation) })
+        let (Range { start, end }, reservation) = (reservation.0.clone(), Arc::new(reservation));
+        let middle = start + each as u64;
+        Ok([start..middle, middle..end].map(|range| CodeMemory {
+            reservation: reservation.clone(),
+            free: range.clone(),
+            range,
+        }))
     }
 
     /// Takes memory for code that Cranelift does not make.
@@ -53,8 +62,12 @@ impl CodeMemory {
         Some(taken)
     }
 
+    pub fn first_free(&self) -> u64 {
+        self.free.start
+    }
+
     pub fn range(&self) -> Range<u64> {
-        self.reservation.0.clone()
+        self.range.clone()
     }
 
     pub fn editor(&self) -> CodeEditor {

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod float_mode;
+pub mod links;
 pub mod memory;
 pub mod routines;
 pub mod tables;

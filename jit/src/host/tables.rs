@@ -3,6 +3,7 @@
 //! Invariant: they lie in `ENGINE_TABLES`, which is mapped as long as there is a guest, and only
 //! the thread that runs the guest touches them.
 
+use super::links::DirectLinks;
 use cpu::{Cpu, Slot};
 use rustc_hash::FxHashMap;
 use shadow::layout::{CPU, ENGINE_TABLES, INLINE_STATE, V_PLANE};
@@ -147,6 +148,11 @@ impl LinkSlot {
         [named(ARRIVAL), named(CONTINUATION)]
     }
 
+    /// What [`DirectLinks`] knows one of the two fields for code by.
+    fn target(self, field: u64) -> usize {
+        2 * self.0 as usize + field as usize / 8
+    }
+
     /// Zero leads to the interpreter.
     fn link(self, code: [u64; 2]) -> u64 {
         let [arrival, continuation] = code.map(|code| if code == 0 { read(INTERPRET) } else { code });
@@ -159,6 +165,17 @@ impl LinkSlot {
 pub struct Tables {
     interpret: u64,
     slots: FxHashMap<u64, LinkSlot>,
+    /// Present once there is memory for code.
+    pub direct: Option<DirectLinks>,
+}
+
+/// A call or jump that is to lead where a field of a link slot does.
+#[derive(Clone, Copy)]
+pub struct Link {
+    /// The address after its 32-bit distance.
+    pub end: u64,
+    pub slot: LinkSlot,
+    pub field: u64,
 }
 
 fn target_entry(address: u64) -> u64 {
@@ -180,7 +197,7 @@ fn prepare(interpret: u64) {
 impl Tables {
     /// `interpret` is where addresses without code lead.
     pub fn new(interpret: u64) -> Tables {
-        Tables { interpret, slots: FxHashMap::default() }
+        Tables { interpret, slots: FxHashMap::default(), direct: None }
     }
 
     pub fn link_slot(&mut self, address: u64) -> LinkSlot {
@@ -200,9 +217,22 @@ impl Tables {
 
     /// Names the address's code for arrivals and for continuations. Zero stands for none.
     pub fn link(&mut self, slot: LinkSlot, address: u64, code: [u64; 2]) {
-        let arrival = slot.link(code);
+        let (old, arrival) = (slot.code(), slot.link(code));
+        for (at, field) in [ARRIVAL, CONTINUATION].into_iter().enumerate() {
+            if let Some(direct) = self.direct.as_mut().filter(|_| old[at] != code[at]) {
+                direct.redirect(slot.target(field), code[at]);
+            }
+        }
         if read(target_entry(address)) == address {
             Self::remember(address, arrival);
+        }
+    }
+
+    /// Aims calls and jumps in new code, now and whenever their slots change.
+    pub fn add_links(&mut self, links: impl IntoIterator<Item = Link>) {
+        let direct = self.direct.as_mut().expect("there is code");
+        for Link { end, slot, field } in links {
+            direct.add(end, slot.target(field), slot.code()[field as usize / 8]);
         }
     }
 

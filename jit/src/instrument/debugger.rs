@@ -34,7 +34,8 @@ impl DebuggerPass {
             }
             // These accesses are tested one by one, in the exact interpreter.
             let is_irregular = |op: &Op| {
-                matches!(op, Op::Masked(_) | Op::Gather(_) | Op::Special(Special::CompareExchangePair { .. }))
+                matches!(op, Op::Masked(_) | Op::Gather(_))
+                    || matches!(op, Op::Special(Special::CompareExchangePair { .. } | Special::String(_)))
             };
             if self.is_watching() && own.iter().any(is_irregular) {
                 ops.push(Op::Special(Special::Unrestartable));

@@ -91,7 +91,7 @@ pub(super) fn passes(guest: &mut Guest, op: &BoundsOp) -> bool {
 #[inline]
 pub(super) fn threatens_return(guest: &mut Guest, address: Address, bytes: u8) -> Option<bool> {
     let (address, mut tags) = (address_bits(guest.cpu, address), tags(guest));
-    (tagging::is_above_stack_pointer(&mut tags, address) != 0).then(|| {
+    (address >= tags.slot_bits(Slot::RSP)).then(|| {
         let shadow = |tags: &mut Tags, at| u64::from(tags.guest.memory.shadow(at, 8) != [0; 8]);
         tagging::guard_return_addresses(&mut tags, address, bytes, shadow);
         tags.has_failed

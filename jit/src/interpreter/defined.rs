@@ -56,8 +56,10 @@ pub fn hand_over(cpu: &mut Cpu, block: &Block, op: usize) -> usize {
         return block.instructions.len();
     }
     let instruction = block.instruction_of(op);
-    let done = &block.ops[..block.ops_of(instruction).start];
-    cpu.undefined &= !done.iter().fold(SlotSet::EMPTY, |written, op| written | op.effects().1);
+    if !(cpu.undefined & block.writes).is_empty() {
+        let done = &block.ops[..block.ops_of(instruction).start];
+        cpu.undefined &= !done.iter().fold(SlotSet::EMPTY, |written, op| written | op.effects().1);
+    }
     instruction
 }
 

@@ -8,6 +8,7 @@ use cpu::cpuid::Model;
 use cpu::flags::Condition;
 use cpu::ir::{Op, Width};
 use cpu::{Origin, SlotSet, Value, VectorValue};
+use shadow::layout::in_window;
 use shadow::rules::{self, Integers};
 use shadow::{Access, Fault, Finding, Guest, UndoLog};
 use std::ops::Range;
@@ -51,6 +52,8 @@ pub struct Executor<'a> {
     pub(super) is_out_of_bounds: bool,
     /// Whether anything has been reported, or anything watched has been accessed.
     pub found: bool,
+    /// What compiled code has just met. Meeting it again would cost another signal.
+    pub known_fault: Option<Fault>,
     /// The address of the running block.
     pub(super) block: u64,
     pub(super) integers: Integers,
@@ -69,6 +72,7 @@ impl<'a> Executor<'a> {
             has_stored_to_stack: false,
             is_out_of_bounds: false,
             found: false,
+            known_fault: None,
             block: 0,
             integers: Integers,
         }
@@ -189,13 +193,25 @@ impl<'a> Executor<'a> {
         }
     }
 
+    #[inline(always)]
+    fn foresee_fault(&self, start: u64, width: Width, is_store: bool) -> Result<(), Fault> {
+        match self.known_fault {
+            Some(fault @ Fault::Page { address, write, mapped: true })
+                if (address, write) == (start, is_store) && in_window(start, width.bytes()) =>
+            {
+                Err(fault)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// A load by the instruction, checked and reported.
     #[inline]
     pub(super) fn load(&mut self, address: u64, width: Width) -> Result<Value, Fault> {
         self.announce(address, width.bytes(), false)?;
         let (value, access) = self
-            .guest
-            .load(address, width)
+            .foresee_fault(address, width, false)
+            .and_then(|()| self.guest.load(address, width))
             .map_err(|fault| self.faulted(fault, address, width.bytes(), false))?;
         self.met_undefined_memory |= value.undefined != 0 || access == Access::Invalid;
         self.check_access(access, address, width.bytes(), false);
@@ -208,8 +224,8 @@ impl<'a> Executor<'a> {
         self.note_memory(address, width.bytes());
         self.check_escape(address, &(value.undefined & width.mask()).to_le_bytes(), &value.origins.halves());
         let access = self
-            .guest
-            .store(address, width, value)
+            .foresee_fault(address, width, true)
+            .and_then(|()| self.guest.store(address, width, value))
             .map_err(|fault| self.faulted(fault, address, width.bytes(), true))?;
         self.check_access(access, address, width.bytes(), true);
         Ok(())

@@ -151,6 +151,7 @@ impl Executor<'_> {
             None => value.undefined & op.width.mask() == 0,
         };
         let was_defined = self.is_defined(to.clone());
+        self.met_undefined_memory |= !was_defined;
         (was_defined || self.is_plain(to.clone())).then_some(())?;
         (is_defined || from.clone().is_some_and(|from| self.is_plain(from))).then_some(())?;
         // Undefined bits in the red zone have origins of their own kind.

@@ -9,11 +9,12 @@ use super::flow;
 use super::region::Region;
 use crate::host::memory::{CodeEditor, CodeMemory};
 use crate::host::routines::Linker;
-use cranelift_codegen::Context;
+use crate::host::tables::{ARRIVAL, Link};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{ExtFuncData, InstBuilder};
 use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::{Context, FinalizedMachReloc};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, ModuleError, default_libcall_names};
 use iced_x86::Encoder;
@@ -22,6 +23,8 @@ use std::ops::Range;
 pub struct Compiled {
     pub code: Range<u64>,
     pub deopts: DeoptTable,
+    /// These must be aimed before the code runs.
+    pub links: Vec<Link>,
 }
 
 pub struct Compiler {
@@ -83,7 +86,12 @@ impl Compiler {
         let [signature, tail_signature, helper_signature] =
             [region_signature(), tail_signature(), helper_signature()]
                 .map(|signature| function.import_signature(signature));
-        let imports = Imports { signature, tail_signature, helper_signature, helper, linker: self.linker };
+        let stand_in = function.dfg.ext_funcs[helper].clone();
+        let [linked, tail_linked] = [signature, tail_signature]
+            .map(|signature| function.import_function(ExtFuncData { signature, ..stand_in.clone() }));
+        let linker = self.linker;
+        let imports =
+            Imports { signature, tail_signature, helper_signature, helper, linked, tail_linked, linker };
         let (mut deopts, substitutes) = flow::build(function, region, number, imports);
         let name = name.map(|name| format!("{name}, region {}", number + 1));
         let id = match define(&mut self.module, &mut self.context, name).map_err(|error| *error) {
@@ -101,6 +109,14 @@ impl Compiler {
             }
         });
         deopts.frame_bytes = buffer.frame_layout().expect("x86-64 code has one").frame_to_fp_offset + 8;
+        let link_at = |relocation: &FinalizedMachReloc| {
+            let ranges = buffer.get_srclocs_sorted();
+            let range = ranges.get(ranges.partition_point(|range| range.end <= relocation.offset))?;
+            let slot = substitutes.get(range.loc.bits().checked_sub(SUBSTITUTE)? as usize)?.link?;
+            let end = start + u64::from(relocation.offset) + 4;
+            (range.start <= relocation.offset).then_some(Link { end, slot, field: ARRIVAL })
+        };
+        let links = buffer.relocs().iter().filter_map(link_at).collect();
         for range in buffer.get_srclocs_sorted().iter().filter(|range| !range.loc.is_default()) {
             let mut location = range.loc;
             if let Some(number) = location.bits().checked_sub(SUBSTITUTE) {
@@ -118,6 +134,6 @@ impl Compiler {
         deopts.fixups.shrink_to_fit();
         deopts.defined.shrink_to_fit();
         deopts.text_bytes = buffer.get_srclocs_sorted().last().map_or(0, |range| range.end.into());
-        Some(Compiled { code: start..start + u64::from(buffer.total_size()), deopts })
+        Some(Compiled { code: start..start + u64::from(buffer.total_size()), deopts, links })
     }
 }

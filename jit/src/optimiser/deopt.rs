@@ -15,6 +15,8 @@ pub enum Cause {
     Irregular { node: u16, instruction: u8 },
     /// An access of this node's has straddled words of the origin plane.
     Misaligned { node: u16 },
+    /// A store of this node's may be to a caller's frame.
+    StoreToCaller { node: u16 },
     /// The engine stops at the exit, as for a system call.
     Planned,
     /// A helper has stopped the engine.

@@ -38,6 +38,8 @@ pub struct Node {
     pub stack_mode: StackMode,
     pub profile: Profile,
     pub lane_numbers: LaneNumbers,
+    /// Where the function's return address lies, at each instruction that stores to its own frame.
+    pub return_slots: Vec<(usize, Slot, i64)>,
     /// The fall-through or the return from a call, then the target.
     pub edges: [Edge; 2],
     /// The estimated number of runs for each time that the region is entered.
@@ -133,6 +135,15 @@ impl<'a> Planner<'a> {
         let (entry, node) = (&self.blocks[id], self.nodes.len());
         let block = entry.block.clone();
         self.instructions += block.instructions.len();
+        let stack_stores = (0..block.instructions.len()).filter(|&at| entry.profile.stack_stores.has(at));
+        let return_slot = |at| {
+            self.blocks
+                .passes
+                .bounds
+                .return_slot_at(block.address_of(at))
+                .map(|(base, above)| (at, base, above))
+        };
+        let return_slots = stack_stores.filter_map(return_slot).collect();
         self.nodes.push(Node {
             number: node as u16,
             id,
@@ -140,6 +151,7 @@ impl<'a> Planner<'a> {
             stack_mode: entry.stack_mode,
             profile: entry.profile,
             lane_numbers: entry.lane_numbers.clone(),
+            return_slots,
             edges: [Edge::Cold; 2],
             frequency,
             exits: entry.exits,

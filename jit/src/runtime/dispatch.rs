@@ -340,6 +340,7 @@ impl<'a> Run<'a> {
 
     #[inline(always)]
     fn run_block(&mut self, id: BlockId) -> Next {
+        self.engine.blocks.prefetch_successor(id);
         let (entry, guest) = (&mut self.engine.blocks[id], &mut *self.executor.guest);
         entry.profile.observe_entry(guest.cpu);
         let defined = (guest.cpu.undefined & entry.block.reads).is_empty();

@@ -9,7 +9,14 @@ use crate::blocks::{BlockId, CachedBlock};
 use crate::host::tables::Tables;
 use crate::interpreter::{Interruption, hand_over, step};
 use crate::optimiser::{Cause, Interpreted};
-use cpu::ir::Exit;
+use cpu::ir::{Exit, Op};
+use shadow::Fault;
+
+/// What the rest of a block adds to its heat when the interpreter takes it over. Vectors cost most there.
+fn interpreting_heat(ops: &[Op]) -> u32 {
+    let is_vector = |op: &&Op| matches!(op, Op::Vector(_) | Op::VectorLoad { .. } | Op::VectorStore { .. });
+    2 * (u32::from(!ops.is_empty()) + ops.iter().take(16).filter(is_vector).count() as u32)
+}
 
 impl Run<'_> {
     /// Compiled code has called or jumped to an address for which it found no code.
@@ -47,6 +54,7 @@ impl Run<'_> {
     pub fn resume_from_trap(&mut self, trap: Trap) -> Continuation {
         let (region, exit) = self.engine.tiering.exit_at(trap);
         self.engine.statistics.traps += 1;
+        self.executor.known_fault = trap.fault;
         self.resume_at(region, exit, trap.deliberate)
     }
 
@@ -68,6 +76,9 @@ impl Run<'_> {
             Cause::Misaligned { node } if deliberate => {
                 engine.blocks[region.blocks[usize::from(node)]].profile.is_misaligned = true;
             }
+            Cause::StoreToCaller { node } if deliberate => {
+                engine.blocks[region.blocks[usize::from(node)]].profile.stores_to_callers = true;
+            }
             _ => {}
         }
         // Other compiled code could hide from the interpreter what it has to note.
@@ -84,8 +95,10 @@ impl Run<'_> {
         };
         for _ in 0..span {
             let Some(id) = self.step_into(&mut next, &mut frames) else { break };
-            next = self.interpret(id);
+            let is_exact = !deliberate && self.engine.blocks[id].hook.is_none();
+            next = if is_exact { self.finish_exactly(id, 0) } else { self.interpret(id) };
         }
+        self.executor.known_fault = None;
         let engine = &mut *self.engine;
         if deliberate && cause != Cause::Planned && !matches!(next, Next::Stopped) {
             engine.tiering.guard_failed(&mut engine.blocks, number, &mut engine.statistics);
@@ -103,7 +116,7 @@ impl Run<'_> {
     }
 
     /// Goes on with the instruction that `op` belongs to, or with the exit.
-    pub fn resume_from_baseline(&mut self, id: BlockId, op: usize) -> Continuation {
+    pub fn resume_from_baseline(&mut self, id: BlockId, op: usize, fault: Option<Fault>) -> Continuation {
         self.engine.statistics.switch_to(Activity::Interpreting);
         self.engine.statistics.baseline_exits += 1;
         let assumptions =
@@ -114,7 +127,15 @@ impl Run<'_> {
         self.engine
             .statistics
             .count_exit(|| entry.block.address_of(instruction.min(entry.block.last_instruction())));
-        let next = if op == 0 { self.interpret(id) } else { self.finish_exactly(id, instruction) };
+        let heat = interpreting_heat(entry.block.ops.get(op..).unwrap_or_default());
+        self.executor.known_fault = fault;
+        let next = if op == 0 && fault.is_none() {
+            self.interpret(id)
+        } else {
+            self.finish_exactly(id, instruction)
+        };
+        self.executor.known_fault = None;
+        self.heat_slow_block(id, heat);
         let entry = &mut self.engine.blocks[id];
         if assumptions(entry) != assumed {
             self.engine.tiering.drop_baseline(entry);
@@ -124,8 +145,20 @@ impl Run<'_> {
 
     #[inline(always)]
     pub fn step_for_baseline(&mut self, id: BlockId, op: usize) -> bool {
+        if matches!(self.engine.blocks[id].block.ops[op], Op::Vector(_)) {
+            self.heat_slow_block(id, 1);
+        }
         let CachedBlock { block, profile, .. } = &mut self.engine.blocks[id];
         step(self.executor.guest, &block.ops[op], block, op, profile)
+    }
+
+    /// What baseline code leaves to the interpreter is many times slower, and so worth a region sooner.
+    #[inline(never)]
+    fn heat_slow_block(&mut self, id: BlockId, heat: u32) {
+        let engine = &mut *self.engine;
+        if !engine.blocks[id].tier.is_compiled {
+            engine.tiering.heat(&mut engine.blocks, id, heat, &mut engine.statistics);
+        }
     }
 
     pub fn takes_branch(&self, id: BlockId) -> bool {

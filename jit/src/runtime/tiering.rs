@@ -10,6 +10,7 @@ use super::statistics::Statistics;
 use super::worker::{Finished, Job, Worker};
 use crate::baseline::Baseline;
 use crate::blocks::{BlockId, Blocks, CachedBlock, Compiled, Tier};
+use crate::host::links::DirectLinks;
 use crate::host::memory::CodeMemory;
 use crate::host::routines::Routine;
 use crate::host::tables::Tables;
@@ -24,10 +25,10 @@ use std::ops::Range;
 /// The heat at which a block is compiled, when that takes nothing from the guest, and when the
 /// compiler shares its core. An instruction takes 7 µs to compile, and then 1 to 2 ns less to run.
 const THRESHOLD: [u32; 2] = [2048, 8192];
-/// Once a tier has made this many bytes of code, its threshold is three times as high. That saves a large,
+/// At each of these sizes of a tier's code, its threshold becomes three times as high. That saves a large,
 /// lukewarm program a tenth of its memory, and costs it little time.
-const MUCH_BASELINE_CODE: u64 = 17 << 20;
-const MUCH_REGION_CODE: u64 = 4 << 20;
+const MUCH_BASELINE_CODE: &[u64] = &[3 << 20, 15 << 20];
+const MUCH_REGION_CODE: &[u64] = &[4 << 20];
 /// A failed guard costs about 1 µs.
 const FAILURE_HEAT: u32 = 8;
 
@@ -55,6 +56,8 @@ pub struct Tiering {
     threshold: u32,
     /// How often a block is interpreted before it gets baseline code.
     pub baseline_after: u64,
+    /// For baseline code and for regions, until each has a compiler.
+    unused_memory: [Option<CodeMemory>; 2],
     baseline: Option<Baseline>,
     worker: Option<Worker>,
     patcher: Option<ExitPatcher>,
@@ -75,8 +78,8 @@ pub struct Tiering {
 }
 
 /// The factor for a threshold, when a tier has made `more` bytes after `before`.
-fn step_up(before: u64, more: u64, limit: u64) -> u64 {
-    if (before..before + more).contains(&limit) { 3 } else { 1 }
+fn step_up(before: u64, more: u64, limits: &[u64]) -> u64 {
+    if limits.iter().any(|limit| (before..before + more).contains(limit)) { 3 } else { 1 }
 }
 
 impl Tiering {
@@ -92,6 +95,7 @@ impl Tiering {
             } else {
                 u64::MAX
             },
+            unused_memory: [None, None],
             baseline: None,
             tables: Tables::new(address_of(Routine::Interpret)),
             regions_left: options.max_regions,
@@ -195,19 +199,29 @@ impl Tiering {
         })
     }
 
+    fn take_memory(&mut self, kind: Code) -> Option<CodeMemory> {
+        if self.tables.direct.is_none() {
+            let [mut first, second] = CodeMemory::pair(self.cache_bytes).ok()?;
+            self.tables.direct = Some(DirectLinks::new(&mut first, address_of(Routine::Interpret))?);
+            self.unused_memory = [Some(first), Some(second)];
+        }
+        let memory = self.unused_memory[kind as usize].take()?;
+        entry::recover_traps_in(kind, memory.range());
+        Some(memory)
+    }
+
     fn submit(&mut self, blocks: &mut Blocks, id: BlockId, statistics: &mut Statistics) {
         if self.regions_left == 0 {
             return;
         }
         if self.worker.is_none() {
             // Without executable memory, the interpreter does everything.
-            let Ok(mut memory) = CodeMemory::new(self.cache_bytes) else {
+            let Some(mut memory) = self.take_memory(Code::Regions) else {
                 return self.tiers = Tiers::Interpreter;
             };
             self.patcher = memory
                 .set_aside(self.cache_bytes as u64 / 512)
                 .map(|room| ExitPatcher::new(memory.editor(), room, address_of(Routine::Resume)));
-            entry::recover_traps_in(Code::Regions, memory.range());
             self.worker = Some(Worker::new(memory));
         }
         let (tier, number, pc) = (blocks[id].tier, self.regions.len() as u32, blocks[id].block.start);
@@ -282,6 +296,7 @@ impl Tiering {
                     as u32;
             statistics.code_bytes += compiled.code.end - compiled.code.start;
             statistics.name_code(|| blocks.name_of(region.pc), &compiled.code);
+            self.tables.add_links(compiled.links);
             (region.deopts, region.code) = (compiled.deopts, compiled.code);
             self.by_code.push(number);
 
@@ -355,8 +370,9 @@ impl Tiering {
             if blocks[id].hook.is_some() {
                 return;
             }
-            let Ok(memory) = CodeMemory::new(self.cache_bytes) else { return self.baseline_after = u64::MAX };
-            entry::recover_traps_in(Code::Baseline, memory.range());
+            let Some(memory) = self.take_memory(Code::Baseline) else {
+                return self.baseline_after = u64::MAX;
+            };
             statistics.name_code(|| "baseline code".into(), &memory.range());
             self.baseline = Some(Baseline::new(memory, address_of));
         }

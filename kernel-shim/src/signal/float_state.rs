@@ -38,7 +38,10 @@ impl Area for Unchecked<'_> {
 
     fn store(&mut self, offset: u64, bytes: usize, value: &VectorValue) -> Result<(), Fault> {
         let address = self.address.wrapping_add(offset);
-        self.memory.write(address, &value.bits.0[..bytes])?;
+        match self.plain_bytes(offset, bytes) {
+            Some(plain) => plain.copy_from_slice(&value.bits.0[..bytes]),
+            None => self.memory.write(address, &value.bits.0[..bytes])?,
+        }
         if value.undefined == cpu::vector::Vector::ZERO {
             return Ok(());
         }

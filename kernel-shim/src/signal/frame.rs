@@ -147,10 +147,10 @@ impl ThreadSignals {
         memory.write(frame, &[0; FRAME_SIZE as usize])?;
         memory.write_words(frame, &[action.restorer, CONTEXT_FLAGS])?;
         memory.write_words(frame + STACK, &alternate.to_words(pointer))?;
+        memory.write_words(frame + REGISTERS, &REGISTER_ORDER.map(|register| cpu.get(register)))?;
         for (offset, register) in (REGISTERS..).step_by(8).zip(REGISTER_ORDER) {
-            match cpu.read(register) {
-                Value { bits, undefined: 0, .. } => memory.write_words(frame + offset, &[bits])?,
-                value => Unchecked { memory, address: frame }.store(offset, 8, &value.into())?,
+            if let value @ Value { undefined: 1.., .. } = cpu.read(register) {
+                Unchecked { memory, address: frame }.store(offset, 8, &value.into())?;
             }
         }
         let rest = [cpu.rip, rflags, SELECTORS, error, number, mask_after.0, address, float_area];

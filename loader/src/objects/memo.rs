@@ -33,7 +33,7 @@ struct Clue {
     expected: u64,
     /// The same in every walk that agrees up to here.
     node: u32,
-    /// Words above the stack pointer.
+    /// Words above the stack pointer. A register's is beyond any walk's reach.
     word: u16,
     source: Source,
 }
@@ -44,6 +44,8 @@ struct Walk {
     first_clue: u32,
     clues: u32,
     result: u32,
+    /// How many words above the stack pointer hold its clues.
+    reach: u16,
 }
 
 #[derive(Default)]
@@ -63,14 +65,14 @@ pub(super) struct Memo {
 pub struct Miss(Option<(Walk, u32)>);
 
 impl Clue {
+    /// `words` are those from the stack pointer up, as far as they are known to be readable.
     #[inline(always)]
-    fn find(self, registers: &Registers, memory: &impl StackMemory) -> Option<u64> {
-        let found = if self.source < Source::Rbp {
-            memory.word(registers.rsp.wrapping_add(8 * u64::from(self.word)))?
-        } else if self.source == Source::Rbp {
-            registers.rbp
-        } else {
-            registers.rbx
+    fn find(self, registers: &Registers, words: &[[u8; 8]], memory: &impl StackMemory) -> Option<u64> {
+        let found = match (words.get(usize::from(self.word)), self.source) {
+            (Some(&word), _) => u64::from_le_bytes(word),
+            (_, Source::Rbp) => registers.rbp,
+            (_, Source::Rbx) => registers.rbx,
+            _ => memory.word(registers.rsp.wrapping_add(8 * u64::from(self.word)))?,
         };
         Some(found.wrapping_sub(std::hint::select_unpredictable(
             self.source == Source::ReturnAddress,
@@ -94,22 +96,19 @@ impl Objects {
         // An empty hint would pass for the stack of a call to address zero.
         let hinted = memo.hints.get(hint).filter(|walk| walk.rip == registers.rip && walk.rip != 0);
         let mut walk = *hinted.or_else(|| memo.by_rip.get(&registers.rip)).ok_or(Miss(None))?;
-        let mut at = 0;
-        'walk: loop {
-            for clue in &memo.clues[(walk.first_clue + at) as usize..(walk.first_clue + walk.clues) as usize]
-            {
-                let found = clue.find(registers, memory);
-                at += 1;
-                if found != Some(clue.expected) {
-                    let other = found.and_then(|found| memo.branches.get(&(clue.node, found)));
-                    walk = *other.ok_or(Miss(Some((walk, at - 1))))?;
-                    continue 'walk;
-                }
-            }
-            memo.hints[hint] = walk;
-            memo.hits = memo.hits.saturating_add(1);
-            return Ok(walk.result);
+        let (words, mut checked) = (memory.words(registers.rsp, walk.reach.into()), 0);
+        loop {
+            let clues = &memo.clues[walk.first_clue as usize..][checked..walk.clues as usize];
+            let differs = |clue: &Clue| clue.find(registers, words, memory) != Some(clue.expected);
+            let Some(at) = clues.iter().position(differs) else { break };
+            checked += at + 1;
+            let found = clues[at].find(registers, words, memory);
+            let other = found.and_then(|found| memo.branches.get(&(clues[at].node, found)));
+            walk = *other.ok_or(Miss(Some((walk, checked as u32 - 1))))?;
         }
+        memo.hints[hint] = walk;
+        memo.hits = memo.hits.saturating_add(1);
+        Ok(walk.result)
     }
 
     /// Call after a miss. Says whether to [memorise](Objects::memorise) the walk that follows it.
@@ -135,7 +134,8 @@ impl Objects {
         if !is_regular || nearest.is_some_and(|(_, at)| at >= clues) {
             return memo.clues.truncate(first_clue);
         }
-        let walk = Walk { rip: frames[0].registers.rip, first_clue: first_clue as u32, clues, result };
+        let reach = memo.clues[first_clue..].iter().map(|clue| clue.word.wrapping_add(1)).max().unwrap_or(0);
+        let walk = Walk { rip: frames[0].registers.rip, first_clue: first_clue as u32, clues, result, reach };
         let Some((nearest, at)) = nearest else {
             memo.hints.resize(HINTS, Walk::default());
             memo.by_rip.insert(walk.rip, walk);
@@ -161,7 +161,8 @@ fn add_clues(clues: &mut Vec<Clue>, frames: &[Activation], depth: usize) -> Opti
     let mut add = |(source, address): (Source, u64), value: u64| {
         let offset = address.checked_sub(rsp).filter(|offset| offset % 8 == 0)?;
         let expected = if source == Source::ReturnAddress { value } else { value.wrapping_sub(rsp) };
-        clues.push(Clue { expected, node: clues.len() as u32, word: (offset / 8).try_into().ok()?, source });
+        let word = if source < Source::Rbp { (offset / 8).try_into().ok()? } else { u16::MAX };
+        clues.push(Clue { expected, node: clues.len() as u32, word, source });
         Some(())
     };
     // A saved register matters only once a frame is found through it.

@@ -9,6 +9,10 @@ use super::{CodeAddress, Objects};
 pub trait StackMemory {
     /// The word at `address`, if it can be read.
     fn word(&self, address: u64) -> Option<u64>;
+    /// The `count` words from `address` if they can be had at once, and otherwise none.
+    fn words(&self, _address: u64, _count: u64) -> &[[u8; 8]] {
+        &[]
+    }
     /// Whether the word at `address` is defined. A return address that has been popped is not.
     fn is_live(&self, address: u64) -> bool;
     fn is_code(&self, address: u64) -> bool;

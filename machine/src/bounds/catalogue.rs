@@ -53,6 +53,16 @@ pub struct Catalogue {
     pub(super) exempt: FxHashSet<u64>,
 }
 
+impl Module {
+    /// The canonical frame address, as a register and a distance above it.
+    fn frame_top_at(&self, pc: u64) -> Option<(Slot, i64)> {
+        Some(match self.object.frame_rule(pc)? {
+            FrameRule::FromRbp(depth) => (Slot::RBP, depth),
+            FrameRule::FromRsp(depth) => (Slot::RSP, depth),
+        })
+    }
+}
+
 impl Catalogue {
     pub(super) fn add(&mut self, object: &Object, code: Code) {
         let has_debug_info = matches!(code, Code::WithSymbols) && object.has_ready_debug_info();
@@ -115,12 +125,14 @@ impl Variables for Catalogue {
                         .1
                 }
             }?;
-            Some(match module.object.frame_rule(pc)? {
-                FrameRule::FromRbp(depth) => Code::Tracked { frame, base: Slot::RBP, depth },
-                FrameRule::FromRsp(depth) => Code::Tracked { frame, base: Slot::RSP, depth },
-            })
+            module.frame_top_at(pc).map(|(base, depth)| Code::Tracked { frame, base, depth })
         };
         module.has_debug_info.then(tracked).flatten().unwrap_or(module.code)
+    }
+
+    fn return_slot_at(&self, pc: u64) -> Option<(Slot, i64)> {
+        let module = self.modules.iter().rfind(|module| module.object.range.contains(&pc))?;
+        module.frame_top_at(pc).map(|(base, depth)| (base, depth - 8))
     }
 
     fn global_at(&mut self, address: u64) -> Option<Variable> {

@@ -8,7 +8,7 @@ use shadow::tags::{ID_SHIFT, UNLIMITED};
 
 use super::catalogue::Entry;
 use super::frames::is_by_gcc;
-use super::locals::{Local, frame_holding};
+use super::locals::{Holder, Local, frame_holding};
 use super::prologue::instructions;
 
 const DEEPEST_FRAME: usize = 4096;
@@ -38,7 +38,7 @@ pub(super) fn of(
     let holder = frame_holding(guest, objects, start, DEEPEST_FRAME);
     let Some(object) = objects.at(local.pc) else { return Life::Unknown };
     match holder {
-        Some((code, top)) if local.is_at(object, code.address(), top, start) => {
+        Some(Holder { code, top, .. }) if local.is_at(object, code.address(), top, start) => {
             let end = has_left_scope(guest, object, entry, local, code.address());
             end.map_or(Life::Alive, |line| Life::Dead(Death::ScopeEnded { line }))
         }

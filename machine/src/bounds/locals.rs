@@ -20,7 +20,7 @@ use crate::unoptimised;
 use crate::unwind::{GuestStack, registers};
 
 /// Each question walks the stack, so variables of frames further out than this are not found.
-const DEEPEST_FRAME: usize = 32;
+pub(super) const DEEPEST_FRAME: usize = 32;
 const STACK_ALIGNMENT: i64 = 16;
 /// Without optimisation, gcc lets only objects of this size share a slot.
 const LEAST_SHARED: i64 = 32;
@@ -54,8 +54,8 @@ pub(super) struct Locals {
 }
 
 impl Locals {
-    pub fn at(&mut self, guest: &Guest, objects: &mut Objects, address: u64) -> Option<Extent> {
-        let (code, top) = frame_holding(guest, objects, address, DEEPEST_FRAME)?;
+    pub fn at(&mut self, guest: &Guest, objects: &Objects, frame: Holder, address: u64) -> Option<Extent> {
+        let Holder { code, top, .. } = frame;
         let locals = match self.in_scope.get(&code.0) {
             Some(&locals) => locals,
             None => {
@@ -103,26 +103,37 @@ impl Locals {
     }
 }
 
-/// The instruction and the canonical address of the running thread's frame that holds `address`.
+/// A frame that holds an address.
+#[derive(Clone, Copy)]
+pub(super) struct Holder {
+    pub code: CodeAddress,
+    /// The canonical address of the frame that it has called, or zero.
+    pub bottom: u64,
+    /// Its own.
+    pub top: u64,
+}
+
+/// Whether an address may be in one of the running thread's frames.
+#[inline(always)]
+pub(super) fn may_be_in_frame(guest: &Guest, address: u64) -> bool {
+    let (pointer, stack) = (guest.cpu.get(Slot::RSP), &guest.cpu.stack);
+    let is_own = (stack.start..stack.end).contains(&pointer);
+    let end = if is_own { stack.end } else { pointer.saturating_add(STACK_REACH) };
+    (pointer.saturating_sub(RED_ZONE)..end).contains(&address)
+}
+
+/// The running thread's frame that holds `address`.
 pub(super) fn frame_holding(
     guest: &Guest,
     objects: &mut Objects,
     address: u64,
     deepest: usize,
-) -> Option<(CodeAddress, u64)> {
-    let (pointer, stack) = (guest.cpu.get(Slot::RSP), &guest.cpu.stack);
-    let end = if (stack.start..stack.end).contains(&pointer) {
-        stack.end
-    } else {
-        pointer.saturating_add(STACK_REACH)
-    };
-    if !(pointer.saturating_sub(RED_ZONE)..end).contains(&address) {
-        return None;
-    }
-    let (mut found, mut depth, memory) = (None, 0, GuestStack(&guest.memory));
+) -> Option<Holder> {
+    may_be_in_frame(guest, address).then_some(())?;
+    let (mut found, mut depth, mut bottom, memory) = (None, 0, 0, GuestStack(guest));
     let mut visit = |code, top: Option<u64>| {
-        found = top.filter(|&top| address < top).map(|top| (code, top));
-        depth += 1;
+        found = top.filter(|&top| address < top).map(|top| Holder { code, bottom, top });
+        (depth, bottom) = (depth + 1, top.unwrap_or(0));
         top.is_some() && found.is_none() && depth < deepest
     };
     if !objects.unwind_plainly(registers(guest), &memory, &mut visit) {

@@ -9,6 +9,7 @@ mod frames;
 mod lifetimes;
 mod locals;
 mod prologue;
+mod rooms;
 mod statics;
 mod verdicts;
 
@@ -25,7 +26,8 @@ use shadow::layout::{HEAP, PAGE};
 
 use crate::naming::source_line;
 use catalogue::Catalogue;
-use locals::{Local, Locals};
+use locals::{DEEPEST_FRAME, Local, Locals, frame_holding, may_be_in_frame};
+use rooms::Rooms;
 pub use verdicts::{Violation, admits, argument_tag, covered_return_address};
 
 /// A variable, where it is now.
@@ -48,6 +50,7 @@ enum Variable {
 pub struct Bounds {
     pub catalogue: Rc<RefCell<Catalogue>>,
     locals: Locals,
+    rooms: Rooms,
     is_on: bool,
     /// The last variable that a call has been reported to write past.
     pub overwritten: Option<Extent>,
@@ -78,6 +81,7 @@ impl Bounds {
 
     pub fn remove(&mut self, object: &Object) {
         self.catalogue.borrow_mut().remove(object);
+        self.rooms.clear();
     }
 
     pub fn has_debug_info(&self) -> bool {
@@ -100,8 +104,43 @@ impl Bounds {
         if !self.has_variables || !self.may_describe(address) {
             return None;
         }
-        let local = || self.has_debug_info.then(|| self.locals.at(guest, objects, address))?;
+        let local = || {
+            let frame =
+                self.has_debug_info.then(|| frame_holding(guest, objects, address, DEEPEST_FRAME))??;
+            self.locals.at(guest, objects, frame, address)
+        };
         self.catalogue.borrow().statics.at(guest, address).or_else(local)
+    }
+
+    /// A quick test that most ranges pass. One that does neither leaves a variable nor writes a return address.
+    #[inline(always)]
+    pub fn has_room(
+        &mut self,
+        guest: &Guest,
+        objects: &mut Objects,
+        start: u64,
+        length: u64,
+        write: bool,
+    ) -> bool {
+        if (write || self.has_debug_info) && may_be_in_frame(guest, start) {
+            return self.rooms.admit(guest, start, length)
+                || self.measure_room(guest, objects, start, length);
+        }
+        let variable = self.has_variables.then(|| self.catalogue.borrow().statics.at(guest, start)).flatten();
+        variable.is_none_or(|variable| length <= variable.range.end - start)
+    }
+
+    #[inline(never)]
+    fn measure_room(&mut self, guest: &Guest, objects: &mut Objects, start: u64, length: u64) -> bool {
+        let Some(frame) = frame_holding(guest, objects, start, DEEPEST_FRAME) else { return false };
+        // A stack that lies in a global ends with that, wherever its frames are.
+        if self.catalogue.borrow().statics.at(guest, start).is_some() {
+            return false;
+        }
+        let local = self.has_debug_info.then(|| self.locals.at(guest, objects, frame, start)).flatten();
+        let end = local.map(|variable| variable.range.end);
+        self.rooms.note(guest, frame, start, end);
+        self.rooms.admit(guest, start, length)
     }
 
     /// The variable that holds `start`, if `length` bytes from there overrun it.

@@ -1,6 +1,7 @@
 //! Finds global and thread-local variables.
 
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use cpu::Slot;
 use loader::{FrameState, Object, Objects, StaticVariable, StaticVariables};
@@ -10,6 +11,8 @@ use super::{Extent, Variable};
 
 struct Module {
     object: Object,
+    /// The object's, at hand for searches.
+    range: Range<u64>,
     variables: OnceCell<&'static StaticVariables>,
 }
 
@@ -25,7 +28,7 @@ pub(super) struct Statics {
 
 impl Module {
     fn new(object: &Object) -> Module {
-        Module { object: object.clone(), variables: OnceCell::new() }
+        Module { object: object.clone(), range: object.range.clone(), variables: OnceCell::new() }
     }
 
     fn variables(&self) -> &'static StaticVariables {
@@ -66,11 +69,13 @@ impl Statics {
         }
     }
 
+    #[inline(always)]
     pub fn at(&self, guest: &Guest, address: u64) -> Option<Extent> {
         self.thread_local_at(guest.cpu.get(Slot::FS_BASE), address).or_else(|| self.global_at(address))
     }
 
     /// `thread` is the thread pointer.
+    #[inline(always)]
     pub fn thread_local_at(&self, thread: u64, address: u64) -> Option<Extent> {
         let (program, depth) = self.thread_locals.as_ref()?;
         let start =
@@ -78,14 +83,11 @@ impl Statics {
         find(&program.variables().thread_local, start, address, Variable::ThreadLocal)
     }
 
+    #[inline(always)]
     pub fn global_at(&self, address: u64) -> Option<Extent> {
         let mapped = &self.modules[..self.mapped];
-        let module =
-            mapped[..mapped.partition_point(|module| module.object.range.start <= address)].last()?;
-        module
-            .object
-            .range
-            .contains(&address)
+        let module = mapped[..mapped.partition_point(|module| module.range.start <= address)].last()?;
+        (address < module.range.end)
             .then(|| find(&module.variables().global, module.object.bias, address, Variable::Global))?
     }
 }

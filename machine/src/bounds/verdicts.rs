@@ -11,7 +11,7 @@ use shadow::tags::{ID_SHIFT, Reason, Suspect, UNLIMITED, Verdict};
 use super::catalogue::{Kind, LARGEST};
 use super::folding::Stray;
 use super::lifetimes::{self, Life};
-use super::locals::frame_holding;
+use super::locals::{Holder, frame_holding};
 use super::{Bounds, Extent, Variable};
 
 /// A pointer that is further than this from its object has more likely been moved to another on purpose.
@@ -185,7 +185,7 @@ pub fn covered_return_address(
     };
     let mut words = (start.checked_next_multiple_of(8)?..start.saturating_add(length)).step_by(8);
     (length > SHORT || words.any(is_plausible)).then_some(())?;
-    let (frame, top) = frame_holding(guest, objects, start, DEEPEST_FRAME)?;
+    let Holder { code: frame, top, .. } = frame_holding(guest, objects, start, DEEPEST_FRAME)?;
     let address = top.checked_sub(8).filter(|&own| own >= start && own - start < length)?;
     is_plausible(address).then_some(Violation::ReturnAddress { address, frame })
 }

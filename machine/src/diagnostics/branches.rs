@@ -138,7 +138,7 @@ impl Diagnostics {
             self.reporter.count_harmless_branches(-1);
         }
         self.branches.charge(pc, 0);
-        let sites = guest.memory.heap.stacks.frames(stack);
+        let sites = &guest.memory.heap.stacks.frames(stack);
         let Some(context) = self.reporter.admit(&ErrorKind::UninitCondition, sites) else { return true };
         let (frames, used) = (self.tracer.frames(sites), self.stack(guest));
         let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);

@@ -34,7 +34,7 @@ impl<'a> ErrorContext<'a> {
     }
 
     pub fn frames(&mut self, stack: StackId) -> Stack {
-        self.tracer.frames(self.guest.memory.heap.stacks.frames(stack))
+        self.tracer.frames(&self.guest.memory.heap.stacks.frames(stack))
     }
 
     pub fn address(&mut self, address: u64) -> Address {

@@ -53,9 +53,10 @@ pub fn search(
     let mut records = BTreeMap::new();
     for (stack, reach, tally) in leaks.groups {
         let kind = kind_of(reach);
-        let frames = guest.memory.heap.stacks.frames(stack);
+        let mut frames = guest.memory.heap.stacks.frames(stack);
+        frames.truncate(options.resolution);
         let empty = LossRecord { kind, direct: Amount::default(), indirect_bytes: 0, stack: stack.0 };
-        let record = records.entry((&frames[..frames.len().min(options.resolution)], kind)).or_insert(empty);
+        let record = records.entry((frames, kind)).or_insert(empty);
         record.direct += amount(tally);
         record.indirect_bytes += tally.indirect_bytes;
     }

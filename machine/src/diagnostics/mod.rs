@@ -146,7 +146,7 @@ impl Diagnostics {
         }
         // A stack that has been seen before is recalled without unwinding it.
         let stack = earlier.unwrap_or_else(|| self.stack_id(guest));
-        let frames = guest.memory.heap.stacks.frames(stack);
+        let frames = &guest.memory.heap.stacks.frames(stack);
         let Some(context) = self.reporter.admit(&kind, frames) else { return };
         let stack = self.tracer.frames(frames);
         let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
@@ -197,7 +197,7 @@ impl Diagnostics {
 
     /// Reports an error that belongs to an earlier moment, such as the opening of a descriptor.
     pub fn report_at(&mut self, guest: &Guest, stack: StackId, kind: ErrorKind, details: Details) {
-        let addresses = guest.memory.heap.stacks.frames(stack);
+        let addresses = &guest.memory.heap.stacks.frames(stack);
         if let Some(context) = self.reporter.admit(&kind, addresses) {
             let stack = self.tracer.frames(addresses);
             self.reporter.report(context, kind, self.process.thread, stack, || details);
@@ -268,7 +268,7 @@ impl Diagnostics {
     pub fn check_leaks(&mut self, guest: &Guest, threads: &Threads, listing: LeakListing) {
         let search = leaks::search(guest, threads, &self.options.leaks, |_, _, _| {});
         let symbolise =
-            |stack, detail| self.tracer.frames_with(guest.memory.heap.stacks.frames(StackId(stack)), detail);
+            |stack, detail| self.tracer.frames_with(&guest.memory.heap.stacks.frames(StackId(stack)), detail);
         self.reporter.report_leaks(search, listing, self.process.thread, symbolise);
     }
 

@@ -53,7 +53,7 @@ impl Tracer {
             self.sites.len() < depth
         };
         if self.longest_merged_cycle > 0
-            || !self.objects.unwind_plainly(registers(guest), &GuestStack(&guest.memory), add)
+            || !self.objects.unwind_plainly(registers(guest), &GuestStack(guest), add)
         {
             self.unwind_generally(guest, depth);
         }
@@ -63,7 +63,7 @@ impl Tracer {
     #[inline(never)]
     fn unwind_generally(&mut self, guest: &Guest, depth: usize) {
         self.sites.clear();
-        self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+        self.objects.unwind(registers(guest), &GuestStack(guest), |frame| {
             let recent = self.sites.len().saturating_sub(self.longest_merged_cycle);
             match self.sites[recent..].iter().position(|&site| site == frame.site.0) {
                 Some(repeated) => self.sites.truncate(recent + repeated + 1),
@@ -76,7 +76,7 @@ impl Tracer {
     /// The same frames, kept for a later report. `depth` is the same in every call.
     #[inline(always)]
     pub fn stack_id(&mut self, guest: &mut Guest, depth: usize) -> StackId {
-        match self.objects.recall(&registers(guest), &GuestStack(&guest.memory)) {
+        match self.objects.recall(&registers(guest), &GuestStack(guest)) {
             Ok(id) => StackId(id),
             Err(miss) => self.new_stack_id(guest, depth, miss),
         }
@@ -90,7 +90,7 @@ impl Tracer {
         }
         let Self { objects, sites, walk, .. } = self;
         walk.clear();
-        objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+        objects.unwind(registers(guest), &GuestStack(guest), |frame| {
             walk.push(frame);
             walk.len() < depth
         });
@@ -104,7 +104,7 @@ impl Tracer {
     /// The running thread's frames, with their registers.
     pub fn activations(&mut self, guest: &Guest) -> Vec<Activation> {
         let mut frames = Vec::new();
-        self.objects.unwind(registers(guest), &GuestStack(&guest.memory), |frame| {
+        self.objects.unwind(registers(guest), &GuestStack(guest), |frame| {
             frames.push(frame);
             frames.len() < DEEPEST_SEARCH
         });

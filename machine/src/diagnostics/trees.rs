@@ -47,14 +47,14 @@ impl Diagnostics {
         });
         let width = if self.options.heap.tree == HeapTree::Full { COLUMNS.len() } else { 2 };
         let rows = by_stack.into_iter().map(|(stack, amounts)| {
-            (self.tracer.frames(guest.memory.heap.stacks.frames(StackId(stack))), amounts[..width].to_vec())
+            (self.tracer.frames(&guest.memory.heap.stacks.frames(StackId(stack))), amounts[..width].to_vec())
         });
         let tree = CallTree { columns: &COLUMNS[..width], rows: rows.collect() };
         self.reporter.write_tree("memory", pattern.unwrap_or(&self.options.heap.tree_file), &tree);
     }
 
     pub fn write_leak_tree(&mut self, guest: &Guest, pattern: &OsStr) {
-        let symbolise = |stack| self.tracer.frames(guest.memory.heap.stacks.frames(StackId(stack)));
+        let symbolise = |stack| self.tracer.frames(&guest.memory.heap.stacks.frames(StackId(stack)));
         self.reporter.write_leak_tree(pattern, symbolise);
     }
 }

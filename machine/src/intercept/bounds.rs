@@ -6,6 +6,7 @@ use shadow::tags::{Reason, Suspect};
 
 use super::call::Call;
 use crate::bounds::{self, Violation};
+use crate::diagnostics::Diagnostics;
 use crate::diagnostics::overruns::access_kind;
 
 /// A copy to the stack is taken for whole frames, which are being restored, if it brings this many bytes.
@@ -25,6 +26,16 @@ impl Call<'_> {
 
     #[inline(never)]
     fn check_variable(&mut self, start: u64, length: u64, size: u64, write: bool) -> u64 {
+        let (guest, Diagnostics { bounds, tracer, .. }) = (&*self.guest, &mut *self.diagnostics);
+        let passes = match bounds::argument_tag(guest, start) {
+            Some(tag) => bounds::admits(guest, tag, start, length),
+            None => bounds.has_room(guest, &mut tracer.objects, start, length, write),
+        };
+        if passes { length } else { self.judge_range(start, length, size, write) }
+    }
+
+    #[inline(never)]
+    fn judge_range(&mut self, start: u64, length: u64, size: u64, write: bool) -> u64 {
         let Some(violation) = self.violation(start, length, write) else { return length };
         let (address, thread) = (violation.address(), self.diagnostics.process.thread);
         let is_left_to_caller = write && self.runtime.stdio_calls.is_in_one(self.guest, thread);
@@ -48,9 +59,6 @@ impl Call<'_> {
     fn violation(&mut self, start: u64, length: u64, write: bool) -> Option<Violation> {
         let (guest, diagnostics) = (&mut *self.guest, &mut *self.diagnostics);
         if let Some(tag) = bounds::argument_tag(guest, start).filter(|_| diagnostics.trial.is_none()) {
-            if bounds::admits(guest, tag, start, length) {
-                return None;
-            }
             let suspect = Suspect { address: start, size: length, write, reason: Reason::Tag(tag) };
             if let Ok(violation) = diagnostics.bounds.judge(guest, &mut diagnostics.tracer.objects, suspect) {
                 return Some(violation);

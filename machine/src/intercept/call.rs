@@ -1,6 +1,7 @@
 //! One call of a replaced function: its arguments, and its reports.
 
-use cpu::{Origin, Slot, Value};
+use cpu::{Origin, OriginPair, Slot, Value};
+use jit::Outcome;
 use report::{Details, ErrorKind};
 use shadow::heap::StackId;
 use shadow::{Fault, Finding, Guest};
@@ -95,6 +96,27 @@ impl Call<'_> {
             self.diagnostics.finding(self.guest, Finding::UndefinedValue { size: 8, undefined, origin });
         } else if undefined != 0 {
             self.report_condition(undefined, origin);
+        }
+    }
+
+    #[cold]
+    pub(super) fn end_with(&mut self, exit: Exit) -> Outcome {
+        match exit {
+            Exit::UndefinedSign(order, origin) => {
+                let origins = OriginPair::new(origin, origin);
+                self.guest.cpu.write(Slot::RAX, Value { bits: order.into(), undefined: 1 << 31, origins });
+                Outcome::Return
+            }
+            Exit::Decline => Outcome::RunOriginal,
+            Exit::Jump(target) => Outcome::Jump(target),
+            Exit::Fault(fault) => {
+                if let (Fault::Page { address, write, mapped: false }, [None, None]) =
+                    (fault, self.last_invalid)
+                {
+                    self.diagnostics.finding(self.guest, Finding::InvalidAccess { address, size: 1, write });
+                }
+                Outcome::Fault(fault)
+            }
         }
     }
 

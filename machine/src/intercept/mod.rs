@@ -25,11 +25,11 @@ mod wrapping;
 use cpu::Slot;
 use jit::{CodeInfo, Engine, Outcome};
 use loader::{Object, Symbol, SymbolKind};
-use shadow::{Fault, Finding, Guest, UndoLog};
+use shadow::{Finding, Guest, UndoLog};
 
 use crate::Options;
 use crate::diagnostics::Diagnostics;
-use call::{Call, Exit, Intercept, Replacement};
+use call::{Call, Intercept, Replacement};
 use filters::Filters;
 use runtime::Runtime;
 use selection::Survey;
@@ -138,23 +138,7 @@ impl Interceptor {
                 call.guest.cpu.set(Slot::RAX, result);
                 Outcome::Return
             }
-            Err(Exit::UndefinedSign(order, origin)) => {
-                let origins = cpu::OriginPair::new(origin, origin);
-                guest
-                    .cpu
-                    .write(cpu::Slot::RAX, cpu::Value { bits: order.into(), undefined: 1 << 31, origins });
-                Outcome::Return
-            }
-            Err(Exit::Decline) => Outcome::RunOriginal,
-            Err(Exit::Jump(target)) => Outcome::Jump(target),
-            Err(Exit::Fault(fault)) => {
-                if let (Fault::Page { address, write, mapped: false }, [None, None]) =
-                    (fault, call.last_invalid)
-                {
-                    diagnostics.finding(guest, Finding::InvalidAccess { address, size: 1, write });
-                }
-                Outcome::Fault(fault)
-            }
+            Err(exit) => call.end_with(exit),
         }
     }
 

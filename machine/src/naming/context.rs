@@ -98,7 +98,7 @@ fn frames<'a>(guest: &Guest, objects: &'a Objects, activations: &[Activation]) -
         }));
         let high = std::array::from_fn(|index| registers[Register::R12.number() + index]);
         registers = Default::default();
-        let callers = objects.callers_high_registers(activation, high, &GuestStack(&guest.memory));
+        let callers = objects.callers_high_registers(activation, high, &GuestStack(guest));
         registers[Register::R12.number()..].copy_from_slice(&callers);
     }
     frames
@@ -244,7 +244,7 @@ impl StackMemory for Context<'_> {
     }
 
     fn is_code(&self, address: u64) -> bool {
-        GuestStack(&self.guest.borrow().memory).is_code(address)
+        GuestStack(&self.guest.borrow()).is_code(address)
     }
 }
 

@@ -277,7 +277,7 @@ impl Request<'_> {
         let search = leaks::search(self.guest, threads, &options, |_, _, _| {});
         let listing = if is_summary { LeakListing::SummaryOnly } else { listing };
         let symbolise =
-            |stack, detail| tracer.frames_with(self.guest.memory.heap.stacks.frames(StackId(stack)), detail);
+            |stack, detail| tracer.frames_with(&self.guest.memory.heap.stacks.frames(StackId(stack)), detail);
         reporter.list_leaks(search, (listing, kinds, most as usize), process.thread, symbolise);
         if is_tree {
             self.diagnostics.write_leak_tree(self.guest, "xtleak.kcg.%p.%n".as_ref());
@@ -298,14 +298,14 @@ impl Request<'_> {
                 break;
             };
             let (options, stacks) = (&self.diagnostics.options.leaks, &self.guest.memory.heap.stacks);
-            let frames = |stack| stacks.frames(stack).iter().take(options.resolution);
+            let frames = |stack| stacks.frames(stack).into_iter().take(options.resolution);
             let mut blocks = Vec::new();
             leaks::search(self.guest, threads, options, |block, stack, kind| {
                 if kind == record.kind && frames(stack).eq(frames(StackId(record.stack))) {
                     blocks.push(block);
                 }
             });
-            let stack = self.diagnostics.tracer.frames(stacks.frames(StackId(record.stack)));
+            let stack = self.diagnostics.tracer.frames(&stacks.frames(StackId(record.stack)));
             self.diagnostics.reporter.warn(&format!("The blocks of loss record {number}, allocated"), &stack);
             for block in blocks.into_iter().take(most as usize) {
                 self.say(&format!("{:#x}[{}]", block.start, block.end - block.start));

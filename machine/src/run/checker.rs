@@ -172,7 +172,9 @@ impl Observer for KernelObserver<'_> {
 
     fn overruns_variable(&mut self, guest: &Guest, address: u64, length: u64) -> bool {
         let Checker { diagnostics, interceptor, .. } = self.checker;
-        diagnostics.overrun(guest, address, length).is_some()
+        diagnostics.bounds.may_describe(address)
+            && !diagnostics.bounds.has_room(guest, &mut diagnostics.tracer.objects, address, length, false)
+            && diagnostics.overrun(guest, address, length).is_some()
             && !interceptor.will_check_on_return(guest, diagnostics)
     }
 

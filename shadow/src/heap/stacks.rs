@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
 
 /// Names a stack in [`Stacks`]. The default one is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -17,9 +18,9 @@ struct Bucket {
 
 #[derive(Default)]
 pub struct Stacks {
-    /// Every stack's addresses, end to end.
-    addresses: Vec<u64>,
-    /// Where each stack but the empty one ends in `addresses`.
+    /// Every stack, end to end. A frame is its distance from the one before, in seven bits a byte.
+    bytes: Vec<u8>,
+    /// Where each stack but the empty one ends in `bytes`.
     ends: Vec<usize>,
     /// A hash table with linear probing, which finds a new stack's place with one cache miss.
     table: Vec<Bucket>,
@@ -32,11 +33,17 @@ impl Stacks {
             self.grow();
         }
         let hash = FxBuildHasher.hash_one(frames) as u32;
-        let at = self.probe(hash, |bucket| bucket.hash == hash && self.frames(bucket.id) == frames);
+        // Packing hides some of the wait for the bucket.
+        crate::host::prefetch(&self.table[hash as usize & (self.table.len() - 1)]);
+        let start = self.bytes.len();
+        pack(frames, &mut self.bytes);
+        let at =
+            self.probe(hash, |bucket| bucket.hash == hash && *self.packed(bucket.id) == self.bytes[start..]);
         if self.table[at].id == StackId::default() {
-            self.addresses.extend_from_slice(frames);
-            self.ends.push(self.addresses.len());
+            self.ends.push(self.bytes.len());
             self.table[at] = Bucket { hash, id: StackId(self.ends.len() as u32) };
+        } else {
+            self.bytes.truncate(start);
         }
         self.table[at].id
     }
@@ -62,9 +69,33 @@ impl Stacks {
         }
     }
 
-    pub fn frames(&self, id: StackId) -> &[u64] {
+    fn packed(&self, id: StackId) -> &[u8] {
         let end = |id: u32| id.checked_sub(1).map_or(0, |index| self.ends[index as usize]);
-        &self.addresses[end(id.0.saturating_sub(1))..end(id.0)]
+        &self.bytes[end(id.0.saturating_sub(1))..end(id.0)]
+    }
+
+    pub fn frames(&self, id: StackId) -> SmallVec<[u64; 16]> {
+        let mut last = 0u64;
+        let unpack = |groups: &[u8]| {
+            let folded = groups.iter().rev().fold(0, |folded, &byte| folded << 7 | u64::from(byte & 0x7f));
+            last = last.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
+            last
+        };
+        self.packed(id).split_inclusive(|&byte| byte < 0x80).map(unpack).collect()
+    }
+}
+
+fn pack(frames: &[u64], bytes: &mut Vec<u8>) {
+    let mut last = 0;
+    for &frame in frames {
+        let distance = frame.wrapping_sub(std::mem::replace(&mut last, frame)) as i64;
+        // The sign goes to the lowest bit.
+        let mut folded = (distance << 1 ^ distance >> 63) as u64;
+        while folded >= 0x80 {
+            bytes.push(folded as u8 | 0x80);
+            folded >>= 7;
+        }
+        bytes.push(folded as u8);
     }
 }
 
@@ -74,12 +105,13 @@ mod tests {
 
     #[test]
     fn each_stack_keeps_its_own_number_as_the_table_grows() {
-        let (mut stacks, frames) =
-            (Stacks::default(), |number: u64| vec![number / 3; 1 + number as usize % 3]);
+        let (mut stacks, frames) = (Stacks::default(), |number: u64| {
+            [number / 3, !number << 40, 0][..1 + number as usize % 3].to_vec()
+        });
         for _ in 0..2 {
             for number in 0..200_000 {
                 let id = stacks.intern(&frames(number));
-                assert_eq!((id, stacks.frames(id)), (StackId(number as u32 + 1), &frames(number)[..]));
+                assert_eq!((id, stacks.frames(id).to_vec()), (StackId(number as u32 + 1), frames(number)));
             }
         }
     }

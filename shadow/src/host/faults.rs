@@ -12,7 +12,10 @@ pub const SIGNALS: [c_int; 4] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc
 
 const SEGV_ACCERR: c_int = 2;
 
-static RECOVER_COMPILED: OnceLock<fn(c_int, &mut ucontext_t) -> bool> = OnceLock::new();
+/// Is given the signal, the fault if it is one of memory, and the context.
+type Recovery = fn(c_int, Option<Fault>, &mut ucontext_t) -> bool;
+
+static RECOVER_COMPILED: OnceLock<Recovery> = OnceLock::new();
 static FORWARD_SENT: OnceLock<fn(&siginfo_t, &mut ucontext_t)> = OnceLock::new();
 
 thread_local! {
@@ -20,7 +23,7 @@ thread_local! {
 }
 
 /// Has `recover` look at each fault first. It returns whether it took one.
-pub fn on_compiled_code_fault(recover: fn(c_int, &mut ucontext_t) -> bool) {
+pub fn on_compiled_code_fault(recover: Recovery) {
     RECOVER_COMPILED.get_or_init(|| recover);
 }
 
@@ -60,18 +63,20 @@ extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) 
     if signal == libc::SIGSEGV && lazy::back(address, info.si_code == SEGV_ACCERR) {
         return;
     }
-    if RECOVER_COMPILED.get().is_some_and(|recover| recover(signal, context)) {
+    const WRITE_BIT: i64 = 2;
+    let write = context.uc_mcontext.gregs[libc::REG_ERR as usize] & WRITE_BIT != 0;
+    let fault = match signal {
+        libc::SIGBUS => Fault::Bus { address, write },
+        _ => Fault::Page { address, write, mapped: info.si_code == SEGV_ACCERR },
+    };
+    let of_memory = matches!(signal, libc::SIGSEGV | libc::SIGBUS).then_some(fault);
+    if RECOVER_COMPILED.get().is_some_and(|recover| recover(signal, of_memory, context)) {
         return;
     }
     let registers = &mut context.uc_mcontext.gregs;
     let pc = registers[libc::REG_RIP as usize] as u64;
     if let Some(resume) = access::resume_address(pc) {
-        const WRITE_BIT: i64 = 2;
-        let write = registers[libc::REG_ERR as usize] & WRITE_BIT != 0;
-        LAST.set(match signal {
-            libc::SIGBUS => Fault::Bus { address, write },
-            _ => Fault::Page { address, write, mapped: info.si_code == SEGV_ACCERR },
-        });
+        LAST.set(fault);
         registers[libc::REG_RIP as usize] = resume as i64;
         registers[libc::REG_R11 as usize] = 1;
     } else {

@@ -18,7 +18,7 @@ mod vector;
 pub use allocator::Allocator;
 pub(crate) use planes::{LARGE_RUN, LONG_RUN};
 pub(crate) use planes::{Plane, Planes};
-pub(crate) use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_at};
 pub(crate) use residence::peak_residence;
 pub use vector::equal_bytes;
 pub(crate) use vector::{fill_falling, fill_words};

@@ -4,7 +4,7 @@ use super::{Plane, Planes};
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
 #[inline(always)]
-fn prefetch_at(address: u64) {
+pub fn prefetch_at(address: u64) {
     // SAFETY: a prefetch has no effect that a program can see, whatever the address.
     unsafe { _mm_prefetch::<_MM_HINT_T0>(address as *const i8) };
 }

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 pub trait Variables {
     fn code_at(&mut self, pc: u64, memory: &Memory) -> Code;
+    /// The return address of the function that runs at `pc` lies this far above the register.
+    fn return_slot_at(&self, pc: u64) -> Option<(Slot, i64)>;
     fn global_at(&mut self, address: u64) -> Option<Variable>;
     /// `offset` and the answer count from the thread pointer.
     fn thread_local_at(&mut self, offset: u64) -> Option<Variable>;

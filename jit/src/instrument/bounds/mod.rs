@@ -51,6 +51,11 @@ impl BoundsPass {
         std::mem::take(&mut self.has_outdated_code)
     }
 
+    /// See [`Variables::return_slot_at`].
+    pub fn return_slot_at(&self, pc: u64) -> Option<(Slot, i64)> {
+        self.variables.as_ref()?.borrow().return_slot_at(pc)
+    }
+
     pub fn run(&mut self, block: &mut Block, memory: &mut Memory) {
         let Some(variables) = &self.variables else { return };
         let variables = &mut *variables.borrow_mut();

@@ -4,6 +4,7 @@
 //! it has no AES or x87 at all. So a shuffle or a store with the same operands goes through register
 //! allocation, and is then overwritten with the host's instruction.
 
+use crate::host::tables::LinkSlot;
 use cranelift_codegen::ir::SourceLoc;
 use iced_x86::{Code, Decoder, DecoderOptions, Encoder, Instruction, Mnemonic, OpKind};
 
@@ -16,6 +17,8 @@ pub struct Substitute {
     pub replacement: Replacement,
     /// The source location that it would have had.
     pub location: SourceLoc,
+    /// Where it is to lead, if it is a direct call or tail call.
+    pub link: Option<LinkSlot>,
 }
 
 pub enum Replacement {
@@ -26,6 +29,8 @@ pub enum Replacement {
     Effect(Vec<Instruction>),
     /// The placeholder is a return or a tail call.
     Epilogue,
+    /// It is a call, and stays.
+    Nothing,
 }
 
 impl Substitute {
@@ -45,6 +50,7 @@ impl Substitute {
                 let old = find(code, &|old| old.op0_kind() == OpKind::Memory && old.try_immediate(1).is_ok());
                 overwrite(code, &old, all.iter().map(|&new| on_memory_of(&old, new)), encoder);
             }
+            Replacement::Nothing => {}
             Replacement::Epilogue => super::frameless::replace_epilogue(code),
         }
     }

@@ -20,6 +20,7 @@ impl Emitter<'_> {
             .chain([self.routine(Routine::Helper(helper))]);
         let values: Vec<_> = words.map(|word| self.wide(word)).collect();
         let imports = self.imports;
+        self.recent.clear();
         if self.is_cold() {
             self.ins().call(imports.helper, &values);
         } else {

@@ -65,18 +65,30 @@ impl Emitter<'_> {
 
     /// The shadow of up to eight bytes. For more, something that is zero if the shadow is.
     pub fn load_shadow(&mut self, address: Word, size: u64) -> Word {
+        if size > 16 {
+            let lanes = self.gather_shadow(None, address, size);
+            return self.ins().vany_true(lanes).into();
+        }
         let place = self.shadow_place(address);
         if size < 4 {
             return self.load_extended(Width::of_bytes(size as usize), place.0, place.1).into();
         }
-        let (ty, unit) =
-            if size > 16 { (I8X16, 16) } else { (type_of(Width::of_bytes(size.min(8) as usize)), 8) };
-        let mut any = self.load_at(ty, place, 0);
-        for skip in (unit..size).step_by(unit as usize) {
-            let part = self.load_at(ty, place, skip.min(size - unit));
-            any = self.ins().bor(any, part);
+        let low = self.load_at(type_of(Width::of_bytes(size.min(8) as usize)), place, 0);
+        if size <= 8 {
+            return low.into();
         }
-        if size > 16 { self.ins().vany_true(any) } else { any }.into()
+        let high = self.load_at(I64, place, size - 8);
+        self.ins().bor(low, high).into()
+    }
+
+    /// A vector that is zero if `before` and the shadow of 16 bytes or more are.
+    pub fn gather_shadow(&mut self, before: Option<Value>, address: Word, size: u64) -> Value {
+        let place = self.shadow_place(address);
+        let all = (0..size).step_by(16).fold(before, |before, skip| {
+            let part = self.load_at(I8X16, place, skip.min(size - 16));
+            Some(before.map_or(part, |before| self.ins().bor(before, part)))
+        });
+        all.expect("there is a part")
     }
 
     pub fn store_bits(&mut self, place: MemOperand, width: Width, bits: Word) {

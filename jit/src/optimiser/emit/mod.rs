@@ -12,6 +12,7 @@ mod scalar;
 
 pub use lanes::{float_lanes_of, float_of, lanes_of};
 pub use memory::MemOperand;
+pub use placeholders::Callee;
 
 use super::cranelift::substitute::Substitute;
 use crate::host::routines::Linker;
@@ -67,6 +68,9 @@ pub struct Imports {
     pub helper_signature: SigRef,
     /// Calls a helper, and keeps every register.
     pub helper: FuncRef,
+    /// Stand for other code in direct calls and tail calls, until those are linked.
+    pub linked: FuncRef,
+    pub tail_linked: FuncRef,
     pub linker: Linker,
 }
 
@@ -78,6 +82,8 @@ pub struct Emitter<'f> {
     pub substitutes: Vec<Substitute>,
     /// The 64-bit values that narrow ones were cut from, where their upper bits are zero.
     extensions: SecondaryMap<Value, PackedOption<Value>>,
+    /// The last sums and extensions that the current block has made of words.
+    recent: Vec<(Word, Width, Value)>,
     /// Results of float operations, whose flags the guest can see.
     flag_raisers: Vec<Value>,
 }
@@ -89,8 +95,8 @@ impl<'f> Emitter<'f> {
         let entry = cursor.func.dfg.make_block();
         let base = cursor.func.dfg.append_block_param(entry, I64);
         cursor.insert_block(entry);
-        let (substitutes, extensions, flag_raisers) = Default::default();
-        let mut emitter = Emitter { cursor, imports, base, substitutes, extensions, flag_raisers };
+        let (substitutes, extensions, recent, flag_raisers) = Default::default();
+        let mut emitter = Emitter { cursor, imports, base, substitutes, extensions, recent, flag_raisers };
         emitter.load_base();
         emitter
     }
@@ -118,6 +124,7 @@ impl<'f> Emitter<'f> {
     }
 
     pub fn switch_to(&mut self, block: Block) {
+        self.recent.clear();
         self.cursor.goto_bottom(block);
     }
 

@@ -1,18 +1,26 @@
 //! Emits the placeholders that are overwritten with host instructions once the code is compiled.
 
 use super::{Emitter, MemOperand, Word};
+use crate::host::tables::LinkSlot;
 use crate::optimiser::cranelift::substitute::{Replacement, SUBSTITUTE, Substitute};
 use cpu::ir::Width;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::types::I8X16;
-use cranelift_codegen::ir::{ConstantData, InstBuilder, SourceLoc, Value};
+use cranelift_codegen::ir::{ConstantData, Inst, InstBuilder, SourceLoc, Value};
 use iced_x86::{Code, Instruction};
+
+/// Compiled code, or a routine that is entered as that is.
+#[derive(Clone, Copy)]
+pub enum Callee {
+    At(Value),
+    Linked(LinkSlot),
+}
 
 impl Emitter<'_> {
     fn placeholder<T>(&mut self, replacement: Replacement, emit: impl FnOnce(&mut Self) -> T) -> T {
         let location = self.cursor.srcloc();
         self.cursor.set_srcloc(SourceLoc::new(SUBSTITUTE | self.substitutes.len() as u32));
-        self.substitutes.push(Substitute { replacement, location });
+        self.substitutes.push(Substitute { replacement, location, link: None });
         let result = emit(self);
         self.cursor.set_srcloc(location);
         result
@@ -23,11 +31,39 @@ impl Emitter<'_> {
         self.placeholder(Replacement::Epilogue, |this| this.ins().return_(&[address]));
     }
 
-    pub fn tail_call(&mut self, code: Value, argument: Value) {
-        let signature = self.imports.tail_signature;
-        self.placeholder(Replacement::Epilogue, |this| {
-            this.ins().return_call_indirect(signature, code, &[argument])
-        });
+    /// Gives the address that the guest has returned to.
+    pub fn call_code(&mut self, code: Callee, argument: Value) -> Value {
+        let imports = self.imports;
+        let call = match code {
+            Callee::At(code) => self.ins().call_indirect(imports.signature, code, &[argument]),
+            Callee::Linked(link) => {
+                self.linked(link, Replacement::Nothing, |this| this.ins().call(imports.linked, &[argument]))
+            }
+        };
+        self.cursor.func.dfg.first_result(call)
+    }
+
+    pub fn tail_call(&mut self, code: Callee, argument: Value) {
+        let imports = self.imports;
+        match code {
+            Callee::At(code) => self.placeholder(Replacement::Epilogue, |this| {
+                this.ins().return_call_indirect(imports.tail_signature, code, &[argument])
+            }),
+            Callee::Linked(link) => self.linked(link, Replacement::Epilogue, |this| {
+                this.ins().return_call(imports.tail_linked, &[argument])
+            }),
+        };
+    }
+
+    fn linked(
+        &mut self,
+        link: LinkSlot,
+        replacement: Replacement,
+        emit: impl FnOnce(&mut Self) -> Inst,
+    ) -> Inst {
+        let (number, inst) = (self.substitutes.len(), self.placeholder(replacement, emit));
+        self.substitutes[number].link = Some(link);
+        inst
     }
 
     /// `code`, a 128-bit VEX instruction, on `a` and `b`. One with a single source takes `b`.

@@ -9,6 +9,9 @@ use cranelift_codegen::ir::{InstBuilder, InstructionData, MemFlagsData, Opcode, 
 use cranelift_codegen::isa::CallConv;
 use shadow::rules::Bits;
 
+/// Keeping more sums and extensions for reuse would spill them.
+const MOST_RECENT: usize = 3;
+
 impl Emitter<'_> {
     /// The narrowest width that is known to hold the word.
     pub fn width_of(&self, word: Word) -> Width {
@@ -27,6 +30,21 @@ impl Emitter<'_> {
 
     /// The word's low bits as a value of that width.
     pub fn narrow(&mut self, word: Word, width: Width) -> Value {
+        if word.value.is_none() || word.offset == 0 && self.width_of(word) >= width {
+            return self.materialise(word, width);
+        }
+        let known = self.recent.iter().find(|known| (known.0, known.1) == (word, width));
+        known.map(|known| known.2).unwrap_or_else(|| {
+            let value = self.materialise(word, width);
+            if self.recent.len() == MOST_RECENT {
+                self.recent.remove(0);
+            }
+            self.recent.push((word, width, value));
+            value
+        })
+    }
+
+    fn materialise(&mut self, word: Word, width: Width) -> Value {
         let (ty, offset) = (type_of(width), (word.offset & width.mask()) as i64);
         let Some(mut value) = word.value else { return self.ins().iconst(ty, offset) };
         if self.value_type(value).bits() < ty.bits() {

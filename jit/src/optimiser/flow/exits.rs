@@ -10,7 +10,7 @@ use crate::blocks::Hazards;
 use crate::host::routines::{Helper, Routine};
 use crate::host::tables::{self, displacement};
 use crate::optimiser::deopt::Cause;
-use crate::optimiser::emit::Word;
+use crate::optimiser::emit::{Callee, Word};
 use crate::optimiser::region::Edge;
 use crate::optimiser::registers::State;
 use cpu::flags::Condition;
@@ -27,7 +27,7 @@ impl RegionBuilder<'_> {
         let exit = u64::from(self.number) << 32 | u64::from(self.side_exit(cause));
         let [code, exit] =
             [self.x.routine(Routine::Resume), Word::constant(exit)].map(|word| self.x.wide(word));
-        self.x.tail_call(code, exit);
+        self.x.tail_call(Callee::At(code), exit);
     }
 
     /// The host code for an address that is not known in advance.
@@ -52,15 +52,12 @@ impl RegionBuilder<'_> {
     }
 
     /// The code and its argument for leaving the region, with everything stored.
-    fn prepare_transfer(&mut self, edge: Edge, target: Word) -> (Value, Value) {
+    fn prepare_transfer(&mut self, edge: Edge, target: Word) -> (Callee, Value) {
         self.flush_registers();
         self.flush_stack_use();
         let code = match edge {
-            Edge::Linked(link) => {
-                let code = self.x.load_field(displacement(link.field(tables::ARRIVAL)));
-                self.x.wide(code)
-            }
-            Edge::Node(_) | Edge::Cold => self.look_up(target),
+            Edge::Linked(link) => Callee::Linked(link),
+            Edge::Node(_) | Edge::Cold => Callee::At(self.look_up(target)),
         };
         (code, self.x.wide(target))
     }
@@ -68,9 +65,7 @@ impl RegionBuilder<'_> {
     /// Runs code elsewhere until it returns to `expected`.
     fn call(&mut self, edge: Edge, target: Word, expected: u64) {
         let (code, target) = self.prepare_transfer(edge, target);
-        let (signature, is_cold) = (self.x.imports.signature, self.node.frequency < COLD);
-        let call = self.x.ins().call_indirect(signature, code, &[target]);
-        let returned = self.x.cursor.func.dfg.first_result(call);
+        let (returned, is_cold) = (self.x.call_code(code, target), self.node.frequency < COLD);
         let elsewhere =
             self.x.compare(IntCC::NotEqual, Width::W64, returned.into(), Word::constant(expected));
         let (elsewhere, block, next) =

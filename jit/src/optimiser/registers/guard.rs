@@ -120,7 +120,16 @@ impl Registers<'_> {
         }
     }
 
+    /// As `defer_guard`, for the shadow of more than 16 bytes.
+    pub fn defer_wide_guard(&mut self, address: Word, size: u64) {
+        self.state.deferred_lanes = Some(self.x.gather_shadow(self.state.deferred_lanes, address, size));
+    }
+
     pub fn check_deferred(&mut self) {
+        if let Some(lanes) = self.state.deferred_lanes.take() {
+            let any = self.x.ins().vany_true(lanes);
+            self.trap_if(any.into(), Cause::Unexpected);
+        }
         let deferred = std::mem::replace(&mut self.state.deferred, Word::ZERO);
         if deferred != Word::ZERO {
             self.trap_if(deferred, Cause::Unexpected);

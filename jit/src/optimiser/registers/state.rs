@@ -129,6 +129,8 @@ pub struct State {
     pub point: Option<OpenPoint>,
     /// Not zero if a deferred guard since the point has failed.
     pub deferred: Word,
+    /// The same, for the shadows of wide accesses.
+    pub deferred_lanes: Option<Value>,
     /// The memory read since the point.
     pub read: SmallVec<[Option<Extent>; 4]>,
     /// What `Cpu::ticks_left` holds, and the ticks that have passed since.
@@ -160,6 +162,7 @@ impl State {
             addressability: None,
             point: None,
             deferred: Word::ZERO,
+            deferred_lanes: None,
             read: SmallVec::new(),
             ticks_left: None,
             ticks: 0,

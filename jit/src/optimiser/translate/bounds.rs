@@ -9,6 +9,7 @@ use crate::semantics::Backend;
 use crate::tagging::{self, TagBackend};
 use cpu::Slot;
 use cpu::ir::{Address, BinaryOp, BoundsOp, Width};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData};
 use shadow::layout::V_PLANE;
@@ -140,15 +141,28 @@ impl Translator<'_> {
         tagging::run(self, op);
     }
 
-    /// Most stores never go to the stack, and only test that.
+    /// Most stores never go to the stack, and most others stay in their own frame. They only test that.
     pub fn lower_return_guard(&mut self, _: Slot, bytes: u8, address: Address) {
         self.ensure_deopt_point();
         let address = self.address_bits(address);
-        if self.profiled(self.node.profile.stack_stores) {
-            tagging::guard_return_addresses(self, address, bytes, |this, at| this.x.load_shadow(at, 8));
-        } else {
-            let may_be_stack = tagging::is_above_stack_pointer(self, address);
-            self.suspect_if(may_be_stack);
+        if !self.profiled(self.node.profile.stack_stores) {
+            let top = self.bits(Slot::RSP);
+            let (address, top) = (address.plus(top.offset.wrapping_neg()), Word { offset: 0, ..top });
+            let is_above = self.x.compare(IntCC::UnsignedGreaterThanOrEqual, Width::W64, address, top);
+            return self.exit_if(is_above, Cause::Unexpected);
         }
+        if self.node.profile.stores_to_callers || self.escape.is_some() {
+            return tagging::guard_return_addresses(self, address, bytes, |this, at| {
+                this.x.load_shadow(at, 8)
+            });
+        }
+        let known = self.node.return_slots.iter().find(|slot| slot.0 == self.instruction);
+        let (base, above) = known.map_or((Slot::RSP, 0), |&(_, base, above)| (base, above));
+        let (last, slot) = (address.plus(u64::from(bytes) - 1), self.bits(base).plus(above as u64));
+        let (last, base) = (last.plus(slot.offset.wrapping_neg()), Word { offset: 0, ..slot });
+        let height = self.x.binary(BinaryOp::Sub, Width::W64, last, base);
+        let reaches = self.x.below(height, Word::constant(tagging::STACK_ABOVE + u64::from(bytes)));
+        let node = self.node.number;
+        self.exit_if(reaches, Cause::StoreToCaller { node });
     }
 }

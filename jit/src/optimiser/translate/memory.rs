@@ -141,7 +141,12 @@ impl Translator<'_> {
     /// Speculates that memory is defined, and makes sure of a point for the access to it.
     pub fn require_defined_memory(&mut self, address: Word, size: u64) {
         self.ensure_deopt_point();
-        if !self.is_checked(address, size) {
+        if self.is_checked(address, size) {
+            return;
+        }
+        if size > 16 && self.escape.is_none() {
+            self.defer_wide_guard(address, size);
+        } else {
             let deferred = self.state.deferred;
             let shadow = if size == 4 && deferred != Word::ZERO && self.x.width_of(deferred) == Width::W64 {
                 let (pointer, offset) = self.x.shadow_place(address);
@@ -150,8 +155,8 @@ impl Translator<'_> {
                 self.x.load_shadow(address, size)
             };
             self.defer_guard(shadow);
-            self.mark_checked(address, size);
         }
+        self.mark_checked(address, size);
     }
 
     /// Stores defined data by calling `write`, and defines the bytes.
@@ -189,7 +194,7 @@ impl Translator<'_> {
     /// `may_be_anywhere` unless the address is known to be in the current frame.
     fn require_a_bits(&mut self, address: Word, size: u64, may_be_anywhere: bool) {
         for skip in (0..size).step_by(32) {
-            let (part, size) = (address.plus(skip), size.min(32));
+            let (part, size) = (address.plus(skip), (size - skip).min(32));
             let known = self.state.addressability.filter(|&(start, _)| covers((start, A_BITS), (part, size)));
             let (start, bits) = known.unwrap_or_else(|| {
                 if may_be_anywhere {

@@ -10,6 +10,7 @@ mod primitives;
 mod shadows;
 mod special;
 mod stack;
+mod strings;
 mod vectors;
 mod x87;
 
@@ -122,6 +123,19 @@ impl<'a> Translator<'a> {
         let (block, profile) = (&self.node.block, &self.node.profile);
         let ops: &'a [Op] = &block.ops[block.ops_of(instruction)];
         let any = |test: fn(&Op) -> bool| ops.iter().any(test);
+        // The exit's target would not survive the join, and the stack's mode could change.
+        let may_be_interpreted = (instruction < block.last_instruction()
+            || block.exit.reads() & !SlotSet::FLAGS == SlotSet::EMPTY)
+            && !any(|op| matches!(op, Op::SetStack { .. } | Op::Stack(_) | Op::Push { .. }));
+        if let [Op::Special(Special::String(op))] = *ops
+            && let Some(size) = self.short_string_size(op).filter(|_| may_be_interpreted)
+        {
+            self.commit();
+            return self.or_else_interpret(ops, |this| {
+                this.require_defined(effects(ops).0);
+                this.lower_short_string(op, size);
+            });
+        }
         if !ops.iter().all(has_inline_code) {
             if self.node.stack_mode == StackMode::Ordinary && any(|op| matches!(op, Op::SetStack { .. })) {
                 // Only the interpreter's own loop can have all code lifted for another mode.
@@ -137,17 +151,14 @@ impl<'a> Translator<'a> {
         let computes_vectors = any(|op| matches!(op, Op::Vector(_))) || !carries_shadows;
         self.plan = Plan {
             loads_shadows: meets_undefined_memory && carries_shadows,
-            loads_for_vector: computes_vectors,
+            loads_for_vector: computes_vectors
+                && !any(|op| matches!(op, Op::Special(Special::FloatState { .. }))),
             loads_whole: any(
                 |op| matches!(op, Op::Load { dst, width, .. } if !dst.is_temporary() || *width < Width::W32),
             ) && !any(|op| matches!(op, Op::SignExtend { .. })),
         };
         let loses_shadows = !carries_shadows
             && (has_undefined_inputs || meets_undefined_memory && !ops.iter().any(special::only_stores));
-        // The exit's target would not survive the join, and the stack's mode could change.
-        let may_be_interpreted = (instruction < block.last_instruction()
-            || block.exit.reads() & !SlotSet::FLAGS == SlotSet::EMPTY)
-            && !any(|op| matches!(op, Op::SetStack { .. } | Op::Stack(_) | Op::Push { .. }));
         let translate = |this: &mut Self| {
             if !(has_undefined_inputs && carries_shadows) {
                 this.require_defined(effects(ops).0);

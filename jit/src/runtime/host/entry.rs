@@ -6,21 +6,24 @@
 use super::stubs;
 use crate::blocks::BlockId;
 use crate::runtime::dispatch::{Continuation, Run};
+use shadow::Fault;
 use std::cell::Cell;
 use std::ops::Range;
 
-/// The signal that interrupted a region, and where.
+/// The signal that interrupted generated code, and where.
 #[derive(Clone, Copy)]
 pub struct Trap {
     pub host_pc: u64,
     /// A speculation failed. Otherwise, the guest's own access or division faulted.
     pub deliberate: bool,
+    /// That of an access.
+    pub fault: Option<Fault>,
 }
 
 #[derive(Clone, Copy)]
 pub enum Code {
-    Regions,
     Baseline,
+    Regions,
 }
 
 thread_local! {
@@ -43,7 +46,7 @@ pub fn recover_traps_in(kind: Code, range: Range<u64>) {
 }
 
 /// Leaves the trapping function as a tail call to the right stub would.
-fn recover(signal: i32, context: &mut libc::ucontext_t) -> bool {
+fn recover(signal: i32, fault: Option<Fault>, context: &mut libc::ucontext_t) -> bool {
     let registers = &mut context.uc_mcontext.gregs;
     let host_pc = registers[libc::REG_RIP as usize] as u64;
     let is_in = |kind: Code| {
@@ -53,11 +56,11 @@ fn recover(signal: i32, context: &mut libc::ucontext_t) -> bool {
     let stub: stubs::Stub = if is_in(Code::Baseline) {
         stubs::give_up
     } else if is_in(Code::Regions) {
-        TRAP.set(Some(Trap { host_pc, deliberate: signal == libc::SIGILL }));
         stubs::leave_trapped
     } else {
         return false;
     };
+    TRAP.set(Some(Trap { host_pc, deliberate: signal == libc::SIGILL, fault }));
     registers[libc::REG_RIP as usize] = stubs::address(stub) as i64;
     true
 }
@@ -108,7 +111,7 @@ pub(super) extern "sysv64" fn warm(pc: u64) -> Continuation {
 }
 
 pub(super) extern "sysv64" fn give_up(block: u32, op: usize) -> Continuation {
-    with_run(|run| run.resume_from_baseline(BlockId(block), op))
+    with_run(|run| run.resume_from_baseline(BlockId(block), op, TRAP.take().and_then(|trap| trap.fault)))
 }
 
 pub(super) extern "sysv64" fn step(block: u32, op: usize) -> bool {
