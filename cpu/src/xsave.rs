@@ -2,6 +2,7 @@
 //! `fsave`. Shadows go with the bits. The x87's pointers to its last instruction are always zero.
 
 use crate::ir::{Upper, Width};
+use crate::x87::X87Value;
 use crate::{Cpu, Slot, SlotSet, Value, VectorValue, X87};
 use std::ops::Range;
 
@@ -116,11 +117,29 @@ fn copy_blocks(to: &mut [u8], from: &[u8]) {
     }
 }
 
-fn store_word<A: Area>(area: &mut A, offset: u64, bytes: usize, bits: u64) -> Result<(), A::Error> {
-    area.store(offset, bytes, &Value::defined(bits).into())
+/// Writes the low `N` bytes of defined bits.
+#[inline(always)]
+fn store_defined<const N: usize, A: Area>(area: &mut A, offset: u64, bits: u128) -> Result<(), A::Error> {
+    match area.plain_bytes(offset, N) {
+        Some(bytes) => bytes[..N].copy_from_slice(&bits.to_le_bytes()[..N]),
+        None => area.store(offset, N, &X87Value::defined(bits).into())?,
+    }
+    Ok(())
 }
 
+/// Up to 16 bytes, if they are defined and need no check.
+#[inline(always)]
+fn plain_bits<A: Area>(area: &mut A, offset: u64, length: usize) -> Option<u128> {
+    let mut bits = [0; 16];
+    bits[..length].copy_from_slice(&area.plain_bytes(offset, length)?[..length]);
+    Some(u128::from_le_bytes(bits))
+}
+
+#[inline(always)]
 fn load_word<A: Area>(area: &mut A, offset: u64, bytes: usize) -> Result<u64, A::Error> {
+    if let Some(bits) = plain_bits(area, offset, bytes) {
+        return Ok(bits as u64);
+    }
     let value = area.load(offset, bytes)?.low();
     area.require_defined(value);
     Ok(value.bits)
@@ -191,15 +210,18 @@ pub fn save_registers<A: Area>(
 ) -> Result<(), A::Error> {
     if components & X87_STATE != 0 {
         let x87 = &cpu.x87;
-        store_word(area, 0, 2, x87.control.into())?;
+        store_defined::<2, _>(area, 0, x87.control.into())?;
         area.store(2, 2, &x87.status_word().into())?;
-        store_word(area, 4, 20, x87.occupied.into())?;
+        area.store(4, 20, &Value::defined(x87.occupied.into()).into())?;
         for position in 0..8 {
-            area.store(STACK + 16 * position as u64, 16, &x87.registers[x87.physical(position)].into())?;
+            match (STACK + 16 * position as u64, x87.registers[x87.physical(position)]) {
+                (offset, X87Value { bits, undefined: 0, .. }) => store_defined::<16, _>(area, offset, bits)?,
+                (offset, value) => area.store(offset, 16, &value.into())?,
+            }
         }
     }
     if components & if packed.is_some() { SSE } else { SSE | AVX } != 0 {
-        store_word(area, MXCSR, 8, u64::from(MXCSR_MASK) << 32 | u64::from(cpu.mxcsr))?;
+        store_defined::<8, _>(area, MXCSR, u128::from(MXCSR_MASK) << 32 | u128::from(cpu.mxcsr))?;
     }
     for component in COMPONENTS.iter().filter(|component| components & component.bit != 0) {
         for (register, offset) in component.places(packed) {
@@ -207,6 +229,8 @@ pub fn save_registers<A: Area>(
                 && let Some(bytes) = area.plain_bytes(offset, component.bytes)
             {
                 copy_blocks(bytes, &cpu.vectors[register.index()].0[part]);
+            } else if !register.is_vector() && cpu.read(register).undefined == 0 {
+                store_defined::<8, _>(area, offset, cpu.get(register).into())?;
             } else {
                 area.store(offset, component.bytes, &component.read(cpu, register))?;
             }
@@ -219,8 +243,8 @@ pub fn save_registers<A: Area>(
 pub fn save<A: Area>(cpu: &Cpu, area: &mut A, components: u64, compacted: bool) -> Result<(), A::Error> {
     save_registers(cpu, area, components, compacted.then_some(components))?;
     if compacted {
-        store_word(area, HEADER, 8, components)?;
-        return store_word(area, HEADER + 8, 8, COMPACTED | components);
+        store_defined::<8, _>(area, HEADER, components.into())?;
+        return store_defined::<8, _>(area, HEADER + 8, (COMPACTED | components).into());
     }
     let old = area.load(HEADER, 8)?.low();
     area.store(
@@ -252,6 +276,10 @@ pub fn restore_registers<A: Area>(
                 && let Some(bytes) = area.plain_bytes(offset, component.bytes)
             {
                 copy_blocks(&mut cpu.vectors[register.index()].0[part], bytes);
+            } else if !register.is_vector()
+                && let Some(bits) = plain_bits(area, offset, 8)
+            {
+                cpu.set(register, bits as u64);
             } else {
                 component.write(cpu, register, &area.load(offset, component.bytes)?);
             }
@@ -262,7 +290,11 @@ pub fn restore_registers<A: Area>(
 
 fn load_stack<A: Area>(x87: &mut X87, area: &mut A, offset: u64, stride: u64) -> Result<(), A::Error> {
     for position in 0..8 {
-        x87.registers[x87.physical(position)] = (&area.load(offset + stride * position as u64, 10)?).into();
+        let offset = offset + stride * position as u64;
+        x87.registers[x87.physical(position)] = match plain_bits(area, offset, 10) {
+            Some(bits) => X87Value::defined(bits),
+            None => (&area.load(offset, 10)?).into(),
+        };
     }
     Ok(())
 }

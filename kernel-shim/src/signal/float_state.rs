@@ -55,7 +55,7 @@ impl Area for Unchecked<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn plain_bytes(&mut self, offset: u64, bytes: usize) -> Option<&mut [u8]> {
         let (address, length) = (self.address.wrapping_add(offset), bytes as u64);
         let is_defined = shadow::bytes::is_zero(self.memory.shadow(address, length));
