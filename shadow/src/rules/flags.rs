@@ -169,7 +169,7 @@ pub fn read(cpu: &Cpu) -> Value {
 }
 
 /// If undefined bits decide `test`, the operand that holds them.
-#[inline]
+#[inline(always)]
 pub fn undecided_by(cpu: &Cpu, test: Test) -> Option<Value> {
     let recipe = cpu.read(Slot::FLAG_RECIPE);
     let (exact, recipe) = (recipe.undefined == 0, Recipe(recipe.bits));

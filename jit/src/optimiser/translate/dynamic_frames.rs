@@ -5,7 +5,7 @@ use super::Translator;
 use super::shadows::RED_ZONE_HAS_ORIGINS;
 use crate::host::tables::{USED_FROM, cpu_field};
 use crate::optimiser::emit::Word;
-use cpu::ir::BinaryOp::{And, Or, Sub};
+use cpu::ir::BinaryOp::{And, Sub};
 use cpu::ir::LaneOp;
 use cpu::ir::Width::{W8, W32, W64};
 use cpu::{Cpu, Slot};
@@ -58,10 +58,8 @@ impl Translator<'_> {
         let hard_descent =
             [is_new, is_unfit, misaligned].into_iter().fold(used_from, |any, it| x.or(any, it));
         let hard_descent = x.select(descends, hard_descent, Word::ZERO);
-        let (is_under, is_over) = (x.below(low, start), x.below(end, top));
-        let is_outside = x.binary(Or, W8, is_under, is_over);
-        let needs_helper = [is_outside, suspended_at].into_iter().fold(hard_descent, |any, it| x.or(any, it));
-        self.either(needs_helper, call, |this| {
+        let reasons = [hard_descent, x.below(low, start), x.below(end, top), suspended_at];
+        self.either(&reasons, call, |this| {
             let x = &mut this.x;
             let (ascends, is_lower) = (x.below(old, new), x.below(used_from.plus(u64::MAX), old));
             let lowest = x.select(is_lower, used_from, old);
@@ -91,8 +89,7 @@ impl Translator<'_> {
     pub fn release_from(&mut self, used_from: Word, top: Word, call: impl FnOnce(&mut Self)) {
         let (is_unfit, is_outside) =
             (self.is_unfit_for_loop(used_from, top), self.x.below(used_from, Word::constant(GUEST_START)));
-        let needs_helper = self.x.binary(Or, W8, is_unfit, is_outside);
-        self.either(needs_helper, call, |this| {
+        self.either(&[is_unfit, is_outside], call, |this| {
             let [no_address, no_origins] = [W64, W8].map(|width| this.x.narrow(Word::ZERO, width));
             this.x.store_typed_field(USED_FROM, no_address);
             this.x.store_typed_field(RED_ZONE_HAS_ORIGINS, no_origins);

@@ -230,6 +230,14 @@ impl Translator<'_> {
         self.x.binary(ShiftRight, Width::W64, word, bit)
     }
 
+    /// Zero if no other process can see the guest's stores. Its threads take turns, and so need no lock.
+    pub fn shares_memory(&mut self) -> Word {
+        self.x.load_field(tables::inline_field(std::mem::offset_of!(
+            shadow::inline::InlineState,
+            watched_length
+        )))
+    }
+
     /// Locked instructions on undefined bits are rare, and go to the interpreter each time.
     pub fn store_atomically(
         &mut self,
@@ -242,11 +250,18 @@ impl Translator<'_> {
         self.defer_guard(undefined);
         self.ensure_deopt_point();
         self.check_deferred();
-        let (pointer, expected, new) =
-            (self.x.wide(address), self.x.narrow(loaded.bits, width), self.x.narrow(value.bits, width));
-        let found = self.x.ins().atomic_cas(MemFlagsData::new(), pointer, expected, new);
-        let changed = self.x.compare(IntCC::NotEqual, width, found.into(), loaded.bits);
-        self.exit_if(changed, Cause::Unexpected);
+        let exchange = |this: &mut Self| {
+            let (pointer, expected, new) =
+                (this.x.wide(address), this.x.narrow(loaded.bits, width), this.x.narrow(value.bits, width));
+            let found = this.x.ins().atomic_cas(MemFlagsData::new(), pointer, expected, new);
+            let changed = this.x.compare(IntCC::NotEqual, width, found.into(), loaded.bits);
+            this.exit_if(changed, Cause::Unexpected);
+        };
+        let is_shared = self.shares_memory();
+        self.either(&[is_shared], exchange, |this| {
+            let place = this.x.place(address);
+            this.x.store_bits(place, width, value.bits);
+        });
         self.commit();
     }
 

@@ -31,6 +31,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 type Values = SmallVec<[Value; 4]>;
+type Conditions = SmallVec<[Word; 6]>;
 
 pub struct Translator<'a> {
     pub registers: Registers<'a>,
@@ -247,20 +248,26 @@ impl<'a> Translator<'a> {
         self.exit_if(failed, Cause::Unexpected);
     }
 
-    /// Runs `rare` out of line if `condition` is not zero, and `usual` otherwise. Both give values of the
-    /// same types, and must leave the state as it is.
+    /// Runs `rare` out of line if any of `conditions` is not zero, and `usual` otherwise. Both give values of
+    /// the same types, and must leave the state as it is.
     fn choose(
         &mut self,
-        condition: Word,
+        conditions: &[Word],
         rare: impl FnOnce(&mut Self) -> Values,
         usual: impl FnOnce(&mut Self) -> Values,
     ) -> Values {
-        if condition == Word::ZERO {
-            return usual(self);
-        }
-        let (condition, is_cold) = (self.x.truth(condition), self.x.is_cold());
+        let conditions: Conditions = conditions.iter().copied().filter(|&it| it != Word::ZERO).collect();
+        let Some((&last, others)) = conditions.split_last() else { return usual(self) };
+        let is_cold = self.x.is_cold();
         let blocks = [true, is_cold, is_cold].map(|cold| self.x.new_block(cold));
-        self.x.ins().brif(condition, blocks[0], [], blocks[1], []);
+        // A branch fuses with its comparison, where combining them would take three instructions each.
+        for &condition in others {
+            let (condition, next) = (self.x.truth(condition), self.x.new_block(is_cold));
+            self.x.ins().brif(condition, blocks[0], [], next, []);
+            self.x.switch_to(next);
+        }
+        let last = self.x.truth(last);
+        self.x.ins().brif(last, blocks[0], [], blocks[1], []);
         self.x.switch_to(blocks[0]);
         let values = rare(self);
         self.x.ins().jump(blocks[2], &values.iter().copied().map(BlockArg::from).collect::<Vec<_>>());
@@ -273,17 +280,17 @@ impl<'a> Translator<'a> {
     }
 
     /// As `choose`, with no values.
-    fn either(&mut self, condition: Word, rare: impl FnOnce(&mut Self), usual: impl FnOnce(&mut Self)) {
+    fn either(&mut self, conditions: &[Word], rare: impl FnOnce(&mut Self), usual: impl FnOnce(&mut Self)) {
         fn alone<T>(task: impl FnOnce(&mut T)) -> impl FnOnce(&mut T) -> Values {
             |this| {
                 task(this);
                 Values::new()
             }
         }
-        self.choose(condition, alone(rare), alone(usual));
+        self.choose(conditions, alone(rare), alone(usual));
     }
 
     fn rarely(&mut self, condition: Word, rare: impl FnOnce(&mut Self)) {
-        self.either(condition, rare, |_| {});
+        self.either(&[condition], rare, |_| {});
     }
 }

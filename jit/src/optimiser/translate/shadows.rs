@@ -5,7 +5,7 @@
 //! heap byte whose origin is not stored yet, and bits that depend on a branch.
 
 use super::memory::InFrame;
-use super::{Translator, Values};
+use super::{Conditions, Translator, Values};
 use crate::host::routines::Helper;
 use crate::host::tables::{USED_FROM, cpu_field, inline_field};
 use crate::optimiser::deopt::Cause;
@@ -90,24 +90,28 @@ impl Translator<'_> {
         x.or(low, high)
     }
 
-    /// Not zero if an access to undefined bits must go to the helper, whatever their origins. It may lie
-    /// `allowed_depth` bytes under the stack pointer.
-    fn needs_helper(&mut self, address: Word, bytes: u8, frame: Option<InFrame>, allowed_depth: u64) -> Word {
+    /// One of these holds if an access to undefined bits must go to the helper, whatever their origins. It
+    /// may lie `allowed_depth` bytes under the stack pointer.
+    fn needs_helper(
+        &mut self,
+        address: Word,
+        bytes: u8,
+        frame: Option<InFrame>,
+        allowed_depth: u64,
+    ) -> Conditions {
         let [start, length] =
             [offset_of!(InlineState, watched_start), offset_of!(InlineState, watched_length)]
                 .map(|field| self.x.load_field(inline_field(field)));
         let offset = self.x.binary(Sub, W64, address, start);
-        let mut is_needed = self.x.below(offset, length);
+        let mut reasons = Conditions::from_elem(self.x.below(offset, length), 1);
         if frame.is_none() {
-            let is_below = self.is_below_stack(address.plus(allowed_depth));
-            is_needed = self.x.binary(Or, W8, is_needed, is_below);
+            reasons.push(self.is_below_stack(address.plus(allowed_depth)));
         }
         for skip in (0..bytes).step_by(32).filter(|_| !frame.is_some_and(|frame| frame.is_addressable)) {
             let bits = self.load_addressability(address.plus(skip.into()));
-            let forbidden = self.x.binary(And, W32, bits, Word::constant((1 << bytes.min(32)) - 1));
-            is_needed = self.x.binary(Or, W32, is_needed, forbidden);
+            reasons.push(self.x.binary(And, W32, bits, Word::constant((1 << bytes.min(32)) - 1)));
         }
-        is_needed
+        reasons
     }
 
     /// Where the origin plane has the word that holds an address.
@@ -240,13 +244,13 @@ impl Translator<'_> {
     fn load_undefined(&mut self, address: Word, bytes: u8, undefined: &[Value]) -> Values {
         // A load that straddles the stack pointer has origins of both kinds.
         let frame = self.in_frame(address).filter(|frame| frame.depth == 0 || frame.depth >= bytes.into());
-        let (mut is_needed, mut origins) = (self.needs_helper(address, bytes, frame, 0), Values::new());
+        let (mut reasons, mut origins) = (self.needs_helper(address, bytes, frame, 0), Values::new());
         if self.region.origins {
             self.expect_alignment(address, bytes);
             let is_missing;
             (origins, is_missing) =
                 self.stored_origins(address, bytes, undefined, frame.map_or(0, |frame| frame.depth));
-            is_needed = self.x.binary(Or, W32, is_needed, is_missing);
+            reasons.push(is_missing);
         }
         let call = |this: &mut Self| {
             let arguments = [
@@ -260,7 +264,7 @@ impl Translator<'_> {
             let found = this.scratch_place(offset_of!(VectorValue, origins));
             (0..origins.len() as u64).map(|part| this.x.load_at(I32X4, found, 16 * part)).collect()
         };
-        self.choose(is_needed, call, |this| {
+        self.choose(&reasons, call, |this| {
             if this.region.origins {
                 this.record_load(address, bytes, &origins);
             }
@@ -287,7 +291,7 @@ impl Translator<'_> {
         };
         let none =
             |this: &mut Self| this.region.origins.then(|| this.x.wide(Word::ZERO)).into_iter().collect();
-        self.choose(undefined, found, none).first().map_or(Word::ZERO, |&origins| origins.into())
+        self.choose(&[undefined], found, none).first().map_or(Word::ZERO, |&origins| origins.into())
     }
 
     /// Empty if origins are not tracked.
@@ -296,7 +300,7 @@ impl Translator<'_> {
         let (any, count) = (self.x.any_set(undefined), if self.region.origins { undefined.len() } else { 0 });
         let none =
             |this: &mut Self| undefined[..count].iter().map(|&zeros| this.x.cast(zeros, I32X4)).collect();
-        self.choose(any, |this| this.load_undefined(address, bytes, undefined), none)
+        self.choose(&[any], |this| this.load_undefined(address, bytes, undefined), none)
     }
 
     /// Where a field of the value in scratch memory lies.
@@ -394,20 +398,24 @@ impl Translator<'_> {
         };
         let old = if is_addressable { Word::ZERO } else { self.x.load_shadow(address, bytes.into()) };
         let x = &mut self.x;
-        let either = x.binary(Or, x.width_of(old).max(x.width_of(is_undefined)), old, is_undefined);
+        let conditions = match value {
+            Stored::Scalar(_) => {
+                [x.binary(Or, x.width_of(old).max(x.width_of(is_undefined)), old, is_undefined), Word::ZERO]
+            }
+            Stored::Vector(_) => [is_undefined, old],
+        };
         let with_shadow = |this: &mut Self| {
             // A function that calls no other keeps its arrays in the red zone, and indexes them.
             let may_use_red_zone = frame.is_none() && is_undefined == Word::ZERO && this.stores_irregularly();
             let allowed_depth = if may_use_red_zone { RED_ZONE } else { 0 };
-            let (parts, mut is_needed) =
+            let (parts, mut reasons) =
                 (this.parts_of(&value), this.needs_helper(address, bytes, frame, allowed_depth));
             let has_origins = this.region.origins && is_undefined != Word::ZERO;
             if has_origins {
                 this.expect_alignment(address, bytes);
             }
             if has_origins && !is_addressable {
-                let escapes = this.depends_on_branch(&parts);
-                is_needed = this.x.binary(Or, W32, is_needed, escapes);
+                reasons.push(this.depends_on_branch(&parts));
             }
             let call = |this: &mut Self| {
                 let fields = [
@@ -424,7 +432,7 @@ impl Translator<'_> {
                 this.x.call_helper(helper, &[address, Word::constant(bytes.into()), top]);
                 this.exit_if_helper_failed();
             };
-            this.either(is_needed, call, |this| {
+            this.either(&reasons, call, |this| {
                 let (place, shadow) = (this.x.place(address), this.x.shadow_place(address));
                 this.write_data(place, bytes, &value);
                 this.x.store_parts(shadow, bytes, &parts.undefined);
@@ -444,7 +452,7 @@ impl Translator<'_> {
                 }
             });
         };
-        self.either(either, with_shadow, |this| {
+        self.either(&conditions, with_shadow, |this| {
             let place = this.x.place(address);
             this.write_data(place, bytes, &value);
             if is_addressable {

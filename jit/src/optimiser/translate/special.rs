@@ -1,6 +1,6 @@
 //! The special operations that have inline code. The interpreter runs the others.
 
-use super::{Translator, defined, x87};
+use super::{Translator, Values, defined, x87};
 use crate::host::routines::Helper;
 use crate::optimiser::emit::Word;
 use cpu::Slot;
@@ -64,8 +64,21 @@ impl Translator<'_> {
             let both = x.or(low, high);
             x.wide(both)
         });
-        let pointer = x.wide(address);
-        let found = x.ins().atomic_cas(MemFlagsData::new(), pointer, expected, new);
+        let (pointer, ty) = (x.wide(address), x.value_type(expected));
+        let locked = |this: &mut Self| {
+            Values::from_elem(this.x.ins().atomic_cas(MemFlagsData::new(), pointer, expected, new), 1)
+        };
+        let is_shared = self.shares_memory();
+        let found = self.choose(&[is_shared], locked, |this| {
+            let x = &mut this.x;
+            let found = x.ins().load(ty, MemFlagsData::new(), pointer, 0);
+            let is_equal = x.ins().icmp(IntCC::Equal, found, expected);
+            // The processor writes even if they differ, which can fault.
+            let stored = x.ins().select(is_equal, new, found);
+            x.ins().store(MemFlagsData::new(), stored, pointer, 0);
+            Values::from_elem(found, 1)
+        })[0];
+        let x = &mut self.x;
         let is_equal = Word::from(x.ins().icmp(IntCC::Equal, found, expected));
         let halves = match half {
             W64 => <[_; 2]>::from(x.ins().isplit(found)).map(Word::from),
