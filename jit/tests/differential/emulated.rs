@@ -208,6 +208,10 @@ impl Emulator {
             self.guest.cpu.ticks_left = slice;
             run.stop = engine.run(&mut self.guest, &mut findings);
             run.ticks += slice - self.guest.cpu.ticks_left;
+            // A routine that has overwritten its return address can loop with no tick.
+            if self.guest.cpu.ticks_left == slice {
+                break;
+            }
         }
         run.findings = findings.0;
         self.save(&mut run);
