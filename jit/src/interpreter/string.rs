@@ -226,7 +226,8 @@ impl Executor<'_> {
         };
         let (pattern, goes_on) = (accumulator.bits.to_le_bytes(), op.repeat == Repeat::WhileEqual);
         let (left, right) = match op.kind {
-            StringKind::Load => return Some((defined_at(source)?.len() / size) as u64),
+            // The last that can be read must reach the accumulator, in case the one after it faults.
+            StringKind::Load => return ((defined_at(source)?.len() / size) as u64).checked_sub(1),
             StringKind::Scan if accumulator.undefined & op.width.mask() != 0 => return None,
             StringKind::Scan => (None, defined_at(target)?),
             _ => (Some(defined_at(source)?), defined_at(target)?),
