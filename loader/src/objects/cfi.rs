@@ -101,12 +101,13 @@ impl FrameInfo {
             Some(Sorted::new(section, BaseAddresses::default()))
         };
         indexed_row(elf, address)
-            .or_else(|| self.eh_frame.get_or_init(eh_frame).as_ref()?.row(address))
+            .unwrap_or_else(|| self.eh_frame.get_or_init(eh_frame).as_ref()?.row(address))
             .or_else(|| self.debug_frame.get_or_init(debug_frame).as_ref()?.row(address))
     }
 }
 
-fn indexed_row(elf: &ElfFile, address: u64) -> Option<Row> {
+/// `None` if there is no usable index. Code that has no entry, such as `_init`, must not cause a sort of them all.
+fn indexed_row(elf: &ElfFile, address: u64) -> Option<Option<Row>> {
     let segment = elf.segments.iter().find(|segment| segment.p_type == PT_GNU_EH_FRAME)?;
     let bases = BaseAddresses::default().set_eh_frame_hdr(segment.p_vaddr);
     let index = EhFrameHdr::new(elf.slice(segment.p_offset, segment.p_filesz)?, LittleEndian)
@@ -114,8 +115,10 @@ fn indexed_row(elf: &ElfFile, address: u64) -> Option<Row> {
         .ok()?;
     let start = index.eh_frame_ptr().direct().ok()?;
     let (section, bases) = (EhFrame::new(elf.loaded_from(start)?, LittleEndian), bases.set_eh_frame(start));
-    let entry = index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset).ok()?;
-    reduce(&section, &bases, &entry, address)
+    match index.table()?.fde_for_address(&section, &bases, address, EhFrame::cie_from_offset) {
+        Ok(entry) => Some(reduce(&section, &bases, &entry, address)),
+        Err(error) => (error == gimli::Error::NoUnwindInfoForAddress).then_some(None),
+    }
 }
 
 impl<S: UnwindSection<Reader>> Sorted<S> {
