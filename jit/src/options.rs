@@ -31,6 +31,8 @@ pub struct EngineOptions {
     pub max_block_instructions: usize,
     /// Tests switch the quick proof of harmless branches off, to compare it with the full one.
     pub short_proofs: bool,
+    /// A loop that only returns close ends its time slice after so many laps. Recordings depend on it.
+    pub max_laps: u32,
     /// No more regions than this are compiled, so that a wrong one can be found by bisection.
     pub max_regions: u64,
     /// Run each stretch of code in the interpreter first, and panic if the other tiers differ from it.
@@ -48,6 +50,7 @@ impl Default for EngineOptions {
             baseline_after: 11,
             max_block_instructions: cpu::ir::Block::MAX_INSTRUCTIONS,
             short_proofs: true,
+            max_laps: 1 << 22,
             max_regions: u64::MAX,
             lockstep: false,
         }

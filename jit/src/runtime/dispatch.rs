@@ -36,11 +36,11 @@ struct ReturnTarget {
 }
 
 impl Stall {
-    /// Profile a return, and says whether it has closed a loop very often. Compiled code hides the
+    /// Notes a return, and says how often it has closed a loop. Compiled code hides the
     /// returns that match their calls, so only those count that cannot: without a tick, a call is
     /// reached again only by way of a return to a lower address. So all tiers stop at the same lap.
     #[inline(always)]
-    fn is_endless(&mut self, ticks_left: u64, pc: u64, stack: u64) -> bool {
+    fn count_lap(&mut self, ticks_left: u64, pc: u64, stack: u64) -> u32 {
         if std::mem::replace(&mut self.ticks_left, ticks_left) != ticks_left {
             self.targets.clear();
         }
@@ -48,11 +48,11 @@ impl Stall {
         match self.targets.last_mut() {
             Some(last) if last.pc == pc => {
                 last.laps += 1;
-                last.laps >= 1 << 22
+                last.laps
             }
             _ => {
                 self.targets.push(ReturnTarget { pc, stack, laps: 0 });
-                false
+                0
             }
         }
     }
@@ -287,7 +287,7 @@ impl<'a> Run<'a> {
     #[inline(always)]
     fn return_to(&mut self, pc: u64) -> Next {
         let cpu = &mut *self.executor.guest.cpu;
-        if self.stall.is_endless(cpu.ticks_left, pc, cpu.get(Slot::RSP)) {
+        if self.stall.count_lap(cpu.ticks_left, pc, cpu.get(Slot::RSP)) >= self.engine.options.max_laps {
             return self.stop(pc, Stop::OutOfTicks);
         }
         self.find(pc)

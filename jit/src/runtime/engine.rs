@@ -167,6 +167,11 @@ impl Engine {
         self.options.tiers = if held { Tiers::Interpreter } else { Tiers::Jit };
     }
 
+    /// Forgets the held branches whose ways have yet to meet, for tests that abandon a run half-way.
+    pub fn forget_merges(&mut self) {
+        self.merges = Merges::default();
+    }
+
     /// Stops the compiler's thread, as a fork needs, until [`Engine::unpark`].
     pub fn park(&mut self) {
         self.tiering.park();

@@ -136,6 +136,7 @@ fn engine(tiers: Tiers) -> Engine {
     Engine::new(EngineOptions {
         tiers,
         baseline_after: 0,
+        max_laps: 50,
         short_proofs: tiers != Tiers::Interpreter,
         ..EngineOptions::default()
     })
@@ -213,6 +214,7 @@ impl Emulator {
                 break;
             }
         }
+        engine.forget_merges();
         run.findings = findings.0;
         self.save(&mut run);
         run

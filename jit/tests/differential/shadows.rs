@@ -155,6 +155,8 @@ fn exactness(program: &Program) -> Option<Exactness> {
     let mut read: Vec<_> =
         (0..instruction.op_count()).map(|operand| instruction.op_register(operand).full_register()).collect();
     read.retain(|&register| register != Register::None);
+    // The older blends take their selector from XMM0 without naming it.
+    read.extend((name.contains("blendv") && instruction.op_count() == 2).then_some(Register::ZMM0));
     let repeats = (1..read.len()).any(|at| read[..at].contains(&read[at]));
     let cancels = "sub xor* cmp sbb pxor psub* pcmp* andn* pandn".split(' ').any(fits);
     EXACT.iter().find(|row| (cancels || !repeats) && row.1.split_whitespace().any(fits)).map(|row| row.0)
