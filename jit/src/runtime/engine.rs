@@ -167,9 +167,15 @@ impl Engine {
         self.options.tiers = if held { Tiers::Interpreter } else { Tiers::Jit };
     }
 
-    /// Forgets the held branches whose ways have yet to meet, for tests that abandon a run half-way.
-    pub fn forget_merges(&mut self) {
+    /// Forgets what proofs of branches have left, for tests whose runs must not affect each other.
+    pub fn forget_branches(&mut self) {
         self.merges = Merges::default();
+        self.meeting_hints.clear();
+    }
+
+    /// For tests that compare the short proofs with the full ones.
+    pub fn allow_short_proofs(&mut self, allowed: bool) {
+        self.options.short_proofs = allowed;
     }
 
     /// Stops the compiler's thread, as a fork needs, until [`Engine::unpark`].

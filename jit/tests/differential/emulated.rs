@@ -214,9 +214,16 @@ impl Emulator {
                 break;
             }
         }
-        engine.forget_merges();
+        engine.forget_branches();
         run.findings = findings.0;
         self.save(&mut run);
+        run
+    }
+
+    pub fn interpret_with_short_proofs(&mut self, state: &State, shadow: &State) -> Run {
+        self.interpreter.allow_short_proofs(true);
+        let run = self.run(Tiers::Interpreter, state, shadow);
+        self.interpreter.allow_short_proofs(false);
         run
     }
 

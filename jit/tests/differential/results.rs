@@ -129,6 +129,11 @@ fn compare_tiers(
     if found == expected {
         return Ok(expected);
     }
+    // A full proof compares the ways at the ends of blocks, so it fails if they meet in one that faults.
+    let has_faulted = matches!(expected.stop, jit::Stop::Fault(fault) if fault != shadow::Fault::Breakpoint);
+    if has_faulted && found == emulator.interpret_with_short_proofs(before, shadow) {
+        return Ok(found);
+    }
     let summary = |run: &Run, other: &Run| {
         let origins: Vec<_> =
             run.origins.iter().filter(|origin| !other.origins.contains(origin)).take(4).collect();
