@@ -146,9 +146,10 @@ impl Diagnostics {
         }
         // A stack that has been seen before is recalled without unwinding it.
         let stack = earlier.unwrap_or_else(|| self.stack_id(guest));
-        let frames = &guest.memory.heap.stacks.frames(stack);
-        let Some(context) = self.reporter.admit(&kind, frames) else { return };
-        let stack = self.tracer.frames(frames);
+        let stacks = &guest.memory.heap.stacks;
+        let innermost: [u64; report::CONTEXT_DEPTH] = stacks.innermost(stack);
+        let Some(context) = self.reporter.admit(&kind, &innermost) else { return };
+        let stack = self.tracer.frames(&stacks.frames(stack));
         let mut error = ErrorContext::new(guest, &mut self.tracer, &self.process);
         let is_shown =
             self.reporter.report(context, kind, self.process.thread, stack, || describe(&mut error));

@@ -75,14 +75,30 @@ impl Stacks {
     }
 
     pub fn frames(&self, id: StackId) -> SmallVec<[u64; 16]> {
-        let mut last = 0u64;
-        let unpack = |groups: &[u8]| {
-            let folded = groups.iter().rev().fold(0, |folded, &byte| folded << 7 | u64::from(byte & 0x7f));
-            last = last.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
-            last
-        };
-        self.packed(id).split_inclusive(|&byte| byte < 0x80).map(unpack).collect()
+        unpack(self.packed(id)).collect()
     }
+
+    /// Zeros stand for the frames that the stack lacks.
+    #[inline]
+    pub fn innermost<const N: usize>(&self, id: StackId) -> [u64; N] {
+        let mut frames = unpack(self.packed(id));
+        std::array::from_fn(|_| frames.next().unwrap_or(0))
+    }
+}
+
+#[inline]
+fn unpack(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    let (mut bytes, mut last) = (bytes.iter(), 0u64);
+    std::iter::from_fn(move || {
+        let (mut folded, mut shift, mut byte) = (0, 0, 0x80);
+        while byte >= 0x80 {
+            byte = *bytes.next()?;
+            folded |= u64::from(byte & 0x7f) << shift;
+            shift += 7;
+        }
+        last = last.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
+        Some(last)
+    })
 }
 
 fn pack(frames: &[u64], bytes: &mut Vec<u8>) {
