@@ -299,7 +299,7 @@ impl SharedMemory {
                 if let Some(size) = self.shared[index].grown_size() {
                     self.resize(self.shared[index].object, size);
                 }
-                found = self.shared[index].search().or(found);
+                found = self.shared[index].search(is_alone).or(found);
             }
         }
         found

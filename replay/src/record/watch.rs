@@ -54,6 +54,8 @@ pub struct Exposure {
 impl Exposure {
     /// A small mapping is searched after each wait, and others take one part in this many of the time.
     const SEARCH_SHARE: u32 = 50;
+    /// Processes that take turns each search, and all wait for that.
+    const SEARCH_SHARE_IN_TURNS: u32 = 400;
     const LARGEST_ALWAYS_SEARCHED: u64 = 2 << 20;
     /// Processes that take turns wait very often. Among them a mapping counts as small only for so many
     /// searches, unless it is tiny.
@@ -224,11 +226,12 @@ impl Watch {
     }
 
     /// Records what nobody has announced, and names the mapping if there was any.
-    pub fn search(&mut self) -> Option<String> {
+    pub fn search(&mut self, is_alone: bool) -> Option<String> {
         let began = Instant::now();
         let has_changed = self.update(&EVERYWHERE, true);
         let Kind::Named(exposure) = &mut self.kind else { return None };
-        exposure.next_search = began + began.elapsed() * Exposure::SEARCH_SHARE;
+        let share = if is_alone { Exposure::SEARCH_SHARE } else { Exposure::SEARCH_SHARE_IN_TURNS };
+        exposure.next_search = began + began.elapsed() * share;
         exposure.searches = exposure.searches.saturating_add(1);
         exposure.has_outsider |= has_changed;
         has_changed.then(|| exposure.name.clone())
