@@ -31,6 +31,8 @@ pub trait TagBackend {
     fn is_surely_zero(_word: Word<Self>) -> bool {
         false
     }
+    /// False if the back end has made sure that a checked pointer has no tag.
+    fn needs_lock(&mut self, tag: Word<Self>) -> bool;
     /// The access is for the hooks to judge, unless `failed` is zero.
     fn suspect_if(&mut self, failed: Word<Self>);
 }
@@ -93,7 +95,7 @@ pub fn run<B: TagBackend>(backend: &mut B, op: &BoundsOp) {
     match *op {
         BoundsOp::Check { access: Access { address, bytes, .. }, tag } => {
             let (address, tag) = (backend.locate(address), evaluate(backend, tag));
-            if B::is_surely_zero(tag) {
+            if B::is_surely_zero(tag) || !backend.needs_lock(tag) {
                 return;
             }
             let entry = tags::lock_entry(backend.ops(), tag);

@@ -73,8 +73,8 @@ pub struct Profile {
     pub undefined_memory: Instructions,
     /// It has needed more than its inline code can do.
     pub irregular: Instructions,
-    /// Its guarded store has been above the stack pointer.
-    pub stack_stores: Instructions,
+    /// Its pointer has had a tag, or its guarded store has been above the stack pointer.
+    pub variable_accesses: Instructions,
     /// It has drawn a report.
     pub reports: Instructions,
     /// An access to undefined bits has straddled words of the origin plane.

@@ -14,10 +14,11 @@ struct Tags<'a> {
     guest: &'a mut Guest,
     integers: Integers,
     has_failed: bool,
+    has_checked_tag: bool,
 }
 
 fn tags(guest: &mut Guest) -> Tags<'_> {
-    Tags { guest, integers: Integers, has_failed: false }
+    Tags { guest, integers: Integers, has_failed: false, has_checked_tag: false }
 }
 
 impl TagBackend for Tags<'_> {
@@ -74,17 +75,23 @@ impl TagBackend for Tags<'_> {
     }
 
     #[inline(always)]
+    fn needs_lock(&mut self, tag: u64) -> bool {
+        self.has_checked_tag = tag != 0;
+        true
+    }
+
+    #[inline(always)]
     fn suspect_if(&mut self, failed: u64) {
         self.has_failed |= failed != 0;
     }
 }
 
-/// Returns false if a check fails.
+/// Returns whether no check has failed, and whether one was of a tagged pointer.
 #[inline(never)]
-pub(super) fn passes(guest: &mut Guest, op: &BoundsOp) -> bool {
+pub(super) fn run(guest: &mut Guest, op: &BoundsOp) -> (bool, bool) {
     let mut tags = tags(guest);
     tagging::run(&mut tags, op);
-    !tags.has_failed
+    (!tags.has_failed, tags.has_checked_tag)
 }
 
 /// If a store may be to the stack, whether it may cover a return address.
@@ -101,7 +108,9 @@ pub(super) fn threatens_return(guest: &mut Guest, address: Address, bytes: u8) -
 /// A trial run does neither of these, since the tables are not taken back.
 impl Executor<'_> {
     pub(super) fn run_bounds_op(&mut self, op: &BoundsOp) -> Result<(), Interruption> {
-        if self.undo.is_some() || passes(self.guest, op) {
+        let (passes, is_tagged) = if self.undo.is_some() { (true, false) } else { run(self.guest, op) };
+        self.has_accessed_variable |= is_tagged;
+        if passes {
             return Ok(());
         }
         match *op {
@@ -121,7 +130,7 @@ impl Executor<'_> {
 
     pub(super) fn guard_store(&mut self, src: Slot, bytes: u8, address: Address) -> Result<(), Interruption> {
         let threat = threatens_return(self.guest, address, bytes);
-        self.has_stored_to_stack |= threat.is_some();
+        self.has_accessed_variable |= threat.is_some();
         if threat != Some(true) || self.undo.is_some() {
             return Ok(());
         }

@@ -152,10 +152,16 @@ pub fn step(guest: &mut Guest, op: &Op, block: &Block, at: usize, profile: &mut 
         Op::Watch { bytes, write, address } => {
             return !crate::host::tables::may_be_watched(address_bits(cpu, address), bytes, write);
         }
-        Op::Bounds(op) => return super::bounds::passes(guest, op),
+        Op::Bounds(op) => {
+            let (passes, is_tagged) = super::bounds::run(guest, op);
+            if is_tagged {
+                profile.variable_accesses.add(block.instruction_of(at));
+            }
+            return passes;
+        }
         Op::GuardReturns { bytes, address, .. } => {
             let Some(is_threat) = super::bounds::threatens_return(guest, address, bytes) else { return true };
-            profile.stack_stores.add(block.instruction_of(at));
+            profile.variable_accesses.add(block.instruction_of(at));
             return !is_threat;
         }
         Op::ClearUpperHalves => {

@@ -46,8 +46,8 @@ pub struct Executor<'a> {
     pub met_undefined_memory: bool,
     /// Whether it drew a finding.
     pub has_reported: bool,
-    /// Whether it guarded a store that may be to the stack.
-    pub has_stored_to_stack: bool,
+    /// Whether it checked a tagged pointer, or guarded a store that may be to the stack.
+    pub has_accessed_variable: bool,
     /// Whether its access has been reported as out of bounds. It then reads defined bytes, and draws no more reports.
     pub(super) is_out_of_bounds: bool,
     /// Whether anything has been reported, or anything watched has been accessed.
@@ -69,7 +69,7 @@ impl<'a> Executor<'a> {
             undo: None,
             met_undefined_memory: false,
             has_reported: false,
-            has_stored_to_stack: false,
+            has_accessed_variable: false,
             is_out_of_bounds: false,
             found: false,
             known_fault: None,
@@ -81,7 +81,7 @@ impl<'a> Executor<'a> {
     /// Runs the operations of the instruction at `Cpu::rip`, in the block that starts at `block`.
     pub fn run_instruction(&mut self, ops: &[Op], block: u64) -> Result<(), Interruption> {
         (self.met_undefined_memory, self.has_reported, self.block) = (false, false, block);
-        (self.has_stored_to_stack, self.is_out_of_bounds) = (false, false);
+        (self.has_accessed_variable, self.is_out_of_bounds) = (false, false);
         loop {
             match ops.iter().try_for_each(|op| semantics::run(self, op)) {
                 Err(Interruption::Contended) => {}

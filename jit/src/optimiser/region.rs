@@ -135,7 +135,8 @@ impl<'a> Planner<'a> {
         let (entry, node) = (&self.blocks[id], self.nodes.len());
         let block = entry.block.clone();
         self.instructions += block.instructions.len();
-        let stack_stores = (0..block.instructions.len()).filter(|&at| entry.profile.stack_stores.has(at));
+        let variable_accesses =
+            (0..block.instructions.len()).filter(|&at| entry.profile.variable_accesses.has(at));
         let return_slot = |at| {
             self.blocks
                 .passes
@@ -143,7 +144,7 @@ impl<'a> Planner<'a> {
                 .return_slot_at(block.address_of(at))
                 .map(|(base, above)| (at, base, above))
         };
-        let return_slots = stack_stores.filter_map(return_slot).collect();
+        let return_slots = variable_accesses.filter_map(return_slot).collect();
         self.nodes.push(Node {
             number: node as u16,
             id,

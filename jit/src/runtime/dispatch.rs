@@ -369,7 +369,7 @@ impl<'a> Run<'a> {
             entry.lane_numbers.observe(instruction, ops, executor.guest.cpu);
             let result = executor.run_instruction(ops, block.start);
             profile.undefined_memory.add_if(instruction, executor.met_undefined_memory);
-            profile.stack_stores.add_if(instruction, executor.has_stored_to_stack);
+            profile.variable_accesses.add_if(instruction, executor.has_accessed_variable);
             profile.reports.add_if(instruction, executor.has_reported);
             profile.observe_float_mode(executor.guest.cpu);
             match result {

@@ -96,7 +96,7 @@ impl Bounds {
 
     #[inline(always)]
     pub fn has_tags(&self, guest: &Guest) -> bool {
-        self.has_debug_info && guest.memory.room(0) == shadow::tags::UNLIMITED
+        self.has_debug_info && guest.memory.room(0) != 0
     }
 
     /// The global, or the running thread's local or thread-local variable, that holds `address`.

@@ -93,6 +93,15 @@ impl<'a> TagBackend for Translator<'a> {
         word == Word::ZERO
     }
 
+    /// Most instructions only ever see pointers to the heap. Code that has not run has no profile to say so.
+    fn needs_lock(&mut self, tag: Word) -> bool {
+        let expects_tag = self.profiled(self.node.profile.variable_accesses) || self.node.exits == [0; 2];
+        if !expects_tag {
+            self.defer_guard(tag);
+        }
+        expects_tag
+    }
+
     /// A comparison fuses with a branch, and anything else is cheaper to combine with other guards.
     fn suspect_if(&mut self, failed: Word) {
         if self.x.width_of(failed) == Width::W8 {
@@ -145,7 +154,7 @@ impl Translator<'_> {
     pub fn lower_return_guard(&mut self, _: Slot, bytes: u8, address: Address) {
         self.ensure_deopt_point();
         let address = self.address_bits(address);
-        if !self.profiled(self.node.profile.stack_stores) {
+        if !self.profiled(self.node.profile.variable_accesses) {
             let top = self.bits(Slot::RSP);
             let (address, top) = (address.plus(top.offset.wrapping_neg()), Word { offset: 0, ..top });
             let is_above = self.x.compare(IntCC::UnsignedGreaterThanOrEqual, Width::W64, address, top);
