@@ -4,13 +4,19 @@ pub use crate::host::equal_bytes;
 
 #[inline(always)]
 fn ends_are_zero<const N: usize>(bytes: &[u8]) -> bool {
-    let (Some(&(mut either)), Some(last)) = (bytes.first_chunk::<N>(), bytes.last_chunk::<N>()) else {
+    let (Some(first), Some(last)) = (bytes.first_chunk::<N>(), bytes.last_chunk::<N>()) else {
         return false;
     };
-    for at in 0..N {
-        either[at] |= last[at];
-    }
-    either == [0; N]
+    union_of_words(first) | union_of_words(last) == 0
+}
+
+/// Zero only if all the bytes are. The compiler takes operations on byte arrays apart, a byte at a time.
+#[inline(always)]
+pub(crate) fn union_of_words<const N: usize>(bytes: &[u8; N]) -> u64 {
+    let (words, rest) = bytes.as_chunks::<8>();
+    let mut short = [0; 8];
+    short[..rest.len()].copy_from_slice(rest);
+    words.iter().fold(u64::from_ne_bytes(short), |union, &word| union | u64::from_ne_bytes(word))
 }
 
 #[inline(always)]

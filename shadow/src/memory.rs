@@ -393,6 +393,12 @@ impl Memory {
         self.planes.copy_bytes(to, from, length)
     }
 
+    /// The fast path of `copy_data`. It also says whether the source and the target are defined.
+    #[inline(always)]
+    pub fn copy_short_data(&mut self, to: u64, from: u64, length: u64) -> Option<[bool; 2]> {
+        self.planes.copy_short(to, from, length)
+    }
+
     /// Copies shadows and origins. Unaddressable bytes of the target stay so.
     #[inline]
     pub fn copy_shadow(&mut self, to: u64, from: u64, length: u64) {

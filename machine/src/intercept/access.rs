@@ -147,25 +147,38 @@ impl Call<'_> {
     #[inline(always)]
     pub(super) fn copy<const W: usize>(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
         let readable = self.check_bounds::<W>(from, length, false);
-        self.guest.memory.expect_writes(to, length);
-        if let Err(fault) = self.guest.memory.copy_data(to, from, length) {
-            return Err(self.overrun::<W>(fault, length, [(from, false), (to, true)]));
-        }
+        let [is_source_defined, is_target_defined] = match self.guest.memory.copy_short_data(to, from, length)
+        {
+            Some(are_defined) => are_defined,
+            None => self.copy_long_data::<W>(to, from, length)?,
+        };
         self.copy_tags(to, from, length);
-        if self.is_defined(from, length) {
-            self.define_written::<W>(to, length);
-        } else {
-            self.copy_undefined::<W>(to, from, length);
-            // What an overrun has read should draw no more reports.
-            if readable < length {
-                self.define_written::<W>(to + readable, length - readable);
-            }
+        if !is_source_defined {
+            self.copy_undefined::<W>(to, from, length, readable);
+        } else if !is_target_defined {
+            self.initialise::<W>(to, length);
         }
         Ok(())
     }
 
     #[inline(never)]
-    fn copy_undefined<const W: usize>(&mut self, to: u64, from: u64, length: u64) {
+    fn copy_long_data<const W: usize>(
+        &mut self,
+        to: u64,
+        from: u64,
+        length: u64,
+    ) -> Result<[bool; 2], Fault> {
+        self.guest.memory.expect_writes(to, length);
+        if let Err(fault) = self.guest.memory.copy_data(to, from, length) {
+            return Err(self.overrun::<W>(fault, length, [(from, false), (to, true)]));
+        }
+        let is_source_defined = self.is_defined(from, length);
+        Ok([is_source_defined, is_source_defined && length <= LONG && self.is_defined(to, length)])
+    }
+
+    /// Only `readable` bytes lie in the source's variable.
+    #[inline(never)]
+    fn copy_undefined<const W: usize>(&mut self, to: u64, from: u64, length: u64, readable: u64) {
         let is_readable = self.check_addressable::<W>(from, length, false);
         let is_writable = self.check_addressable::<W>(to, length, true);
         self.weigh(length);
@@ -180,6 +193,10 @@ impl Call<'_> {
         }
         if !is_writable {
             self.undefine_dead_stack(to..to + length);
+        }
+        // What an overrun has read should draw no more reports.
+        if readable < length {
+            self.define_written::<W>(to + readable, length - readable);
         }
     }
 
@@ -225,9 +242,14 @@ impl Call<'_> {
 
     #[inline(always)]
     fn define_written<const W: usize>(&mut self, start: u64, length: u64) {
-        if length <= LONG && self.is_defined(start, length) {
-            return;
+        if length > LONG || !self.is_defined(start, length) {
+            self.initialise::<W>(start, length);
         }
+    }
+
+    /// Defines bytes that have been written, and may not all have been addressable.
+    #[inline(never)]
+    fn initialise<const W: usize>(&mut self, start: u64, length: u64) {
         let is_valid = self.check_addressable::<W>(start, length, true);
         if is_valid && length <= LONG {
             return fill_short(self.guest.memory.shadow_mut(start, length), 0);

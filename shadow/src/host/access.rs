@@ -5,6 +5,7 @@
 
 use super::{Planes, faults};
 use crate::Fault;
+use crate::bytes::union_of_words;
 use crate::layout::{PAGE, V_PLANE, in_window};
 use cpu::ir::Width;
 use std::arch::asm;
@@ -99,6 +100,31 @@ pub fn copy_in(address: u64, buffer: &mut [u8]) -> usize {
 /// lie in the guest's window, or in a buffer that is lent to the call.
 pub fn copy_out(address: u64, bytes: &[u8]) -> usize {
     copy_until_fault(address, bytes.as_ptr() as u64, bytes.len())
+}
+
+/// Copies from `N` to `N * COUNT` bytes, of which `first` is one, as pieces that may overlap.
+///
+/// # Safety
+/// Each range must lie in one page of the guest's window, and the source's must be readable.
+#[inline(always)]
+unsafe fn copy_pieces<const N: usize, const COUNT: usize>(
+    to: u64,
+    from: u64,
+    length: u64,
+    first: u32,
+) -> Option<[bool; 2]> {
+    let offsets: [u64; COUNT] = std::array::from_fn(|piece| ((piece * N) as u64).min(length - N as u64));
+    // SAFETY: the source is readable, and so is the V plane of the guest's window.
+    let read = |start: u64| offsets.map(|offset| unsafe { ((start + offset) as *const [u8; N]).read() });
+    let is_defined =
+        |start| read(start + V_PLANE).iter().fold(0, |any, piece| any | union_of_words(piece)) == 0;
+    let (pieces, are_defined) = (read(from), [is_defined(from), is_defined(to)]);
+    guarded!("mov [{a}], {v:l}", v = in(reg) first, a = in(reg) to).then_some(())?;
+    for (offset, piece) in offsets.into_iter().zip(pieces) {
+        // SAFETY: the page has just taken a store.
+        unsafe { ((to + offset) as *mut [u8; N]).write(piece) };
+    }
+    Some(are_defined)
 }
 
 impl Planes {
@@ -224,37 +250,32 @@ impl Planes {
         is_readable.then(|| unsafe { (&*(address as *const _), &*((address + V_PLANE) as *const _)) })
     }
 
-    /// Copies from `N` to `2 * N` bytes that are readable, to a range in one page of the window.
+    /// Copies guest bytes as `memmove` does, and says whether the source and the target are defined.
+    /// Does nothing unless both are short, accessible and in one page each.
     #[inline(always)]
-    fn copy_ends<const N: usize>(to: u64, from: u64, length: u64) -> Result<(), Fault> {
-        let offsets = [0, length - N as u64];
-        // SAFETY: the caller has probed the source.
-        let ends = offsets.map(|offset| unsafe { ((from + offset) as *const [u8; N]).read() });
-        // Unlike a probe, a store does not wait for its cache line.
-        outcome(guarded!("mov [{a}], {v}", v = in(reg_byte) ends[0][0], a = in(reg) to), ())?;
-        for (offset, bytes) in offsets.into_iter().zip(ends) {
-            // SAFETY: the page has just taken a store.
-            unsafe { ((to + offset) as *mut [u8; N]).write(bytes) };
+    pub fn copy_short(&mut self, to: u64, from: u64, length: u64) -> Option<[bool; 2]> {
+        let is_short = (1..=64).contains(&length) && (to % PAGE).max(from % PAGE) + length <= PAGE;
+        if !(is_short && in_window(to, 1) && in_window(from, 1)) {
+            return None;
         }
-        Ok(())
+        let first: u32;
+        // The first byte stands for its page. Unlike a probe, a store does not wait for its cache line.
+        guarded!("movzx {v:e}, byte ptr [{a}]", v = lateout(reg) first, a = in(reg) from).then_some(())?;
+        // SAFETY: the source's page is readable, and both ranges are as `copy_pieces` needs them.
+        unsafe {
+            match length {
+                16.. => copy_pieces::<16, 4>(to, from, length, first),
+                8.. => copy_pieces::<8, 2>(to, from, length, first),
+                4.. => copy_pieces::<4, 2>(to, from, length, first),
+                _ => copy_pieces::<1, 3>(to, from, length, first),
+            }
+        }
     }
 
     /// Copies guest bytes as `memmove` does.
     #[inline(always)]
     pub fn copy_bytes(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
-        if !(1..=64).contains(&length) || (to % PAGE).max(from % PAGE) + length > PAGE {
-            return self.copy_probed(to, from, length);
-        }
-        self.probe(from, 1, false)?;
-        check_window(to, 1, true)?;
-        match length {
-            16..=32 => Self::copy_ends::<16>(to, from, length),
-            33.. => Self::copy_ends::<32>(to, from, length),
-            8.. => Self::copy_ends::<8>(to, from, length),
-            4.. => Self::copy_ends::<4>(to, from, length),
-            2.. => Self::copy_ends::<2>(to, from, length),
-            _ => Self::copy_ends::<1>(to, from, length),
-        }
+        self.copy_short(to, from, length).map_or_else(|| self.copy_probed(to, from, length), |_| Ok(()))
     }
 
     fn copy_probed(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
