@@ -5,12 +5,12 @@ use super::Translator;
 use super::shadows::RED_ZONE_HAS_ORIGINS;
 use crate::host::tables::{USED_FROM, cpu_field};
 use crate::optimiser::emit::Word;
-use cpu::ir::BinaryOp::{And, Sub};
+use cpu::ir::BinaryOp::{Add, And, Sub};
 use cpu::ir::LaneOp;
 use cpu::ir::Width::{W8, W32, W64};
 use cpu::{Cpu, Slot};
-use cranelift_codegen::ir::InstBuilder;
 use cranelift_codegen::ir::types::I64;
+use cranelift_codegen::ir::{InstBuilder, Value};
 use shadow::inline::dynamic_frame_key;
 use shadow::layout::{GUEST_START, ORIGIN_PLANE};
 use shadow::rules::Bits;
@@ -20,68 +20,98 @@ use std::mem::offset_of;
 const LONGEST_LOOP: u64 = 1024;
 
 impl Translator<'_> {
-    /// Not zero if [`Translator::for_each_chunk`] cannot cover the range.
+    /// Not zero if [`Translator::fill_range`] cannot cover the range.
     fn is_unfit_for_loop(&mut self, low: Word, top: Word) -> Word {
         let excess = self.x.binary(Sub, W64, top, low).plus(16u64.wrapping_neg());
         self.x.below(Word::constant(LONGEST_LOOP), excess)
     }
 
-    /// Has `store` write each 16 bytes of a range. The last two may overlap.
-    fn for_each_chunk(&mut self, low: Word, top: Word, store: impl Fn(&mut Self, Word)) {
+    /// Fills a range of a plane, 16 bytes at a time. Each address gets `value_at` it, which must fall by
+    /// `step` in each lane from one 16 bytes to the next. The last stores overlap the others.
+    fn fill_range(
+        &mut self,
+        plane: Word,
+        [low, top]: [Word; 2],
+        step: Option<Value>,
+        value_at: impl Fn(&mut Self, Word) -> Value,
+    ) {
         let (last, is_cold) = (top.plus(16u64.wrapping_neg()), self.x.is_cold());
-        store(self, last);
-        let ([first, last], [body, done]) =
-            ([low, last].map(|word| self.x.wide(word)), [(); 2].map(|()| self.x.new_block(is_cold)));
-        self.x.ins().jump(body, &[first.into()]);
-        self.x.switch_to(body);
-        let at = Word::from(self.x.parameter(body, I64));
-        store(self, at);
-        let next = self.x.wide(at.plus(16));
-        let goes_on = self.x.below(next.into(), last.into());
-        let goes_on = self.x.truth(goes_on);
-        self.x.ins().brif(goes_on, body, &[next.into()], done, []);
-        self.x.switch_to(done);
+        let (last_value, first_value, x) = (value_at(self, last), value_at(self, low), &mut self.x);
+        let [first, last] = [low, last].map(|address| {
+            let place = x.binary(Add, W64, plane, address);
+            x.wide(place)
+        });
+        x.store_at(last_value, (last, 0), 0);
+        let [body, done] = [(); 2].map(|()| x.new_block(is_cold));
+        x.ins().jump(body, &[first.into(), first_value.into()]);
+        x.switch_to(body);
+        let (mut at, mut value) = (x.parameter(body, I64), x.parameter(body, x.value_type(first_value)));
+        x.store_at(value, (at, 0), 0);
+        at = x.wide(Word::from(at).plus(16));
+        value = step.map_or(value, |step| x.ins().isub(value, step));
+        let goes_on = x.below(at.into(), last.into());
+        let goes_on = x.truth(goes_on);
+        x.ins().brif(goes_on, body, &[at.into(), value.into()], done, []);
+        x.switch_to(done);
     }
 
     /// Moves the stack pointer to `new` in an ordinary stack's shadow, or else has `call` do it.
-    pub fn resize_frame(&mut self, new: Word, call: impl FnOnce(&mut Self)) {
+    pub fn resize_frame(&mut self, new: Word, call: impl Fn(&mut Self)) {
         let old = self.bits(Slot::RSP);
+        let descends = self.x.below(new, old);
+        let is_cold = self.x.is_cold();
+        let [down, up, done] = [(); 3].map(|()| self.x.new_block(is_cold));
+        let descends = self.x.truth(descends);
+        self.x.ins().brif(descends, down, [], up, []);
+        self.x.switch_to(down);
+        self.grow_frame(new, old, &call);
+        self.x.ins().jump(done, []);
+        self.x.switch_to(up);
+        self.shrink_frame(old, new, &call);
+        self.x.ins().jump(done, []);
+        self.x.switch_to(done);
+    }
+
+    /// Each is not zero if the range is not plainly on the thread's own stack.
+    fn leaves_own_stack(&mut self, low: Word, top: Word) -> [Word; 3] {
         let [start, end, suspended_at] =
             [offset_of!(Cpu, stack.start), offset_of!(Cpu, stack.end), offset_of!(Cpu, stack.suspended_at)]
                 .map(|field| self.x.load_field(cpu_field(field)));
-        let (used_from, descends) = (self.x.load_field(USED_FROM), self.x.below(new, old));
-        let (low, top) = (self.x.select(descends, new, old), self.x.select(descends, old, new));
+        [self.x.below(low, start), self.x.below(end, top), suspended_at]
+    }
+
+    fn grow_frame(&mut self, low: Word, top: Word, call: impl FnOnce(&mut Self)) {
+        let [below, above, suspended_at] = self.leaves_own_stack(low, top);
         let (origin, is_new) = self.stack_origin(Word::constant(dynamic_frame_key(self.pc())));
-        let (is_unfit, x) = (self.is_unfit_for_loop(new, old), &mut self.x);
-        let both = x.or(new, old);
+        let (is_unfit, x) = (self.is_unfit_for_loop(low, top), &mut self.x);
+        let (both, used_from) = (x.or(low, top), x.load_field(USED_FROM));
         let misaligned = x.binary(And, W32, both, Word::constant(3));
-        let hard_descent =
-            [is_new, is_unfit, misaligned].into_iter().fold(used_from, |any, it| x.or(any, it));
-        let hard_descent = x.select(descends, hard_descent, Word::ZERO);
-        let reasons = [hard_descent, x.below(low, start), x.below(end, top), suspended_at];
-        self.either(&reasons, call, |this| {
-            let x = &mut this.x;
-            let (ascends, is_lower) = (x.below(old, new), x.below(used_from.plus(u64::MAX), old));
-            let lowest = x.select(is_lower, used_from, old);
-            let used_from = x.select(ascends, lowest, used_from);
-            let used_from = x.wide(used_from);
-            x.store_typed_field(USED_FROM, used_from);
+        self.either(&[below, above, suspended_at, is_new, is_unfit, misaligned, used_from], call, |this| {
             if this.region.origins {
-                this.rarely(descends, |this| this.give_origin(new, old, origin));
+                this.give_origin(low, top, origin);
             }
         });
     }
 
+    fn shrink_frame(&mut self, low: Word, top: Word, call: impl FnOnce(&mut Self)) {
+        let reasons = self.leaves_own_stack(low, top);
+        self.either(&reasons, call, |this| {
+            let x = &mut this.x;
+            let used_from = x.load_field(USED_FROM);
+            let (moves, is_lower) = (x.below(low, top), x.below(used_from.plus(u64::MAX), low));
+            let lowest = x.select(is_lower, used_from, low);
+            let used_from = x.select(moves, lowest, used_from);
+            let used_from = x.wide(used_from);
+            x.store_typed_field(USED_FROM, used_from);
+        });
+    }
+
     fn give_origin(&mut self, low: Word, top: Word, origin: Word) {
-        let (origins, offsets) = (self.x.splat(W32, origin), self.x.vector_constant([0; 16]));
-        let offsets = self.rising(offsets, 0);
-        let origins = self.x.on_lanes(LaneOp::Sub, W32, origins, offsets);
-        let plane = self.x.wide(Word::constant(ORIGIN_PLANE)).into();
-        self.for_each_chunk(low, top, |this, at| {
-            let address = this.x.splat(W32, at);
-            let (stored, place) =
-                (this.x.on_lanes(LaneOp::Sub, W32, origins, address), this.x.place_in(plane, at));
-            this.x.store_at(stored, place, 0);
+        let step = self.x.splat(W32, Word::constant(16));
+        self.fill_range(Word::constant(ORIGIN_PLANE), [low, top], Some(step), |this, at| {
+            let (first, zeros) = (this.x.binary(Sub, W32, origin, at), this.x.vector_constant([0; 16]));
+            let (first, offsets) = (this.x.splat(W32, first), this.rising(zeros, 0));
+            this.x.on_lanes(LaneOp::Sub, W32, first, offsets)
         });
     }
 
@@ -93,7 +123,9 @@ impl Translator<'_> {
             let [no_address, no_origins] = [W64, W8].map(|width| this.x.narrow(Word::ZERO, width));
             this.x.store_typed_field(USED_FROM, no_address);
             this.x.store_typed_field(RED_ZONE_HAS_ORIGINS, no_origins);
-            this.for_each_chunk(used_from, top, |this, at| this.x.fill_shadow(at, 16, 0xff));
+            this.fill_range(this.x.base.into(), [used_from, top], None, |this, _| {
+                this.x.vector_constant([0xff; 16])
+            });
         });
     }
 }
