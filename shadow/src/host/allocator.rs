@@ -2,7 +2,7 @@
 //!
 //! A large program's blocks, profiles and tables are read at random, and in a VM each TLB miss is a long walk.
 
-use super::planes::{HUGE_PAGE, advise};
+use super::planes::{HUGE_PAGE, advise, inner};
 use crate::layout::PAGE;
 use std::alloc::{GlobalAlloc, Layout, System};
 
@@ -16,6 +16,8 @@ impl Allocator {
     pub fn prepare() {
         /// It takes no memory until it is used. What comes after it has small pages.
         const ROOM: i32 = 256 << 20;
+        /// Every run uses this much, and one call backs it faster than a fault for each page.
+        const LEAST_USED: u64 = 1 << 20;
         // SAFETY: these change only how far the heap grows, and ask where it ends.
         let heap = unsafe {
             let start = libc::sbrk(0) as u64;
@@ -26,7 +28,9 @@ impl Allocator {
             growth.into_iter().for_each(|block| libc::free(block));
             start..libc::sbrk(0) as u64
         };
-        advise(heap.start.next_multiple_of(PAGE)..heap.end / PAGE * PAGE, libc::MADV_HUGEPAGE);
+        let pages = inner(heap, PAGE);
+        advise(pages.clone(), libc::MADV_HUGEPAGE);
+        advise(pages.start..pages.end.min(pages.start + LEAST_USED), libc::MADV_POPULATE_WRITE);
     }
 }
 
