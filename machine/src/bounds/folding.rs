@@ -18,6 +18,11 @@ use crate::unoptimised;
 
 /// The longest element that an array of unknown type is taken to have.
 const LARGEST_SCALAR: u64 = 16;
+/// Code such as `*(text + length - 4)` commonly steps back this many bytes, and seldom more than the second.
+const USUAL_STEP_BACK: u64 = 8;
+const LONGEST_STEP: u64 = 64;
+/// Arrays that lie deeper in a type are not looked for.
+const DEEPEST_ARRAY: u32 = 8;
 
 /// What a function's code says of one of its locals.
 #[derive(Clone, Copy, Default)]
@@ -88,6 +93,36 @@ fn element_size(of_type: Type) -> Option<u64> {
     of_type.size()?.checked_div((*lengths.first()?)?)
 }
 
+/// An access of `size` bytes, at `distance` from its anchor.
+#[derive(Clone, Copy)]
+struct Indexing {
+    size: u64,
+    distance: u64,
+}
+
+impl Indexing {
+    /// Whether indexing one of a type's arrays could make it, from an anchor at `offset`.
+    fn fits(self, of_type: Type, offset: u64, depth: u32) -> bool {
+        let Some(depth) = depth.checked_sub(1) else { return false };
+        let Some((element, lengths)) = of_type.array() else {
+            let mut holders = of_type.members().iter().filter(|member| member.bits.contains(&(8 * offset)));
+            return holders.any(|member| self.fits(member.of_type, offset - member.bits.start / 8, depth));
+        };
+        let Some(stride) = element.size().filter(|&stride| stride > 0) else { return false };
+        let row = lengths.last().copied().flatten().unwrap_or(u64::MAX).saturating_mul(stride);
+        let is_in_first = offset.checked_rem(row).unwrap_or(offset) + self.size <= stride;
+        let is_compound = element.is_record() || element.array().is_some();
+        is_in_first && self.distance.is_multiple_of(stride) && (is_compound || self.size == stride)
+            || self.fits(element, offset % stride, depth)
+    }
+}
+
+impl Neighbour {
+    fn may_be_indexed(&self) -> bool {
+        self.of_type.is_none_or(|of_type| of_type.array().is_some() || of_type.is_record())
+    }
+}
+
 impl Stray<'_> {
     pub fn is_sure(&self, guest: &Guest, objects: &Objects, catalogue: &Catalogue) -> bool {
         let (range, pc) = (&self.extent.range, guest.cpu.rip);
@@ -108,11 +143,8 @@ impl Stray<'_> {
                 if is_in_leeway || !local.is_own_object() {
                     return false;
                 }
-                let is_by_gcc = objects.at(local.pc).is_some_and(|object| is_by_gcc(object, local.pc));
                 // gcc adds a constant to a local's address in an instruction of its own.
-                if is_by_gcc
-                    || self.address < range.start && !local.doubts.follows_object && self.anchors.contains(&0)
-                {
+                if objects.at(local.pc).is_some_and(|object| is_by_gcc(object, local.pc)) {
                     return true;
                 }
                 local.neighbour(self.address.wrapping_sub(range.start) as i64).map(|(offsets, of_type)| {
@@ -132,10 +164,15 @@ impl Stray<'_> {
         if self.index.is_some() && !is_local && !unoptimised::is_at(guest, objects, pc) {
             return self.is_sure_when_optimised(guest, objects, neighbour.is_some());
         }
+        let is_by_llvm = objects.at(pc).is_some_and(|object| !is_by_gcc(object, pc));
+        if is_by_llvm && neighbour.as_ref().is_some_and(|other| self.may_index(other, type_of(self.extent))) {
+            return false;
+        }
         if self.address < range.start {
             // An address at the start may be the end of what comes before, which may have no name.
-            let follows_gap = || {
-                !is_local && self.is_writable(guest) && catalogue.statics.at(guest, range.start - 1).is_none()
+            let follows_gap = || match self.extent.variable {
+                Variable::Local(local) => !local.doubts.follows_object,
+                _ => self.is_writable(guest) && catalogue.statics.at(guest, range.start - 1).is_none(),
             };
             return !self.anchors.contains(&0)
                 || self.index.is_some_and(|index| !index.may_count_down)
@@ -145,18 +182,35 @@ impl Stray<'_> {
             Variable::Local(local) => local.doubts.has_folded_index,
             _ => {
                 self.index.is_some_and(|index| index.is_displacement)
-                    && objects.at(pc).is_some_and(|object| !is_by_gcc(object, pc))
+                    && is_by_llvm
                     && code_ahead(guest, objects).is_some_and(|(_, code)| may_fold_index(code))
             }
         };
-        let may_be_array = |other: &Neighbour| {
-            other.of_type.is_none_or(|of_type| of_type.array().is_some() || of_type.is_record())
-        };
-        if neighbour.as_ref().is_some_and(may_be_array) && is_folded() {
+        if neighbour.as_ref().is_some_and(Neighbour::may_be_indexed) && is_folded() {
             return false;
         }
         let own_element = type_of(self.extent).and_then(element_size);
         !self.anchors.iter().any(|&anchor| self.may_precede(anchor.into(), own_element, neighbour.as_ref()))
+    }
+
+    /// Whether the index may be the neighbour's. LLVM folds the constant of `*(array + i - 4)` in any block.
+    fn may_index(&self, neighbour: &Neighbour, own_type: Option<Type>) -> bool {
+        let (Some(anchor), Suspect { address, size, .. }) = (self.index, self.access) else { return false };
+        let is_inside =
+            neighbour.range.start <= address && address.saturating_add(size) <= neighbour.range.end;
+        let formed = self.extent.range.start + u64::from(anchor.offset);
+        let indexing = Indexing { size, distance: address.abs_diff(formed) };
+        // Code that names a variable has debug info for it, if it has any.
+        let is_own = own_type.map_or(neighbour.of_type.is_none(), |own| {
+            indexing.fits(own, anchor.offset.into(), DEEPEST_ARRAY)
+        });
+        let (own, other) = (&self.extent.range, &neighbour.range);
+        let (step_back, step_on) = (other.start.wrapping_sub(formed), formed.wrapping_sub(other.end));
+        // An overrun mostly starts at the first element outside, and an index of the neighbour anywhere.
+        let reach = own_type.and_then(element_size).unwrap_or(LARGEST_SCALAR);
+        let is_far = address.saturating_add(reach) < own.start || address >= own.end + reach;
+        let is_likely = step_back <= USUAL_STEP_BACK || is_far && step_back.min(step_on) <= LONGEST_STEP;
+        is_inside && neighbour.may_be_indexed() && (!is_own || is_likely)
     }
 
     /// Whether an address that was formed at `anchor` may be meant as one before the start of something.
