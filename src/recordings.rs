@@ -50,7 +50,8 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
     }
     if command == Command::Why {
         let number = more.map_or(Ok(NonZeroU64::MIN), |text| {
-            text.trim().parse().map_err(|_| format!("`{text}` is no error's number; they count from 1"))
+            let number = text.trim().strip_prefix("error:").unwrap_or(text.trim());
+            number.parse().map_err(|_| format!("`{text}` is no error's number; they count from 1"))
         })?;
         if !options.track_origins {
             return Err(String::from("`why` follows origins, so they cannot be switched off").into());

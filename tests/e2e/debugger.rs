@@ -19,6 +19,7 @@ crate::trials! {
     vgdb_error_waits_on_a_port needs ["gdb"],
     a_waiting_guest_can_be_interrupted needs ["gdb"],
     debug_opens_at_an_error_in_its_process needs ["gdb"],
+    debug_opens_quietly_at_an_overrun needs ["gdb"],
     why_takes_an_expression_and_leaves_the_replay_in_place needs ["gdb"],
     vprint_marks_undefined_members needs ["gdb"],
     a_replay_calls_functions_in_a_copy needs ["gdb"],
@@ -319,6 +320,16 @@ fn debug_opens_at_an_error_in_its_process() {
     );
     workspace.check("debug run error:3").assert_status("1").assert_says("there is no error 3");
     workspace.check("debug run error:first").assert_status("1").assert_says("`first` is no error's number");
+}
+
+/// Without `-batch`, as at a terminal.
+fn debug_opens_quietly_at_an_overrun() {
+    let workspace = recorded("overruns", "");
+    let script = "echo 'print at' | \"$0\" debug run error:1 -- -nx 2>&1";
+    let printed = workspace.run("sh", ["-c", script, SHADOWEMU]).stdout;
+    let frame = format!("#0 *{}", workspace.marked("overruns.c", "store"));
+    assert_in_order(&printed, &["is 0 bytes after counts (int[9])", &frame, "$1 = 9"]);
+    assert!(!printed.contains("/dev/null") && !printed.contains("Reading"), "{printed}");
 }
 
 fn why_takes_an_expression_and_leaves_the_replay_in_place() {

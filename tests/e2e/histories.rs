@@ -12,6 +12,7 @@ crate::trials! {
     a_report_that_was_held_back_is_followed_from_its_branch,
     each_crash_is_followed_to_its_cause,
     a_pointer_that_waits_in_a_register_is_followed,
+    the_index_of_an_overrun_is_followed,
     a_history_that_cannot_be_followed_says_so,
     fatal_signals_are_numbered_after_the_errors,
     a_panic_is_followed_from_its_branch needs ["rustc"],
@@ -172,6 +173,14 @@ fn a_pointer_that_waits_in_a_register_is_followed() {
     let told = history(&workspace, "./crashes register", "");
     let [choose, held] = ["choose", "held"].map(|mark| workspace.marked("crashes.c", mark));
     assert_in_order(&told, &["The constant 0", &choose, "Used for the address", &held]);
+}
+
+fn the_index_of_an_overrun_is_followed() {
+    let workspace = Workspace::with_program("overruns");
+    let [index, store] = ["index", "store"].map(|mark| workspace.marked("overruns.c", mark));
+    // An error can be named as `debug` takes it.
+    let told = history(&workspace, "./overruns", "error:1");
+    assert_in_order(&told, &["Stored 9 in last (int)", &index, "Used for the address", &store]);
 }
 
 fn a_history_that_cannot_be_followed_says_so() {

@@ -21,6 +21,7 @@ crate::trials! {
     xml_is_one_document_for_a_process_tree,
     json_has_names_bits_and_origins,
     sarif_points_into_the_project,
+    every_format_names_the_variable_of_an_overrun,
     hostile_names_stay_text,
 }
 
@@ -158,6 +159,19 @@ fn sarif_points_into_the_project() {
         (&json!("buggy.c"), &json!(15))
     );
     assert_eq!(branch["relatedLocations"][0]["physicalLocation"]["region"]["startLine"], 27);
+}
+
+fn every_format_names_the_variable_of_an_overrun() {
+    let workspace = Workspace::with_program("overruns");
+    workspace
+        .check("--xml=yes --xml-file=xml --json-file=json --sarif-file=sarif --html-file=html ./overruns");
+    let gnu = workspace.check("--error-format=gnu ./overruns").stderr;
+    let [counts, gone] = ["counts", "gone"].map(|mark| workspace.marked("overruns.c", mark));
+    for text in ["xml", "json", "sarif", "html"].map(|name| workspace.read(name)).into_iter().chain([gnu]) {
+        assert_holds(&text, &format!("is 0 bytes after counts (int[9]), declared at {counts}"));
+        assert_holds(&text, &format!("inside gone (int), declared at {gone}, after escape has returned"));
+    }
+    assert_eq!(xml_texts(&workspace.read("xml"), "kind"), ["InvalidWrite", "InvalidRead"]);
 }
 
 fn hostile_names_stay_text() {

@@ -21,10 +21,18 @@ use crate::why::Inquiry;
 use crate::why::failures::{self, FailureKind};
 use crate::{Error, raw};
 
-/// gdb says a dozen things about the files that it fetches as it attaches, and none matters.
-const SILENCE: [&str; 3] =
-    ["set logging file /dev/null", "set logging redirect on", "set logging enabled on"];
-const SPEECH: [&str; 3] = ["set logging enabled off", "set logging redirect off", "set logging file gdb.txt"];
+/// gdb says a dozen things about the files that it fetches as it attaches, and none matters. It
+/// announces a change of logging too, unless a script makes it.
+const SILENCE: &str = "
+define end-silence
+  set logging enabled off
+  set logging redirect off
+  set logging file gdb.txt
+end
+set logging file /dev/null
+set logging redirect on
+set logging enabled on
+";
 /// `why` fits its answer into this many lines.
 const HISTORY_ROOM: usize = 44;
 
@@ -291,20 +299,15 @@ pub fn launch_gdb(stage: &mut Stage, visit: &Visit, arguments: &[OsString]) -> R
         .tempdir()?;
     let (socket, commands) = (directory.path().join("socket"), directory.path().join("commands"));
     let listener = UnixListener::bind(&socket)?;
-    std::fs::write(&commands, super::expressions::commands())?;
+    std::fs::write(&commands, super::expressions::commands() + SILENCE)?;
     let mut attach = OsString::from("target remote ");
     attach.push(&socket);
     let mut command = Command::new("gdb");
-    let script = SILENCE
-        .map(OsString::from)
-        .into_iter()
-        .chain([attach])
-        .chain(SPEECH.map(OsString::from))
-        .chain(["frame".into()]);
+    let script = [attach, "end-silence".into(), "frame".into()];
     command
         .args(["-q", "-x"])
         .arg(&commands)
-        .args(script.flat_map(|line| ["-ex".into(), line]))
+        .args(script.into_iter().flat_map(|line| ["-ex".into(), line]))
         .args(arguments);
     let mut gdb = command.spawn().map_err(|error| match error.kind() {
         io::ErrorKind::NotFound => Error::Request("`debug` needs gdb, which is not in PATH".into()),
