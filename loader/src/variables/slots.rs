@@ -43,6 +43,12 @@ fn is_only_declared(variable: &Die) -> bool {
         .is_none_or(|element| element.has(gimli::DW_AT_declaration))
 }
 
+/// A variable that names a Rust function takes no room, but rustc describes it as a pointer.
+fn may_be_function_item(of_type: Type) -> bool {
+    let is_function = |target: Type| target.kind() == Kind::Other && target.size().is_none();
+    of_type.is_rust() && of_type.pointee().is_some_and(is_function)
+}
+
 fn slot(entry: &Die, variable: Option<&'static Variable>) -> Option<FrameSlot> {
     let (start, member) = match operations(entry, gimli::DW_AT_location)?[..] {
         [Operation::FrameOffset { offset }] => (offset, None),
@@ -51,6 +57,9 @@ fn slot(entry: &Die, variable: Option<&'static Variable>) -> Option<FrameSlot> {
         _ => return None,
     };
     let of_type = Type::of(entry).filter(|_| !is_only_declared(entry));
+    if of_type.is_some_and(may_be_function_item) {
+        return None;
+    }
     let size = of_type.and_then(Type::size);
     let length = i32::try_from(size.unwrap_or(1).checked_add(member.unwrap_or(0))?)
         .ok()
