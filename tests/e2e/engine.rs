@@ -7,6 +7,7 @@ crate::trials! {
     a_limit_on_regions_is_kept,
     the_tiers_agree_in_lockstep,
     statistics_name_where_compiled_code_is_left,
+    only_a_switch_of_stacks_makes_frames_cost_more,
     the_perf_map_names_guest_functions,
 }
 
@@ -40,6 +41,12 @@ fn statistics_name_where_compiled_code_is_left() {
     Workspace::with_program("warm")
         .check("--engine=jit --stats ./warm")
         .assert_says(" times in identify at 0x");
+}
+
+fn only_a_switch_of_stacks_makes_frames_cost_more() {
+    let workspace = Workspace::with_program("frames");
+    workspace.check("--stats ./frames").assert_status("0").assert_never_says("frames cost more");
+    workspace.check("--stats ./frames switch").assert_status("0").assert_says("frames cost more since");
 }
 
 fn the_perf_map_names_guest_functions() {

@@ -182,11 +182,18 @@ impl Lifter {
         };
         match source {
             Register::RSP => StackWrite::Frame,
+            Register::RBP if self.keeps_frame_pointer() => StackWrite::Frame,
             _ if source.is_gpr64() && self.holds_lowered_stack_pointer(general(source)) => StackWrite::Frame,
             _ if self.saved_stack_pointer && !self.has_made_dynamic_frame() => StackWrite::Switch,
             Register::RBP => StackWrite::Frame,
             _ => StackWrite::Restore,
         }
+    }
+
+    /// Whether RBP is as this block found it, or as its prologue set it. The block may be a whole function.
+    fn keeps_frame_pointer(&self) -> bool {
+        let last_write = self.ops.iter().rfind(|op| op.effects().1.has_scalar(Slot::RBP));
+        last_write.is_none_or(|op| matches!(op, Op::Move { src: Slot::RSP, .. }))
     }
 
     /// Whether this block has lowered the stack pointer by a computed size. Its copies of the stack

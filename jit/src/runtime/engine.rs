@@ -103,6 +103,9 @@ impl Engine {
         if (std::mem::replace(&mut passes.stack.mode, guest.stack_mode) != guest.stack_mode)
             | passes.bounds.take_outdated()
         {
+            if guest.stack_mode != shadow::StackMode::Ordinary {
+                self.statistics.unusual_stacks_since.get_or_insert(guest.cpu.rip);
+            }
             self.discard_code(0..u64::MAX);
         }
     }

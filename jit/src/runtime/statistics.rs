@@ -42,6 +42,8 @@ pub struct Statistics {
     pub traps: u64,
     pub interpreted_for_compiled: u64,
     pub cache_flushes: u64,
+    /// Where the guest was when its stacks first needed more than ordinary frames do.
+    pub unusual_stacks_since: Option<u64>,
 }
 
 impl Statistics {
@@ -112,6 +114,10 @@ impl Statistics {
                 self.failed_guards, self.traps, self.interpreted_for_compiled, self.baseline_exits
             ),
         ];
+        lines.extend(
+            self.unusual_stacks_since
+                .map(|pc| format!("stacks: frames cost more since {}", blocks.name_of(pc))),
+        );
         let mut exits: Vec<_> =
             self.exits.iter().map(|(&pc, &count)| (std::cmp::Reverse(count), pc)).collect();
         exits.sort_unstable();
