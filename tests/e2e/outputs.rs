@@ -167,11 +167,15 @@ fn every_format_names_the_variable_of_an_overrun() {
         .check("--xml=yes --xml-file=xml --json-file=json --sarif-file=sarif --html-file=html ./overruns");
     let gnu = workspace.check("--error-format=gnu ./overruns").stderr;
     let [counts, gone] = ["counts", "gone"].map(|mark| workspace.marked("overruns.c", mark));
-    for text in ["xml", "json", "sarif", "html"].map(|name| workspace.read(name)).into_iter().chain([gnu]) {
+    for text in ["xml", "sarif", "html"].map(|name| workspace.read(name)).into_iter().chain([gnu]) {
         assert_holds(&text, &format!("is 0 bytes after counts (int[9]), declared at {counts}"));
         assert_holds(&text, &format!("inside gone (int), declared at {gone}, after escape has returned"));
     }
     assert_eq!(xml_texts(&workspace.read("xml"), "kind"), ["InvalidWrite", "InvalidRead"]);
+    let events = workspace.read_json_lines("json");
+    let [overrun, dead] = [1, 2].map(|line| &events[line]["address"]);
+    assert_eq!([&overrun["name"], &overrun["offset"]], [&json!("counts"), &json!(36)]);
+    assert_eq!(dead["death"], json!({"returned": {"function": "escape"}}));
 }
 
 fn hostile_names_stay_text() {
