@@ -24,8 +24,6 @@ const BUILDS: [&str; 8] = [
 const USUAL_BUILDS: usize = 4;
 const USUAL_CASES: u64 = 48;
 const LEAST_PERCENT_UNOPTIMISED: usize = 90;
-/// With a stack protector, g++ lets temporaries share any slot, so a short overrun is often in doubt.
-const LEAST_PERCENT_PROTECTED: usize = 70;
 
 pub fn trials(seed: u64, cases: Option<u64>) -> impl Iterator<Item = Trial> {
     let builds = BUILDS.into_iter().take(if cases.is_some() { BUILDS.len() } else { USUAL_BUILDS });
@@ -105,7 +103,5 @@ fn judge(build: &str, seed: u64, cases: u64) {
     }
     println!("{build}: found, of those that AddressSanitizer finds: {counts:?}");
     let [found, all] = counts["all"];
-    let least =
-        if build.contains("-fstack-protector") { LEAST_PERCENT_PROTECTED } else { LEAST_PERCENT_UNOPTIMISED };
-    assert!(!build.contains("-O0") || 100 * found >= least * all, "{counts:?}");
+    assert!(!build.contains("-O0") || 100 * found >= LEAST_PERCENT_UNOPTIMISED * all, "{counts:?}");
 }
