@@ -50,8 +50,8 @@ pub fn carry_out(command: Command, own_name: &OsString, mut given: CommandLine) 
     }
     if command == Command::Why {
         let number = more.map_or(Ok(NonZeroU64::MIN), |text| {
-            let number = text.trim().strip_prefix("error:").unwrap_or(text.trim());
-            number.parse().map_err(|_| format!("`{text}` is no error's number; they count from 1"))
+            let text = text.trim();
+            replay::Destination::error_number(text.strip_prefix("error:").unwrap_or(text))
         })?;
         if !options.track_origins {
             return Err(String::from("`why` follows origins, so they cannot be switched off").into());

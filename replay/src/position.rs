@@ -46,14 +46,17 @@ pub enum Destination {
     Error(std::num::NonZeroU64),
 }
 
+impl Destination {
+    pub fn error_number(text: &str) -> Result<std::num::NonZeroU64, String> {
+        text.parse().map_err(|_| format!("`{text}` is no error's number; they count from 1"))
+    }
+}
+
 impl std::str::FromStr for Destination {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Destination, String> {
         let Some(number) = text.strip_prefix("error:") else { return text.parse().map(Destination::Moment) };
-        number
-            .parse()
-            .map(Destination::Error)
-            .map_err(|_| format!("`{number}` is no error's number; they count from 1"))
+        Destination::error_number(number).map(Destination::Error)
     }
 }

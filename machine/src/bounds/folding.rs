@@ -18,8 +18,9 @@ use crate::unoptimised;
 
 /// The longest element that an array of unknown type is taken to have.
 const LARGEST_SCALAR: u64 = 16;
-/// Code such as `*(text + length - 4)` commonly steps back this many bytes, and seldom more than the second.
+/// Code such as `*(text + length - 4)` commonly steps back this many bytes.
 const USUAL_STEP_BACK: u64 = 8;
+/// A folded constant seldom leads further than this outside its array.
 const LONGEST_STEP: u64 = 64;
 /// Arrays that lie deeper in a type are not looked for.
 const DEEPEST_ARRAY: u32 = 8;
@@ -165,7 +166,8 @@ impl Stray<'_> {
             return self.is_sure_when_optimised(guest, objects, neighbour.is_some());
         }
         let is_by_llvm = objects.at(pc).is_some_and(|object| !is_by_gcc(object, pc));
-        if is_by_llvm && neighbour.as_ref().is_some_and(|other| self.may_index(other, type_of(self.extent))) {
+        let own_type = type_of(self.extent);
+        if is_by_llvm && neighbour.as_ref().is_some_and(|other| self.may_index(other, own_type)) {
             return false;
         }
         if self.address < range.start {
@@ -189,7 +191,7 @@ impl Stray<'_> {
         if neighbour.as_ref().is_some_and(Neighbour::may_be_indexed) && is_folded() {
             return false;
         }
-        let own_element = type_of(self.extent).and_then(element_size);
+        let own_element = own_type.and_then(element_size);
         !self.anchors.iter().any(|&anchor| self.may_precede(anchor.into(), own_element, neighbour.as_ref()))
     }
 

@@ -27,7 +27,7 @@ impl Translator<'_> {
     }
 
     /// Fills a range of a plane, 16 bytes at a time. Each address gets `value_at` it, which must fall by
-    /// `step` in each lane from one 16 bytes to the next. The last stores overlap the others.
+    /// `step` in each lane from one 16 bytes to the next. The last two may overlap.
     fn fill_range(
         &mut self,
         plane: Word,
