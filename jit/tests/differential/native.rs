@@ -98,6 +98,9 @@ pub fn run(before: &State) -> (State, Ending) {
 
 /// It must not touch thread-local storage, because the program has its own FS base.
 extern "C" fn handle(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
+    // A program's `popf` can turn on alignment checks, and Linux leaves them on for a handler.
+    // SAFETY: only that flag changes, and the interrupted code's flags are in the context.
+    unsafe { asm!("pushfq", "btr qword ptr [rsp], 18", "popfq") };
     let host = HOST.get().expect("it is set before any signal");
     // SAFETY: `run` is waiting in its assembly whenever the pointer is set.
     let Some(exchange) = (unsafe { EXCHANGE.load(Relaxed).as_mut() }) else {
